@@ -1,0 +1,22 @@
+"""Environments as pure functions. Users import these names from `maqac.envs`."""
+
+from maqac_envs.checker import check
+from maqac_envs.registry import make
+from maqac_envs.sampling import random_action
+from maqac_envs.types import Env, EnvSpec, Observation, TimeStep
+from maqac_envs.wrappers import ActionRepeat, ActionScale, EpisodeStatistics, TimeLimit, Wrapper
+
+__all__ = [
+    "ActionRepeat",
+    "ActionScale",
+    "Env",
+    "EnvSpec",
+    "EpisodeStatistics",
+    "Observation",
+    "TimeLimit",
+    "TimeStep",
+    "Wrapper",
+    "check",
+    "make",
+    "random_action",
+]

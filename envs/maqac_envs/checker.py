@@ -1,0 +1,177 @@
+"""Test an env against the contract."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from maqac_envs.sampling import random_action
+from maqac_envs.types import ArrayTree, Env, EnvSpec, Observation, TimeStep
+from maqac_envs.validation import require_integer
+
+_LANES = 4
+_DEFAULT_STEPS = 1000
+
+
+def check(env: Env, *, steps: int | None = None, seed: int = 0) -> None:
+    """Play random episodes under jit, vmap and scan; raise ValueError at a breach of contract.
+
+    Args:
+        env: the env to check.
+        steps: how long to play. By default `spec.max_steps`, or 1,000 without a limit.
+        seed: for the resets, steps and actions.
+    """
+    spec = _checked_spec(env)
+    steps = (spec.max_steps or _DEFAULT_STEPS) if steps is None else steps
+    require_integer("steps", steps)
+    keys = jax.random.split(jax.random.key(seed), _LANES)
+    _check_structure(env, keys[0])
+
+    def play() -> TimeStep:
+        # Traced afresh on each call, so that state kept in Python shows up as a difference.
+        episodes: TimeStep = jax.jit(jax.vmap(lambda key: _play(env, key, steps)))(keys)
+        return jax.device_get(episodes)  # type: ignore[no-any-return]
+
+    episodes, again = play(), play()
+    for (name, first), second in zip(_named(episodes), jax.tree.leaves(again), strict=True):
+        _require(
+            np.array_equal(first, second, equal_nan=True),
+            f"the same keys gave another {name}: keep all memory in the state, and draw all "
+            "randomness from the key",
+        )
+    for lane in range(_LANES):
+        _check_episode(spec, jax.tree.map(lambda x, lane=lane: x[lane], episodes))
+
+
+def _require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise ValueError(f"env check failed: {problem}")
+
+
+def _named(tree: ArrayTree, root: str = "timestep") -> list[tuple[str, Any]]:
+    return [(root + jax.tree_util.keystr(path), x) for path, x in jax.tree.leaves_with_path(tree)]
+
+
+def _describe(x: Any) -> str:
+    return f"{x.dtype}{list(x.shape)}" if hasattr(x, "dtype") else type(x).__name__
+
+
+def _checked_spec(env: Env) -> EnvSpec:
+    _require(isinstance(env, Env), f"expected an instance of maqac.envs.Env, not {env!r}")
+    spec = env.spec
+    _require(isinstance(spec, EnvSpec), f"spec must be an EnvSpec, not {type(spec).__name__}")
+    require_integer("spec.num_agents", spec.num_agents)
+    require_integer("spec.action_size", spec.action_size)
+    if spec.max_steps is not None:
+        require_integer("spec.max_steps", spec.max_steps)
+    return spec
+
+
+def _trace(env: Env, method: str, *args: Any) -> tuple[ArrayTree, TimeStep]:
+    try:
+        result = jax.eval_shape(lambda *args: getattr(env, method)(*args), *args)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        reason = str(error).splitlines()[0]
+        raise ValueError(f"env check failed: {method} cannot be jitted: {reason}") from error
+    _require(
+        isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], TimeStep),
+        f"{method} must return (state, TimeStep)",
+    )
+    return result[0], result[1]
+
+
+def _check_structure(env: Env, key: Array) -> None:
+    """Shapes and dtypes: those of the contract at reset, and the same again after a step."""
+    agents, actions = env.spec.num_agents, env.spec.action_size
+    state, timestep = _trace(env, "reset", key)
+    obs = timestep.obs
+    _require(isinstance(obs, Observation), "timestep.obs must be an Observation")
+    for name, value, expected in [
+        ("obs.action_mask", obs.action_mask, f"bool[{agents}, {actions}]"),
+        ("obs.active", obs.active, f"bool[{agents}]"),
+        ("reward", timestep.reward, f"float32[{agents}]"),
+        ("terminated", timestep.terminated, f"bool[{agents}]"),
+        ("last", timestep.last, "bool[]"),
+        ("step", timestep.step, "int32[]"),
+    ]:
+        found = _describe(value)
+        _require(found == expected, f"timestep.{name} must be {expected}, not {found}")
+    for name, sizes in [("agent_state", [agents]), ("global_state", sorted({1, agents}))]:
+        leading = {x.shape[:1] for x in jax.tree.leaves(getattr(obs, name))}
+        _require(
+            leading in [{(size,)} for size in sizes],
+            f"timestep.obs.{name} needs one leading axis of size {' or '.join(map(str, sizes))}, "
+            f"not {sorted(leading)}",
+        )
+    _require(isinstance(timestep.metrics, dict), "timestep.metrics must be a dict")
+    for name, value in timestep.metrics.items():
+        _require(getattr(value, "shape", None) == (), f"metric {name!r} must be a scalar")
+
+    action = jax.eval_shape(lambda obs: random_action(key, env.spec, obs), obs)
+    stepped = _trace(env, "step", key, state, action)
+    for root, old, new in zip(("state", "timestep"), (state, timestep), stepped, strict=True):
+        before, after = ({n: _describe(x) for n, x in _named(tree, root)} for tree in (old, new))
+        for name in before | after:
+            _require(
+                before.get(name) == after.get(name),
+                f"{name} is {before.get(name, 'missing')} after reset but "
+                f"{after.get(name, 'missing')} after step",
+            )
+        _require(
+            len({jax.tree.structure(old), jax.tree.structure(new)}) == 1,
+            f"the {root} is another kind of pytree after step than after reset",
+        )
+
+
+def _play(env: Env, key: Array, steps: int) -> TimeStep:
+    def step(carry: tuple[ArrayTree, TimeStep], key: Array) -> tuple[ArrayTree, TimeStep]:
+        state, timestep = carry
+        action_key, step_key = jax.random.split(key)
+        carry = env.step(step_key, state, random_action(action_key, env.spec, timestep.obs))
+        return carry, carry[1]
+
+    keys = jax.random.split(key, steps + 1)
+    state, first = env.reset(keys[0])
+    _, rest = jax.lax.scan(step, (state, first), keys[1:])
+    episode: TimeStep = jax.tree.map(lambda x, xs: jnp.insert(xs, 0, x, axis=0), first, rest)
+    return episode
+
+
+def _check_episode(spec: EnvSpec, played: TimeStep) -> None:
+    """Values, from the reset up to the first `last`."""
+    ended = bool(played.last.any())
+    length = int(played.last.argmax()) if ended else len(played.last) - 1
+    episode = jax.tree.map(lambda x: x[: length + 1], played)
+    obs = episode.obs
+    for name, value in _named(episode):
+        _require(np.isfinite(value).all(), f"{name} is not finite; pad with zeros, not NaN")
+    _require(
+        not (episode.last[0] or episode.terminated[0].any() or episode.reward[0].any()),
+        "reset must give zero reward, with last and terminated False",
+    )
+    _require(
+        np.array_equal(episode.step, np.arange(length + 1)),
+        "timestep.step must count 0, 1, 2, ... up to the last step; an env never resets itself",
+    )
+    if spec.max_steps is not None:
+        _require(
+            length < spec.max_steps or (length == spec.max_steps and ended),
+            f"last is not set after spec.max_steps = {spec.max_steps} steps; use TimeLimit",
+        )
+    _require(not (episode.terminated & obs.active).any(), "a terminated agent must not be active")
+    _require(
+        (obs.action_mask.any(axis=-1) | ~obs.active).all(),
+        "an active agent has nothing in its action_mask",
+    )
+    if spec.shared_reward:
+        for name, value in [("reward", episode.reward), ("terminated", episode.terminated)]:
+            _require(
+                (value == value[:, :1]).all(),
+                f"agents differ in {name}, but spec.shared_reward is True",
+            )
+        _require(
+            (episode.last | ~episode.terminated[:, 0]).all(),
+            "the team has terminated, but last is not set",
+        )

@@ -1,0 +1,1 @@
+"""MuJoCo tasks: one file per robot, on a shared base."""

@@ -1,0 +1,31 @@
+"""MuJoCo physics as pure functions, on the C engine or on MJX."""
+
+import jax
+import mujoco
+
+from maqac_envs.physics.base import Physics, PhysicsState
+from maqac_envs.validation import require_known
+
+__all__ = ["ENGINES", "Physics", "PhysicsState", "make_physics", "resolve_engine"]
+
+ENGINES = ("auto", "c", "mjx")
+
+
+def resolve_engine(engine: str) -> str:
+    """Turn "auto" into the fastest engine for JAX's default device."""
+    require_known("engine", engine, ENGINES)
+    if engine == "auto":
+        return "c" if jax.default_backend() == "cpu" else "mjx"
+    return engine
+
+
+def make_physics(model: mujoco.MjModel, *, substeps: int, engine: str = "auto") -> Physics:
+    """Physics whose `step` holds a control for `substeps` of the model's time steps."""
+    # Imported on demand, because MJX takes a second to load.
+    if resolve_engine(engine) == "mjx":
+        from maqac_envs.physics.mjx_engine import MJXPhysics
+
+        return MJXPhysics(model, substeps)
+    from maqac_envs.physics.c_engine import CPhysics
+
+    return CPhysics(model, substeps)

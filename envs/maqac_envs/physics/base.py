@@ -1,0 +1,70 @@
+"""What both engines share: the state record, input checks and the rule for divergence."""
+
+import abc
+import copy
+
+import jax
+import jax.numpy as jnp
+import mujoco
+from flax.struct import PyTreeNode
+from jax import Array
+from jax.typing import ArrayLike
+
+from maqac_envs.branching import select
+from maqac_envs.types import ArrayTree
+from maqac_envs.validation import require_shape
+
+
+class PhysicsState(PyTreeNode):
+    """One simulation, as tasks see it on any engine."""
+
+    qpos: Array  # [nq]
+    qvel: Array  # [nv]
+    # [nq]: the change of qpos over the last step, taken in the engine's own precision.
+    # Subtracting float32 positions 500 m from the origin would cost a speed three digits.
+    displacement: Array
+    diverged: Array  # bool []: the last step blew up and was undone
+    internal: ArrayTree  # all that the engine needs to go on; not for tasks to read
+
+
+class Physics(abc.ABC):
+    """Unbatched, pure `reset` and `step` that work under jit, nested vmap and scan."""
+
+    def __init__(self, model: mujoco.MjModel, substeps: int) -> None:
+        self.model = copy.copy(model)
+        self.substeps = substeps
+        self.dt: float = model.opt.timestep * substeps
+        # Jitted here so that plain calls, as in a notebook, compile once.
+        self._jitted_step = jax.jit(self._step_or_undo)
+
+    def reset(self, qpos: ArrayLike, qvel: ArrayLike) -> PhysicsState:
+        """The model's default state with these joints: time and the warm start are zero."""
+        require_shape("qpos", qpos, (self.model.nq,))
+        require_shape("qvel", qvel, (self.model.nv,))
+        return self._reset(qpos, qvel)
+
+    def step(self, state: PhysicsState, ctrl: Array) -> PhysicsState:
+        """Hold `ctrl` for `dt` seconds. A step that diverges returns `state`, flagged."""
+        require_shape("ctrl", ctrl, (self.model.nu,))
+        after: PhysicsState = self._jitted_step(state, jnp.asarray(ctrl, dtype=float))
+        return after
+
+    def _step_or_undo(self, state: PhysicsState, ctrl: Array) -> PhysicsState:
+        after = self._step(state, ctrl)
+        # MuJoCo looks at a state only when it steps from it, which would be one step too late.
+        sane = within_limits(ctrl, after.qpos, after.qvel) & ~after.diverged
+        undone = state.replace(
+            displacement=jnp.zeros_like(state.displacement), diverged=jnp.array(True)
+        )
+        return select(sane, after, undone)
+
+    @abc.abstractmethod
+    def _reset(self, qpos: ArrayLike, qvel: ArrayLike) -> PhysicsState: ...
+
+    @abc.abstractmethod
+    def _step(self, state: PhysicsState, ctrl: Array) -> PhysicsState: ...
+
+
+def within_limits(*vectors: Array) -> Array:
+    """MuJoCo's test for a healthy value: not NaN, and at most mjMAXVAL in size."""
+    return jnp.all(jnp.abs(jnp.concatenate(vectors)) <= mujoco.mjMAXVAL)

@@ -1,0 +1,85 @@
+"""The env contract. Shapes: A agents, D actions (or action dimensions)."""
+
+import abc
+import dataclasses
+from typing import Any, TypeAlias
+
+import jax.numpy as jnp
+from flax.struct import PyTreeNode
+from jax import Array
+from jax.typing import ArrayLike
+
+ArrayTree: TypeAlias = Any
+"""An array, or any pytree of arrays."""
+
+
+class Observation(PyTreeNode):
+    """What the agents see, and what a centralised critic may see."""
+
+    agent_state: ArrayTree  # [A, ...], zero-padded on the right
+    global_state: ArrayTree  # [1, ...] if shared, [A, ...] if per agent
+    action_mask: Array  # bool [A, D]: legal choices, or the real continuous dimensions
+    active: Array  # bool [A]: this agent's action counts now
+
+
+class TimeStep(PyTreeNode):
+    """The outcome of a reset or a step."""
+
+    obs: Observation  # always the true observation, at the end of an episode too
+    reward: Array  # float32 [A], for the step that led here
+    terminated: Array  # bool [A]: this agent's return has ended
+    last: Array  # bool []: the episode is over
+    step: Array  # int32 []: steps since reset
+    metrics: dict[str, Array]  # scalars, with the same keys at reset and at every step
+
+    @property
+    def truncated(self) -> Array:
+        """bool [A]: the episode was cut short, so this agent's value is bootstrapped."""
+        return self.last[..., None] & ~self.terminated
+
+    @classmethod
+    def first(cls, obs: Observation, *, metrics: dict[str, Array] | None = None) -> "TimeStep":
+        """The timestep that starts an episode."""
+        return cls(
+            obs=obs,
+            reward=jnp.zeros(obs.active.shape, jnp.float32),
+            terminated=jnp.zeros(obs.active.shape, bool),
+            last=jnp.array(False),
+            step=jnp.int32(0),
+            metrics=metrics or {},
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EnvSpec:
+    """The static facts about an env."""
+
+    num_agents: int
+    action_size: int  # choices if discrete, else dimensions; the largest of any agent
+    discrete: bool = False
+    max_steps: int | None = None  # no episode is longer; None if there is no limit
+    shared_reward: bool = True  # `reward` and `terminated` are the same for all agents
+
+
+class Env(abc.ABC):
+    """An immutable, unbatched env that never resets itself.
+
+    Both methods are pure: whatever an episode remembers is in `state`, a pytree of arrays.
+    """
+
+    @property
+    @abc.abstractmethod
+    def spec(self) -> EnvSpec:
+        """The static facts. A subclass may set this as a class attribute."""
+
+    @abc.abstractmethod
+    def reset(self, key: Array) -> tuple[ArrayTree, TimeStep]:
+        """Start an episode."""
+
+    @abc.abstractmethod
+    def step(self, key: Array, state: ArrayTree, action: Array) -> tuple[ArrayTree, TimeStep]:
+        """Apply `action`: int32 [A] if discrete, else float32 [A, D] in [-1, 1]."""
+
+    def reset_to(self, qpos: ArrayLike, qvel: ArrayLike) -> tuple[ArrayTree, TimeStep]:
+        """Start an episode from these joint positions and velocities (MuJoCo tasks only)."""
+        raise ValueError(f"reset_to needs a MuJoCo task, and {type(self).__name__} is not one")

@@ -1,0 +1,62 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+
+from maqac import envs
+from tests.probes import CHEETAH
+
+ROOT = Path(__file__).parent.parent
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def cheetah():
+    return envs.make(CHEETAH, engine="c")
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one with every XLA compilation."""
+    seen = []
+
+    def listen(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture(scope="session")
+def python():
+    """Starts a new interpreter on this checkout; with `wait`, returns what it printed."""
+    path = os.pathsep.join(str(ROOT / part) for part in (".", "envs", "rollout"))
+
+    def start(*arguments, wait=True, stdout=subprocess.PIPE, **variables):
+        process = subprocess.Popen(
+            [sys.executable, *map(str, arguments)],
+            env={**os.environ, "PYTHONPATH": path, **variables},
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        if not wait:
+            return process
+        output, errors = process.communicate()
+        assert process.returncode == 0, errors
+        return output + errors
+
+    return start

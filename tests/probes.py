@@ -1,0 +1,115 @@
+"""Tiny envs whose true values are known."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+import maqac
+from maqac.envs import Env, EnvSpec, Observation, TimeStep
+
+CHEETAH = "mamujoco-halfcheetah-2x3"
+
+
+@dataclasses.dataclass(frozen=True)
+class Probe(Env):
+    """Pays 1 a step for `length` steps. Each agent sees a cue in [-0.5, 0.5], drawn at reset."""
+
+    agents: int = 2
+    actions: int = 1
+    length: int = 5
+    terminates: bool = False
+    shared_reward: bool = True
+
+    @property
+    def spec(self):
+        return EnvSpec(
+            num_agents=self.agents,
+            action_size=self.actions,
+            max_steps=self.length,
+            shared_reward=self.shared_reward,
+        )
+
+    def features(self, state):
+        return state["cue"][:, None]
+
+    def reward(self, state, action):
+        return jnp.ones(self.agents, jnp.float32)
+
+    def ends(self, state):
+        return state["step"] >= self.length
+
+    def reset(self, key):
+        cue = jax.random.uniform(key, (self.agents,), jnp.float32, -0.5, 0.5)
+        state = {"cue": cue, "step": jnp.int32(0)}
+        return state, self.timestep(state, jnp.zeros(self.agents, jnp.float32))
+
+    def step(self, key, state, action):
+        state = {**state, "step": state["step"] + 1}
+        return state, self.timestep(state, self.reward(state, action))
+
+    def timestep(self, state, reward):
+        last = self.ends(state)
+        terminated = jnp.full(self.agents, last & self.terminates)
+        features = self.features(state)
+        mask = jnp.ones((self.agents, self.actions), bool)
+        obs = Observation(features, features.reshape(1, -1), mask, ~terminated)
+        return TimeStep(obs, reward, terminated, last, state["step"], {})
+
+
+class Clock(Probe):
+    """Shows its step beside the cue."""
+
+    def features(self, state):
+        return jnp.stack([state["cue"], jnp.full(self.agents, state["step"], jnp.float32)], -1)
+
+
+class Uneven(Clock):
+    """Ends after 2 steps if the first cue is negative, else after `length`."""
+
+    def ends(self, state):
+        return state["step"] >= jnp.where(state["cue"][0] < 0, 2, self.length)
+
+
+class Matching(Probe):
+    """Each agent should copy its cue. With individual rewards, each gains by the others' errors."""
+
+    def reward(self, state, action):
+        errors = ((action - state["cue"][:, None]) ** 2).sum(-1)
+        if self.shared_reward:
+            return jnp.full(self.agents, -errors.sum())
+        return -errors + 2 * (errors.sum() - errors)
+
+
+class Poisoned(Matching):
+    """Pays NaN from step 40 on."""
+
+    def reward(self, state, action):
+        return jnp.where(state["step"] >= 40, jnp.nan, super().reward(state, action))
+
+
+def small_trainer(env, algorithm=None, **overrides):
+    algorithm = algorithm or small_masac()
+    return maqac.Trainer(env, algorithm, **SMALL | overrides)
+
+
+def small_masac(**overrides):
+    return maqac.MASAC(actor_hidden_sizes=(32,), critic_hidden_sizes=(32, 32), **overrides)
+
+
+SMALL = {
+    "num_envs": 8,
+    "batch_size": 64,
+    "updates_per_step": 2,
+    "replay_size": 4096,
+    "warmup_steps": 64,
+    "stagger_episodes": False,
+}
+
+
+def zero_policy(key, obs):
+    return jnp.zeros(obs.action_mask.shape)
+
+
+def lane(tree, index):
+    return jax.tree.map(lambda x: x[index], tree)
