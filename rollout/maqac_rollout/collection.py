@@ -1,0 +1,88 @@
+"""Run a policy in many envs at once, through any number of episodes."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.struct import PyTreeNode
+from jax import Array
+
+from maqac_envs import Env, TimeStep
+from maqac_envs.branching import replace_if
+from maqac_envs.types import ArrayTree
+from maqac_envs.validation import require_integer
+from maqac_rollout.types import PolicyFn, Row
+
+
+class CollectorState(PyTreeNode):
+    env_state: ArrayTree  # [E, ...]
+    timestep: TimeStep  # [E, ...]: what the next actions will be chosen from
+    cut_at: Array  # int32 [E]: the step at which the running episode is cut short, or -1
+
+
+@dataclasses.dataclass(frozen=True)
+class Collector:
+    """Steps `num_envs` copies of `env`, and resets each on the step after its `last`.
+
+    The final observation is therefore an ordinary row. A timestep whose `diverged` metric is set
+    is dropped: the row before it becomes the `last` one and takes over the flag.
+    """
+
+    env: Env
+    _: dataclasses.KW_ONLY
+    num_envs: int
+
+    def __post_init__(self) -> None:
+        require_integer("num_envs", self.num_envs)
+
+    def init(self, key: Array, *, stagger: bool = False) -> CollectorState:
+        """Reset every env.
+
+        With `stagger`, the first episodes are truncated at points spread evenly over
+        `spec.max_steps`. Envs that would run in lockstep then deliver every part of an episode,
+        fresh starts included, all the time.
+        """
+        state = jax.vmap(self._reset)(jax.random.split(key, self.num_envs))
+        if not stagger or self.env.spec.max_steps is None:
+            return state
+        cut_at = np.arange(self.num_envs) * self.env.spec.max_steps // self.num_envs
+        return state.replace(cut_at=jnp.asarray(np.where(cut_at > 0, cut_at, -1), jnp.int32))
+
+    def _reset(self, key: Array) -> CollectorState:
+        return CollectorState(*self.env.reset(key), cut_at=jnp.int32(-1))
+
+    def step(
+        self, key: Array, state: CollectorState, policy: PolicyFn
+    ) -> tuple[CollectorState, Row]:
+        """Advance every env once, and return the rows [E, ...] that it acted on."""
+
+        def step_one(keys: Array, state: CollectorState) -> tuple[CollectorState, Row]:
+            timestep = state.timestep
+            timestep = timestep.replace(last=timestep.last | (timestep.step == state.cut_at))
+            action = policy(keys[0], timestep.obs)
+            stepped = CollectorState(*self.env.step(keys[1], state.env_state, action), state.cut_at)
+            if "diverged" in timestep.metrics:
+                diverged = stepped.timestep.metrics["diverged"] * ~timestep.last
+                timestep = timestep.replace(
+                    last=timestep.last | (diverged > 0),
+                    metrics={**timestep.metrics, "diverged": diverged},
+                )
+            state = replace_if(timestep.last, lambda: self._reset(keys[2]), stepped)
+            return state, Row(timestep, action)
+
+        return jax.vmap(step_one)(jax.random.split(key, (self.num_envs, 3)), state)
+
+
+def collect(key: Array, env: Env, policy: PolicyFn, *, steps: int, num_envs: int = 1) -> Row:
+    """Rows [num_envs, steps, ...] of `policy` acting in freshly reset envs."""
+    require_integer("steps", steps)
+    collector = Collector(env, num_envs=num_envs)
+    reset_key, step_key = jax.random.split(key)
+    _, rows = jax.lax.scan(
+        lambda state, key: collector.step(key, state, policy),
+        collector.init(reset_key),
+        jax.random.split(step_key, steps),
+    )
+    by_env: Row = jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), rows)
+    return by_env

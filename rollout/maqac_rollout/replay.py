@@ -1,0 +1,71 @@
+"""On-device replay: one ring of rows per env."""
+
+import jax
+import jax.numpy as jnp
+from flax.struct import PyTreeNode
+from jax import Array
+
+from maqac_envs.validation import require_integer
+from maqac_rollout.types import Batch, Row
+from maqac_rollout.windows import Window, n_step_transition
+
+# A final row starts no transition, so each sample takes the first of a few draws that is not one.
+_DRAWS = 4
+
+
+class Replay(PyTreeNode):
+    """Each observation is stored once; n-step transitions are put together when sampled."""
+
+    rows: Row  # [E, T, ...], without metrics
+    head: Array  # int32 []: the slot that the next row goes to
+    filled: Array  # int32 []: rows held per env
+
+    @classmethod
+    def empty(cls, example: Row, *, size: int) -> "Replay":
+        """Room for `size` rows in all, rounded down to a multiple of E, like `example` [E, ...]."""
+        (num_envs,) = example.timestep.last.shape
+        require_integer("size", size, minimum=2 * num_envs)
+        rows = jax.tree.map(
+            lambda x: jnp.zeros((num_envs, size // num_envs, *x.shape[1:]), x.dtype),
+            _without_metrics(example),
+        )
+        return cls(rows, head=jnp.int32(0), filled=jnp.int32(0))
+
+    def add(self, row: Row) -> "Replay":
+        """Append one row [E, ...] per env, over the oldest when full."""
+        capacity = self.rows.timestep.last.shape[1]
+        rows = jax.tree.map(
+            lambda ring, x: jax.lax.dynamic_update_index_in_dim(ring, x, self.head, axis=1),
+            self.rows,
+            _without_metrics(row),
+        )
+        return Replay(rows, (self.head + 1) % capacity, jnp.minimum(self.filled + 1, capacity))
+
+    def sample(
+        self, key: Array, *, batch_size: int, gamma: Array | float, n_step: int = 1
+    ) -> Batch:
+        """Draw transitions uniformly, with replacement.
+
+        A window ends early at its episode's last row and at the newest row. If no transition is
+        found for a sample (the replay is empty, or episodes are a few steps long), all of its
+        agents are inactive.
+        """
+        require_integer("batch_size", batch_size)
+        require_integer("n_step", n_step)
+        last = self.rows.timestep.last
+        num_envs, capacity = last.shape
+        starts_per_env = jnp.maximum(self.filled - 1, 1)  # the newest row has no successor yet
+
+        def transition(draws: Array) -> Batch:
+            ages, envs = jnp.divmod(draws, num_envs)
+            slots = (self.head - self.filled + ages) % capacity
+            chosen = jnp.argmin(last[envs, slots])
+            window = Window.ahead(last, self.head, envs[chosen], slots[chosen], n_step)
+            return n_step_transition(self.rows, window, gamma)
+
+        draws = jax.random.randint(key, (batch_size, _DRAWS), 0, num_envs * starts_per_env)
+        return jax.vmap(transition)(draws)
+
+
+def _without_metrics(row: Row) -> Row:
+    return row.replace(timestep=row.timestep.replace(metrics={}))
