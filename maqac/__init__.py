@@ -1,0 +1,50 @@
+"""Multi-agent Q actor-critic in pure-functional JAX."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "MASAC",
+    "Algorithm",
+    "Policy",
+    "TrainResult",
+    "TrainState",
+    "Trainer",
+    "envs",
+    "load",
+    "networks",
+    "rollout",
+    "train",
+]
+
+if TYPE_CHECKING:
+    from maqac import envs, networks, rollout
+    from maqac.algorithms import MASAC, Algorithm
+    from maqac.policy import Policy
+    from maqac.runs.loading import load
+    from maqac.runs.loop import TrainResult, train
+    from maqac.trainer import Trainer, TrainState
+else:
+    # Names load on first use, so that the command line can start its clock before JAX loads.
+    _HOMES = {
+        "MASAC": "algorithms",
+        "Algorithm": "algorithms",
+        "Policy": "policy",
+        "TrainResult": "runs.loop",
+        "TrainState": "trainer",
+        "Trainer": "trainer",
+        "load": "runs.loading",
+        "train": "runs.loop",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name in _HOMES:
+            return getattr(importlib.import_module(f"maqac.{_HOMES[name]}"), name)
+        if name in __all__:
+            return importlib.import_module(f"maqac.{name}")
+        raise AttributeError(f"module 'maqac' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

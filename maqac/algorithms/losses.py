@@ -1,0 +1,54 @@
+"""Losses as functions of arrays. Shapes: C critics, B batch, V values (1 for a team, or A)."""
+
+import math
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def masked_mean(x: Array, mask: Array) -> Array:
+    """The mean of x where mask holds, or 0 if it holds nowhere."""
+    chex.assert_equal_shape([x, mask])
+    return jnp.where(mask, x, 0).sum() / jnp.maximum(mask.sum(), 1)
+
+
+def squashed_gaussian(
+    mu: Array, log_sigma: Array, noise: Array, mask: Array
+) -> tuple[Array, Array]:
+    """The action a = tanh(u), u = mu + sigma * noise, [..., D], and its log density [...].
+
+    log pi(a) = sum_d log Normal(u; mu, sigma) - log(1 - a^2), over the dimensions in `mask`.
+    The last term is written as 2 (log 2 - u - softplus(-2u)), which stays exact as a nears 1.
+    """
+    chex.assert_equal_shape([mu, log_sigma, noise, mask])
+    u = mu + jnp.exp(log_sigma) * noise
+    log_normal = -0.5 * (noise**2 + math.log(2 * math.pi)) - log_sigma
+    log_slope = 2 * (math.log(2) - u - jax.nn.softplus(-2 * u))
+    return jnp.where(mask, jnp.tanh(u), 0), jnp.where(mask, log_normal - log_slope, 0).sum(axis=-1)
+
+
+def soft_value(q: Array, log_prob: Array, alpha: Array) -> Array:
+    """V = min_c Q_c - alpha * log_prob, for q [C, B, V] and log_prob [B, V]."""
+    chex.assert_equal_shape([q[0], log_prob])
+    return q.min(axis=0) - alpha * log_prob
+
+
+def td_target(reward: Array, discount: Array, next_value: Array) -> Array:
+    """y = reward + discount * V', all [B, V]. Where discount is 0, V' may be anything."""
+    chex.assert_equal_shape([reward, discount, next_value])
+    return reward + jnp.where(discount > 0, discount * next_value, 0)
+
+
+def critic_loss(q: Array, target: Array, mask: Array) -> Array:
+    """L = sum_c mean (Q_c - y)^2, for q [C, B, V] and the target y [B, V]."""
+    chex.assert_equal_shape([q[0], target, mask])
+    # Masked before squaring: a NaN target would otherwise reach the gradient as 0 * NaN.
+    error = jnp.where(mask, q - target, 0)
+    return masked_mean((error**2).sum(axis=0), mask)
+
+
+def temperature_loss(log_alpha: Array, entropy: Array, target_entropy: Array) -> Array:
+    """L = log_alpha * (entropy - target): alpha falls while the entropy is above its target."""
+    return log_alpha * (entropy - target_entropy)

@@ -1,0 +1,55 @@
+"""Score a run's policy over whole episodes."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from maqac.cli.train import integer
+from maqac.runs import checkpoints
+from maqac.runs.config import Config
+from maqac.runs.folder import json_line
+from maqac.runs.loading import load
+from maqac.runs.plan import DEFAULT_EVAL_EPISODES, require_seed
+from maqac.runs.summaries import summarize_evaluation
+from maqac_envs.validation import require_integer
+from maqac_rollout import evaluate
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, default = parser.add_argument, "(default: %(default)s)"
+    add("run_dir", metavar="DIR", type=Path, help="the folder that `maqac train` wrote")
+    add(
+        "--episodes",
+        metavar="N",
+        type=integer,
+        default=DEFAULT_EVAL_EPISODES,
+        help=f"episodes to play {default}",
+    )
+    add("--engine", metavar="E", help="physics: auto, c or mjx (default: the run's own)")
+    add("--seed", metavar="K", type=integer, default=0, help=f"decides the episodes {default}")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def run(arguments: dict[str, Any], started: float) -> None:
+    folder, episodes, seed = (arguments[name] for name in ("run_dir", "episodes", "seed"))
+    folder = folder.expanduser()
+    require_integer("episodes", episodes)
+    require_seed(seed)
+    env = Config.read(folder).make_env(arguments["engine"])
+    step, policy = int(checkpoints.latest(folder).name), load(folder)
+    score = jax.jit(lambda key, policy: evaluate(key, env, policy, episodes=episodes))
+    evaluation = score(jax.random.key(seed), policy)
+    summary = summarize_evaluation(evaluation)
+    engine = env.options["engine"]
+    if arguments["json"]:
+        print(json_line({**summary, "env": env.id, "engine": engine, "step": step, "seed": seed}))
+        return
+    print(f"{env.id} on the {engine} engine, after {step:,} training steps")
+    print(
+        f"Return: {summary['return_mean']:,.1f} (s.d. {summary['return_std']:,.1f}) over "
+        f"{episodes} episodes of {summary['length_mean']:,.0f} steps on average"
+    )
+    for name in evaluation.metrics:
+        print(f"{name.capitalize()}: {summary[name]:.3g}")

@@ -1,0 +1,38 @@
+"""Put the subcommands together, with argparse's errors cut down to one line."""
+
+import argparse
+from typing import Any, NoReturn
+
+import maqac
+from maqac.cli import evaluate, train
+from maqac_envs.validation import require_known
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An accepted abbreviation would break as soon as a new flag shared its start.
+        super().__init__(allow_abbrev=False, **options)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        parsed, unknown = super().parse_known_args(args, namespace)
+        for word in unknown:
+            if word.startswith("--") and word != "--":
+                require_known("flag", word.split("=")[0], self._option_string_actions)
+            self.error(f"unexpected argument {word!r}")
+        return parsed, unknown
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}; see `{self.prog} --help`")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    """The parser; it sets `command` to the function that carries the subcommand out."""
+    parser = _Parser(prog="maqac", description=maqac.__doc__)
+    parser.add_argument("--version", action="version", version=f"maqac {maqac.__version__}")
+    parser.set_defaults(command=lambda arguments, started: parser.print_help())
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, module in [("train", train), ("eval", evaluate)]:
+        subparser = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        subparser.set_defaults(command=module.run)
+        module.add_arguments(subparser)
+    return parser

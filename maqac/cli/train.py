@@ -1,0 +1,98 @@
+"""Train a policy and write its run folder."""
+
+import argparse
+import shlex
+from typing import Any
+
+from maqac import settings
+from maqac.algorithms import ALGORITHMS
+from maqac.runs import plan as plans
+from maqac.runs.folder import RunFolder
+from maqac.runs.loop import execute
+from maqac.trainer import Trainer
+
+
+def integer(text: str) -> int:
+    """A whole number, which may be written as 1e6."""
+    value = float(text)
+    if not value.is_integer():
+        raise ValueError(text)
+    return int(value)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, default = parser.add_argument, "(default: %(default)s)"
+    add("--env", metavar="ID", default=plans.DEFAULT_ENV, help=f"the task {default}")
+    add(
+        "--algo",
+        metavar="NAME",
+        default=plans.DEFAULT_ALGORITHM,
+        help=f"one of: {', '.join(ALGORITHMS)} {default}",
+    )
+    add("--steps", metavar="N", type=integer, help="stop after N env steps")
+    add(
+        "--minutes",
+        metavar="M",
+        type=float,
+        help="stop after M minutes of wall time, compilation included "
+        f"(default: {plans.DEFAULT_MINUTES:g}, unless --steps is given)",
+    )
+    add("--seed", metavar="K", type=integer, default=0, help=f"decides every draw {default}")
+    add("--engine", metavar="E", default="auto", help=f"physics: auto, c or mjx {default}")
+    add("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
+    add(
+        "--eval-every",
+        metavar="N",
+        type=integer,
+        help="env steps between evaluations and checkpoints (default: 100000; less in a short run)",
+    )
+    add(
+        "--eval-episodes",
+        metavar="N",
+        type=integer,
+        default=plans.DEFAULT_EVAL_EPISODES,
+        help=f"episodes per evaluation {default}",
+    )
+    _add_settings(parser, "trainer settings", Trainer)
+    _add_settings(parser, "algorithm settings", *ALGORITHMS.values())
+
+
+def _add_settings(parser: argparse.ArgumentParser, title: str, *owners: type) -> None:
+    group = parser.add_argument_group(title)
+    kinds: dict[type, dict[str, Any]] = {
+        bool: {"action": argparse.BooleanOptionalAction},
+        int: {"type": integer, "metavar": "N"},
+        float: {"type": float, "metavar": "X"},
+        tuple: {"type": integer, "metavar": "N", "nargs": "+"},
+    }
+    fields = {name: field for owner in owners for name, field in settings.declared(owner).items()}
+    for name, field in fields.items():
+        shown = field.default
+        if isinstance(shown, tuple):
+            shown = " ".join(map(str, shown))
+        group.add_argument(
+            f"--{name.replace('_', '-')}",
+            default=argparse.SUPPRESS,  # so that only the flags given become overrides
+            help=f"{field.metadata['help']} (default: {shown})",
+            **kinds[type(field.default)],
+        )
+
+
+def run(arguments: dict[str, Any], started: float) -> None:
+    env, algorithm, out = (arguments.pop(name) for name in ("env", "algo", "out"))
+    names = ("steps", "minutes", "seed", "engine", "eval_every", "eval_episodes")
+    options = {name: arguments.pop(name) for name in names}
+    overrides = {k: tuple(v) if isinstance(v, list) else v for k, v in arguments.items()}
+    plan = plans.make_plan(env, algorithm, **options, overrides=overrides)
+    folder = RunFolder(plan, out)
+    result = execute(plan, folder, started=started, progress=True)
+
+    print(
+        f"\nEvaluation return: {result.eval_return:,.1f} "
+        f"(mean of {plan.eval_episodes} episodes, after {result.steps:,} steps)"
+    )
+    if diverged := sum(record.get("diverged", 0) for record in folder.records):
+        print(f"Diverged:          {diverged:,} training episodes were cut short by the physics")
+    print(f"Run folder:        {result.run_dir}")
+    print(f"Learning curve:    {result.run_dir / 'curve.png'}")
+    print(f"Next:              maqac eval {shlex.quote(str(result.run_dir))}")

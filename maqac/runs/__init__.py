@@ -1,0 +1,1 @@
+"""The impure side of training: clocks, files and printing."""

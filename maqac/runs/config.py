@@ -1,0 +1,127 @@
+"""`config.json`: every resolved setting of a run, and the objects rebuilt from it."""
+
+import dataclasses
+import importlib.metadata
+import json
+import platform
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import maqac
+from maqac import settings
+from maqac.algorithms import ALGORITHMS, Algorithm
+from maqac.runs.plan import Plan
+from maqac_envs import EnvSpec, Observation
+from maqac_envs.registry import Task, make
+from maqac_envs.validation import require_known
+
+FILENAME = "config.json"
+FORMAT_VERSION = 1  # of the whole run folder
+
+_PACKAGES = ("jax", "flax", "optax", "mujoco-core", "mujoco-mjx", "gymnasium", "numpy")
+
+
+def describe(plan: Plan) -> bytes:
+    """The contents of `config.json`."""
+    env, algorithm = plan.trainer.env, plan.trainer.algorithm
+    obs = jax.eval_shape(lambda: env.reset(jax.random.key(0)))[1].obs
+    names = {kind: name for name, kind in ALGORITHMS.items()}
+    config = {
+        "format_version": FORMAT_VERSION,
+        "env": {
+            "id": env.id if isinstance(env, Task) else None,
+            "options": env.options if isinstance(env, Task) else {},
+            "spec": dataclasses.asdict(env.spec),
+            "agent_state_shapes": [x.shape for x in jax.tree.leaves(obs.agent_state)],
+            "global_state_shapes": [x.shape for x in jax.tree.leaves(obs.global_state)],
+        },
+        "algorithm": {"name": names.get(type(algorithm)), "settings": settings.values(algorithm)},
+        "trainer": settings.values(plan.trainer),
+        **{name: value for name, value in vars(plan).items() if name != "trainer"},
+        "device": jax.local_devices()[0].device_kind,
+        "versions": {
+            "maqac": maqac.__version__,
+            "python": platform.python_version(),
+            **{name: importlib.metadata.version(name) for name in _PACKAGES},
+        },
+    }
+    return json.dumps(config, indent=2, default=lambda x: np.asarray(x).item()).encode() + b"\n"
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """What opening a run needs from its `config.json`."""
+
+    env_id: str | None  # None for the user's own env
+    env_options: dict[str, Any]
+    spec: EnvSpec
+    observation: Observation  # shapes only
+    algorithm: Algorithm | None  # None for the user's own algorithm
+    normalize_observations: bool
+    normalize_rewards: bool
+
+    @classmethod
+    def read(cls, run_dir: Path) -> "Config":
+        path = run_dir / FILENAME
+        if not path.is_file():
+            raise ValueError(_not_a_run(run_dir))
+        try:
+            stored = json.loads(path.read_bytes())
+            version = stored["format_version"]
+            if version <= FORMAT_VERSION:
+                return cls._parse(stored)
+        except KeyError as error:
+            raise ValueError(f"{path} is damaged: it lacks {error}") from error
+        except (ValueError, TypeError, AttributeError) as error:
+            raise ValueError(f"{path} is damaged: {error}") from error
+        raise ValueError(
+            f"{path} has format version {version}, and this maqac reads up to {FORMAT_VERSION}; "
+            "upgrade maqac"
+        )
+
+    @classmethod
+    def _parse(cls, stored: dict[str, Any]) -> "Config":
+        env, trainer = stored["env"], stored["trainer"]
+        spec = EnvSpec(**env["spec"])
+        agent_state, global_state = (
+            [np.zeros(shape, np.float32) for shape in env[f"{name}_shapes"]]
+            for name in ("agent_state", "global_state")
+        )
+        mask = np.ones((spec.num_agents, spec.action_size), bool)
+        return cls(
+            env_id=env["id"],
+            env_options=dict(env["options"]),
+            spec=spec,
+            observation=Observation(agent_state, global_state, mask, mask[:, 0]),  # type: ignore[arg-type]
+            algorithm=_parse_algorithm(**stored["algorithm"]),
+            normalize_observations=trainer["normalize_observations"],
+            normalize_rewards=trainer["normalize_rewards"],
+        )
+
+    def make_env(self, engine: str | None) -> Task:
+        """The run's env, on `engine` or else on the one that it was trained on."""
+        if self.env_id is None:
+            raise ValueError(
+                "this run was trained on an env of your own; in Python, pass that env and "
+                "maqac.load(folder) to maqac.rollout.evaluate"
+            )
+        return make(self.env_id, **self.env_options | ({"engine": engine} if engine else {}))
+
+
+def _parse_algorithm(name: str | None, settings: dict[str, Any]) -> Algorithm | None:
+    if name is None:
+        return None
+    require_known("algorithm", name, ALGORITHMS)
+    values: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in settings.items()}
+    return ALGORITHMS[name](**values)
+
+
+def _not_a_run(folder: Path) -> str:
+    if not folder.exists():
+        return f"{folder} does not exist; give the folder that `maqac train` printed"
+    nearby = [*sorted(folder.glob(f"*/{FILENAME}")), *(p / FILENAME for p in folder.parents[:2])]
+    hints = [f"; did you mean {path.parent}?" for path in nearby if path.is_file()]
+    return f"{folder} is not a run folder: it has no {FILENAME}{hints[0] if hints else ''}"

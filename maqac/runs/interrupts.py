@@ -1,0 +1,37 @@
+"""Let a run finish its chunk and save before it obeys Ctrl-C or a scheduler."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Hold back the first SIGINT or SIGTERM until the block ends; a second acts at once.
+
+    Yields a list that the held signal is added to.
+    """
+    held: list[int] = []
+    usual: dict[int, Any] = {}
+
+    def restore() -> None:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+    def hold(number: int, frame: FrameType | None) -> None:
+        held.append(number)
+        restore()
+
+    if threading.current_thread() is threading.main_thread():  # no other may set handlers
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                usual[number] = signal.signal(number, hold)
+    try:
+        yield held
+    finally:
+        restore()
+    if held:
+        signal.raise_signal(held[0])

@@ -1,0 +1,59 @@
+"""Show how a run is going: a bar on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+from types import TracebackType
+
+import rich.console
+import rich.progress
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class Progress:
+    """A context manager; it prints nothing unless `enabled`."""
+
+    def __init__(self, *, enabled: bool) -> None:
+        console = rich.console.Console()
+        use_bar = enabled and sys.stdout.isatty() and console.is_interactive
+        self._enabled = enabled
+        self._plain = enabled and not use_bar
+        self._next_line = 0.0
+        self._bar = rich.progress.Progress(
+            rich.progress.BarColumn(bar_width=None),
+            rich.progress.TaskProgressColumn(),
+            rich.progress.TextColumn("{task.description}"),
+            rich.progress.TimeElapsedColumn(),
+            console=console,
+            refresh_per_second=2,  # drawing competes with the physics callback for the GIL
+            disable=not use_bar,
+        )
+        self._task = self._bar.add_task("compiling", total=None)
+
+    def __enter__(self) -> "Progress":
+        self._bar.start()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def say(self, message: str) -> None:
+        """Print a line that stays."""
+        if self._enabled:
+            print(message, flush=True)
+
+    def show(
+        self, *, fraction: float, steps: int, rate: float, eval_return: float, news: bool = False
+    ) -> None:
+        """Report the position. Plain lines are spaced out in time, unless there is `news`."""
+        text = f"{steps:,} steps  {rate:,.0f} steps/s  return {eval_return:,.1f}"
+        self._bar.update(self._task, total=1, completed=fraction, description=text)
+        if self._plain and (news or time.monotonic() >= self._next_line):
+            self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+            self.say(f"{fraction:4.0%}  {text}")

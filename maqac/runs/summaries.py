@@ -1,0 +1,37 @@
+"""Turn device metrics into the plain numbers that files and the screen show."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from maqac.trainer import EPISODE_COUNTS, EPISODE_MEANS, Metrics
+from maqac_rollout import Evaluation
+
+
+def summarize_evaluation(evaluation: Evaluation) -> dict[str, Any]:
+    """Means over the episodes; each of the env's final metrics keeps its own name."""
+    evaluation = jax.device_get(evaluation)
+    return {
+        **{name: float(np.mean(values)) for name, values in evaluation.metrics.items()},
+        "return_mean": float(evaluation.returns.mean()),
+        "return_std": float(evaluation.returns.std()),
+        "length_mean": float(evaluation.lengths.mean()),
+        "episodes": len(evaluation.returns),
+    }
+
+
+def summarize_chunks(chunks: list[tuple[int, Metrics]]) -> dict[str, Any]:
+    """Merge the metrics of several `Trainer.run` calls, given with their iterations, into one."""
+    summary: dict[str, Any] = {}
+    for name in chunks[0][1] if chunks else ():
+        if name in EPISODE_COUNTS:
+            summary[name] = sum(int(metrics[name]) for _, metrics in chunks)
+            continue
+        values = np.array([metrics[name] for _, metrics in chunks], float)
+        weights = np.array([m["episodes"] if name in EPISODE_MEANS else n for n, m in chunks])
+        used = weights > 0
+        summary[name] = (
+            float(np.average(values[used], weights=weights[used])) if used.any() else None
+        )
+    return summary

@@ -1,0 +1,101 @@
+"""Hyperparameters declared once: default, allowed range and help text.
+
+Validation, command-line flags and `config.json` all read these declarations.
+"""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import flax.struct
+import jax
+import numpy as np
+
+from maqac_envs.validation import require_integer
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """The values that a float setting may take."""
+
+    text: str
+    holds: Callable[[Any], Any]
+
+
+FINITE = Range("finite", np.isfinite)
+POSITIVE = Range("above 0", lambda x: (x > 0) & (x < math.inf))
+NON_NEGATIVE = Range("at least 0", lambda x: (x >= 0) & (x < math.inf))
+UNIT = Range("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
+FRACTION = Range("above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
+
+
+def real(default: float, allowed: Range, help: str) -> Any:
+    """A float setting. It is a pytree leaf, so changing or vmapping it needs no new trace."""
+
+    def check(name: str, value: Any) -> None:
+        require_real(name, value, allowed)
+
+    return flax.struct.field(default=default, metadata={"check": check, "help": help})
+
+
+def count(default: int, help: str, *, minimum: int = 1) -> Any:
+    """A static integer setting."""
+    return _static(default, help, lambda name, x: require_integer(name, x, minimum=minimum))
+
+
+def widths(default: tuple[int, ...], help: str) -> Any:
+    """A static tuple of layer sizes."""
+
+    def check(name: str, value: Any) -> None:
+        if not isinstance(value, tuple) or not value:
+            raise ValueError(f"{name} must be a tuple of layer sizes like {default}, not {value!r}")
+        for size in value:
+            require_integer(f"each of {name}", size)
+
+    return _static(default, help, check)
+
+
+def switch(default: bool, help: str) -> Any:
+    """A static on/off setting."""
+
+    def check(name: str, value: Any) -> None:
+        if not isinstance(value, bool):
+            raise ValueError(f"{name} must be True or False, not {value!r}")
+
+    return _static(default, help, check)
+
+
+def _static(default: Any, help: str, check: Callable[[str, Any], None]) -> Any:
+    metadata = {"check": check, "help": help}
+    return flax.struct.field(pytree_node=False, default=default, metadata=metadata)
+
+
+def require_real(name: str, value: Any, allowed: Range) -> None:
+    """Refuse a number, or an array of them, outside `allowed`. A traced value cannot be read."""
+    if isinstance(value, jax.core.Tracer):
+        return
+    if isinstance(value, bool) or not isinstance(value, numbers.Real | np.ndarray | jax.Array):
+        raise ValueError(f"{name} must be a number, not {value!r}")
+    if not np.all(allowed.holds(np.asarray(value))):
+        raise ValueError(f"{name} must be {allowed.text}, not {value}")
+
+
+def declared(owner: Any) -> dict[str, dataclasses.Field[Any]]:
+    """The settings of a class or an instance, by name."""
+    return {field.name: field for field in dataclasses.fields(owner) if "check" in field.metadata}
+
+
+def values(owner: Any) -> dict[str, Any]:
+    """The settings of an instance, with their values."""
+    return {name: getattr(owner, name) for name in declared(owner)}
+
+
+def validate(owner: Any) -> None:
+    """Raise ValueError for the first setting of `owner` that is out of range.
+
+    Entry points call this. `__post_init__` cannot, as JAX rebuilds pytrees around placeholders.
+    """
+    for name, field in declared(owner).items():
+        field.metadata["check"](name, getattr(owner, name))

@@ -1,0 +1,118 @@
+"""Stored runs: the frozen sample, damage, other devices and other writers."""
+
+import json
+import shutil
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import maqac
+from maqac.runs import checkpoints, memory
+from maqac.runs.folder import write_atomically
+from tests.probes import Probe, small_trainer
+
+DATA = Path(__file__).parent.parent / "data"
+
+
+@pytest.fixture
+def run():
+    return Path(shutil.copytree(DATA / "run_v1", "run"))
+
+
+def test_format_1_opens_and_acts_as_it_did(run, cheetah):
+    frozen = json.loads((DATA / "run_v1_action.json").read_text())
+    obs = cheetah.reset_to(np.array(frozen["qpos"]), np.array(frozen["qvel"]))[1].obs
+    np.testing.assert_allclose(maqac.load(run)(jax.random.key(0), obs), frozen["action"], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"format_version": 1', '"format_version": 99', "format version 99.*upgrade maqac"),
+        ('"trainer": {', '"trainer": ', "config.json is damaged"),
+        ('"spec"', '"specs"', "damaged: it lacks 'spec'"),
+        ('"action_size": 3', '"action_size": 4', "does not fit the run's settings"),
+    ],
+)
+def test_a_newer_or_damaged_config_is_refused_and_left_alone(run, old, new, message):
+    path = run / "config.json"
+    path.write_text(text := path.read_text().replace(old, new))
+    with pytest.raises(ValueError, match=message):
+        maqac.load(run)
+    assert path.read_text() == text
+
+
+def test_a_config_saved_again_on_windows_opens(run):
+    path = run / "config.json"
+    path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert maqac.load(run).algorithm.gamma == 0.99
+
+
+def test_a_damaged_checkpoint_is_named(run):
+    for path in checkpoints.latest(run).glob("**/d/*"):
+        path.write_bytes(path.read_bytes()[:50])
+    with pytest.raises(ValueError, match=r"checkpoint .* is damaged"):
+        maqac.load(run)
+
+
+def test_an_unfinished_checkpoint_is_passed_over(run):
+    complete = checkpoints.latest(run)
+    (run / "checkpoints" / "99999999.orbax-checkpoint-tmp").mkdir()
+    assert checkpoints.latest(run) == complete
+    shutil.rmtree(complete)
+    with pytest.raises(ValueError, match="has no checkpoint"):
+        maqac.load(run)
+
+
+def test_a_failed_save_keeps_the_previous_checkpoint(run, monkeypatch):
+    def full_disk(*arguments):
+        raise OSError("No space left on device")
+
+    before = checkpoints.latest(run)
+    monkeypatch.setattr(checkpoints.ocp.PyTreeCheckpointer, "save", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        checkpoints.save(run, 10**9, {"x": jnp.ones(1)})
+    assert checkpoints.latest(run) == before
+
+
+def test_a_failed_write_keeps_the_previous_file(tmp_path):
+    path = tmp_path / "file"
+    write_atomically(path, b"old")
+    with pytest.raises(TypeError):
+        write_atomically(path, "not bytes")
+    assert [(p.name, p.read_bytes()) for p in tmp_path.iterdir()] == [("file", b"old")]
+
+
+def test_a_checkpoint_from_two_devices_loads_on_one(python):
+    script = """
+import jax, pathlib
+from maqac.runs import checkpoints
+rows = jax.NamedSharding(jax.make_mesh((2,), ("x",)), jax.P("x"))
+tree = {"weights": jax.numpy.arange(4.0), "keys": jax.random.split(jax.random.key(7))}
+checkpoints.save(pathlib.Path("run"), 5, jax.device_put(tree, rows))
+"""
+    python("-c", script, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu")
+    expected = {"weights": jnp.arange(4.0), "keys": jax.random.split(jax.random.key(7))}
+    restored = checkpoints.restore(
+        checkpoints.latest(Path("run")), jax.eval_shape(lambda: expected)
+    )
+    for name, value in restored.items():
+        assert (value == expected[name]).all()
+        assert len(value.devices()) == 1
+
+
+@pytest.mark.parametrize(
+    ("own", "limit_file"),
+    [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")],
+)
+def test_a_containers_memory_limit_bounds_the_replay(tmp_path, monkeypatch, own, limit_file):
+    (tmp_path / "cgroup").write_text(f"3:cpu:/other\n{own}\n")
+    (tmp_path / limit_file).parent.mkdir(parents=True)
+    (tmp_path / limit_file).write_text(f"{2**29}\n")
+    monkeypatch.setattr(memory, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "cgroup")
+    with pytest.raises(ValueError, match=r"replay_size 20,000,000 needs 0\.9 GB"):
+        memory.require_memory(small_trainer(Probe(), replay_size=20_000_000))

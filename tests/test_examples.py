@@ -1,0 +1,43 @@
+"""The scripts and the docs' code run as written."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+import maqac
+from maqac import settings
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+CODE = {
+    page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S) for page in PAGES
+}
+
+
+@pytest.mark.parametrize("name", [name for name, blocks in CODE.items() if blocks])
+def test_the_python_blocks_of_a_page_run_in_order(name):
+    namespace = {"__name__": __name__}
+    exec(compile("\n".join(CODE[name]), name, "exec"), namespace)
+    assert {"maqac", "envs"} & set(namespace)
+
+
+def test_the_docs_list_every_setting_with_its_default():
+    page = (ROOT / "docs" / "training.md").read_text("utf-8")
+    for owner in (maqac.Trainer, maqac.MASAC):
+        for name, field in settings.declared(owner).items():
+            assert f"| `{name}` | {field.default} |" in page
+
+
+@pytest.mark.parametrize(
+    ("script", "arguments", "seeds"), [("train.py", [], 1), ("sweep_seeds.py", ["--seeds", "2"], 2)]
+)
+def test_a_script_trains_and_reports(script, arguments, seeds, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [script, "--rounds", "2", "--iterations", "5", *arguments])
+    runpy.run_path(str(ROOT / "scripts" / script), run_name="__main__")
+    lines = capsys.readouterr().out.splitlines()
+    returns = [re.findall(r"-?\d+\.\d", line.split("critic")[0]) for line in lines]
+    assert [len(set(row)) for row in returns] == [seeds, seeds]
+    assert returns[0] != returns[1]
