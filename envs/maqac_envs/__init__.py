@@ -1,5 +1,6 @@
 """Environments as pure functions. Users import these names from `maqac.envs`."""
 
+from maqac_envs.adapters.jaxmarl import from_jaxmarl
 from maqac_envs.checker import check
 from maqac_envs.registry import make
 from maqac_envs.sampling import random_action
@@ -17,6 +18,7 @@ __all__ = [
     "TimeStep",
     "Wrapper",
     "check",
+    "from_jaxmarl",
     "make",
     "random_action",
 ]
