@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 __all__ = [
+    "HASAC",
+    "MADDPG",
     "MASAC",
+    "MATD3",
     "Algorithm",
     "Policy",
     "TrainResult",
@@ -14,6 +17,7 @@ __all__ = [
     "Trainer",
     "envs",
     "load",
+    "make_trainer",
     "networks",
     "rollout",
     "train",
@@ -21,21 +25,26 @@ __all__ = [
 
 if TYPE_CHECKING:
     from maqac import envs, networks, rollout
-    from maqac.algorithms import MASAC, Algorithm
+    from maqac.algorithms import HASAC, MADDPG, MASAC, MATD3, Algorithm
     from maqac.policy import Policy
     from maqac.runs.loading import load
     from maqac.runs.loop import TrainResult, train
     from maqac.trainer import Trainer, TrainState
+    from maqac.tuned import make_trainer
 else:
     # Names load on first use, so that the command line can start its clock before JAX loads.
     _HOMES = {
+        "HASAC": "algorithms",
+        "MADDPG": "algorithms",
         "MASAC": "algorithms",
+        "MATD3": "algorithms",
         "Algorithm": "algorithms",
         "Policy": "policy",
         "TrainResult": "runs.loop",
         "TrainState": "trainer",
         "Trainer": "trainer",
         "load": "runs.loading",
+        "make_trainer": "tuned",
         "train": "runs.loop",
     }
 

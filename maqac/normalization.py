@@ -39,8 +39,8 @@ class Moments(PyTreeNode):
         mean = self.mean + jnp.where(counts, samples - self.mean, 0).sum(axis=0) / divisor
         spread = jnp.where(counts, samples - mean, 0) ** 2
         earlier = self.variance + (mean - self.mean) ** 2
-        variance = earlier + (spread.sum(axis=0) - added * earlier) / divisor
-        return Moments(count, mean, jnp.maximum(variance, 0))
+        variance = (self.count * earlier + spread.sum(axis=0)) / divisor
+        return Moments(count, mean, jnp.where(count > 0, variance, self.variance))
 
     def standardize(self, x: Array) -> Array:
         return jnp.clip((x - self.mean) * jax.lax.rsqrt(self.variance + _EPSILON), -_CLIP, _CLIP)

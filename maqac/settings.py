@@ -13,7 +13,7 @@ import flax.struct
 import jax
 import numpy as np
 
-from maqac_envs.validation import require_integer
+from maqac_envs.validation import require_integer, require_known
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,16 +45,10 @@ def count(default: int, help: str, *, minimum: int = 1) -> Any:
     return _static(default, help, lambda name, x: require_integer(name, x, minimum=minimum))
 
 
-def widths(default: tuple[int, ...], help: str) -> Any:
-    """A static tuple of layer sizes."""
-
-    def check(name: str, value: Any) -> None:
-        if not isinstance(value, tuple) or not value:
-            raise ValueError(f"{name} must be a tuple of layer sizes like {default}, not {value!r}")
-        for size in value:
-            require_integer(f"each of {name}", size)
-
-    return _static(default, help, check)
+def choice(choices: tuple[str, ...], help: str) -> Any:
+    """A static setting that is one of `choices`, by default the first."""
+    help = f"{help} ({' or '.join(choices)})"
+    return _static(choices[0], help, lambda name, x: require_known(name, x, choices))
 
 
 def switch(default: bool, help: str) -> Any:
@@ -65,6 +59,12 @@ def switch(default: bool, help: str) -> Any:
             raise ValueError(f"{name} must be True or False, not {value!r}")
 
     return _static(default, help, check)
+
+
+def inherited(parent: type, name: str, *, default: Any) -> Any:
+    """The setting `name` of the class `parent`, with another default."""
+    metadata = dict(declared(parent)[name].metadata)
+    return flax.struct.field(metadata.pop("pytree_node"), default=default, metadata=metadata)
 
 
 def _static(default: Any, help: str, check: Callable[[str, Any], None]) -> Any:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 import maqac
+from maqac.algorithms import ALGORITHMS
 from maqac.envs import Env, EnvSpec, Observation, TimeStep
 
 CHEETAH = "mamujoco-halfcheetah-2x3"
@@ -89,12 +90,12 @@ class Poisoned(Matching):
 
 
 def small_trainer(env, algorithm=None, **overrides):
-    algorithm = algorithm or small_masac()
+    algorithm = algorithm or small()
     return maqac.Trainer(env, algorithm, **SMALL | overrides)
 
 
-def small_masac(**overrides):
-    return maqac.MASAC(actor_hidden_sizes=(32,), critic_hidden_sizes=(32, 32), **overrides)
+def small(name="masac", **overrides):
+    return ALGORITHMS[name](actor_width=32, actor_depth=1, critic_width=32, **overrides)
 
 
 SMALL = {

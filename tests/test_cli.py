@@ -56,7 +56,7 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_saves(python):
     assert f"saved step {int(checkpoint.name):,} in run" in screen.decode()
 
 
-def test_an_mjx_run_updates_and_plays_on_the_c_engine(capsys):
+def test_an_mjx_run_updates_and_plays_on_the_c_engine(capsys, optimized):
     assert main(["train", "--engine", "mjx", "--steps", "40", "--out", "run", *TINY]) == 0
     assert "warp" not in capsys.readouterr().out
     first, final = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
@@ -66,7 +66,7 @@ def test_an_mjx_run_updates_and_plays_on_the_c_engine(capsys):
     assert eval_json(capsys, "run", "--engine", "c", "--episodes", 1)["engine"] == "c"
 
 
-def test_a_trained_policy_scores_alike_on_both_engines(capsys):
+def test_a_trained_policy_scores_alike_on_both_engines(capsys, optimized):
     on_c = eval_json(capsys, SAMPLE, "--episodes", 4)
     on_mjx = eval_json(capsys, SAMPLE, "--episodes", 4, "--engine", "mjx")
     assert (on_c["engine"], on_mjx["engine"]) == ("c", "mjx")
@@ -86,11 +86,16 @@ def test_a_non_finite_loss_exits_with_one_line(capsys):
     ("command", "message"),
     [
         ("train --env mamujoco-halfcheeta-2x3", f"did you mean '{CHEETAH}'"),
-        ("train --algo SAC", "unknown algorithm 'SAC'; did you mean 'masac'"),
+        ("train --algo TD3", "unknown algorithm 'TD3'; did you mean 'matd3'"),
         ("train --engine gpu", "choices: auto, c, mjx"),
         ("train --gamma 1.5", "gamma must be between 0 and 1, not 1.5"),
         ("train --actor-lr nan", "actor_lr must be at least 0"),
-        ("train --actor-hidden-sizes 64 0", "each of actor_hidden_sizes must be"),
+        ("train --actor-width 0", "actor_width must be"),
+        ("train --env smax-3m --algo matd3", "this env's are discrete; use masac"),
+        ("train --env smax-3m --engine mjx", "engine"),
+        ("train --algo hasac --share-actor", "an actor for each agent"),
+        ("train --algo maddpg --temperature-lr 0", "it is for masac, hasac"),
+        ("train --value-per teams", "did you mean 'team'"),
         ("train --minutes 0", "minutes must be above 0"),
         ("train --steps -5", "steps must be an integer of at least 1"),
         ("train --steps 1.5", "--steps: invalid integer value"),

@@ -5,10 +5,14 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import maqac
 from maqac import settings
+from maqac.algorithms import ALGORITHMS
+from maqac.tuned import TUNED
+from tests.di_engine import Recording
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -19,16 +23,26 @@ CODE = {
 
 @pytest.mark.parametrize("name", [name for name, blocks in CODE.items() if blocks])
 def test_the_python_blocks_of_a_page_run_in_order(name):
+    np.savez("weights.npz", **Recording("networks", "reparameterization_twin_l1").under("params"))
     namespace = {"__name__": __name__}
     exec(compile("\n".join(CODE[name]), name, "exec"), namespace)
     assert {"maqac", "envs"} & set(namespace)
 
 
 def test_the_docs_list_every_setting_with_its_default():
-    page = (ROOT / "docs" / "training.md").read_text("utf-8")
-    for owner in (maqac.Trainer, maqac.MASAC):
+    pages = "".join(page.read_text("utf-8") for page in PAGES)
+    for key, owner in {"trainer": maqac.Trainer, **ALGORITHMS}.items():
         for name, field in settings.declared(owner).items():
-            assert f"| `{name}` | {field.default} |" in page
+            cell = re.search(rf"^\| `{name}` \| (.*?) \|.*\|$", pages, re.M)[1].split("; ")
+            own = [part for part in cell if key in part] or cell
+            assert own[0].split(" for ")[0] == str(field.default), (key, name)
+
+
+def test_the_docs_list_the_tuned_settings():
+    page = (ROOT / "docs" / "training.md").read_text("utf-8")
+    for task, tuned in TUNED.items():
+        (row,) = (line for line in page.splitlines() if line.startswith(f"| `{task}` |"))
+        assert dict(re.findall(r"`(\w+)=(.*?)`", row)) == {k: str(v) for k, v in tuned.items()}
 
 
 @pytest.mark.parametrize(

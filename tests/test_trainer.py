@@ -6,7 +6,7 @@ import pytest
 
 import maqac
 from maqac import envs
-from tests.probes import Matching, Probe, lane, small_masac, small_trainer
+from tests.probes import Matching, Probe, lane, small, small_trainer
 
 KEY = jax.random.key(0)
 KEYS = jax.random.split(KEY, 3)
@@ -52,7 +52,7 @@ def test_a_vmapped_seed_equals_its_single_run(cheetah):
 
 def test_float_settings_can_be_vmapped():
     def movement(rate):
-        trainer = TRAINER.replace(algorithm=small_masac(actor_lr=rate))
+        trainer = TRAINER.replace(algorithm=small(actor_lr=rate))
         start = trainer.init(KEY)
         pair = (start.learner.actor.params, trainer.run(start, 1)[0].learner.actor.params)
         return jnp.abs(jnp.subtract(*(jax.tree.leaves(params)[0] for params in pair))).max()
@@ -72,7 +72,7 @@ def test_the_actor_steps_once_per_delay_under_vmap(num_envs, updates_per_step, d
     monkeypatch.setattr(maqac.MASAC, "_actor_step", watched)
     trainer = small_trainer(
         Probe(),
-        small_masac(actor_delay=delay),
+        small(actor_delay=delay),
         num_envs=num_envs,
         updates_per_step=updates_per_step,
     )
@@ -88,7 +88,7 @@ def test_a_new_seed_rate_or_length_compiles_nothing(compilations):
     first, second = KEYS[0], KEYS[1]
     TRAINER.run(TRAINER.init(first), 1)
     compilations.clear()
-    other = TRAINER.replace(algorithm=small_masac(actor_lr=1e-4, gamma=0.5))
+    other = TRAINER.replace(algorithm=small(actor_lr=1e-4, gamma=0.5))
     other.run(other.run(other.init(second), 3)[0], 2)
     assert not compilations
     jax.jit(lambda x: x + 1)(0)
@@ -160,7 +160,7 @@ def test_training_works_under_x64(cheetah):
         (TRAINER.replace(replay_size=10), r"replay_size must be at least num_envs \* "),
         (TRAINER.replace(algorithm=maqac.MASAC(gamma=1.5)), "gamma must be between 0 and 1"),
         (TRAINER.replace(algorithm=maqac.MASAC(tau="0.1")), "tau must be a number"),
-        (TRAINER.replace(algorithm=maqac.MASAC(actor_hidden_sizes=64)), "tuple of layer sizes"),
+        (TRAINER.replace(algorithm=maqac.MASAC(critic_action="all")), "choices: joint, own"),
         (TRAINER.replace(algorithm=maqac.MASAC), "algorithm must be"),
         (TRAINER.replace(env="cheetah"), "env must be an Env"),
     ],

@@ -29,6 +29,24 @@ def squashed_gaussian(
     return jnp.where(mask, jnp.tanh(u), 0), jnp.where(mask, log_normal - log_slope, 0).sum(axis=-1)
 
 
+def masked_categorical(logit: Array, mask: Array) -> tuple[Array, Array]:
+    """p = softmax over the legal actions, [..., D], and the mean log probability sum p log p.
+
+    Where no action is legal, both are 0.
+    """
+    chex.assert_equal_shape([logit, mask])
+    # Finite, because -inf would turn 0 * log 0 and its gradient into NaN.
+    log_prob = jax.nn.log_softmax(jnp.where(mask, logit, -1e30))
+    probability = jnp.where(mask, jnp.exp(log_prob), 0)
+    return probability, (probability * jnp.where(mask, log_prob, 0)).sum(axis=-1)
+
+
+def perturbed(action: Array, noise: Array) -> Array:
+    """clip(action + noise, -1, 1)."""
+    chex.assert_equal_shape([action, noise])
+    return jnp.clip(action + noise, -1, 1)
+
+
 def soft_value(q: Array, log_prob: Array, alpha: Array) -> Array:
     """V = min_c Q_c - alpha * log_prob, for q [C, B, V] and log_prob [B, V]."""
     chex.assert_equal_shape([q[0], log_prob])

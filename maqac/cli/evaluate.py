@@ -11,7 +11,7 @@ from maqac.runs import checkpoints
 from maqac.runs.config import Config
 from maqac.runs.folder import json_line
 from maqac.runs.loading import load
-from maqac.runs.plan import DEFAULT_EVAL_EPISODES, require_seed
+from maqac.runs.plan import default_episodes, require_seed
 from maqac.runs.summaries import summarize_evaluation
 from maqac_envs.validation import require_integer
 from maqac_rollout import evaluate
@@ -24,8 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--episodes",
         metavar="N",
         type=integer,
-        default=DEFAULT_EVAL_EPISODES,
-        help=f"episodes to play {default}",
+        help="episodes to play (default: 10, or 256 if they have at most 200 steps)",
     )
     add("--engine", metavar="E", help="physics: auto, c or mjx (default: the run's own)")
     add("--seed", metavar="K", type=integer, default=0, help=f"decides the episodes {default}")
@@ -35,18 +34,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: dict[str, Any], started: float) -> None:
     folder, episodes, seed = (arguments[name] for name in ("run_dir", "episodes", "seed"))
     folder = folder.expanduser()
-    require_integer("episodes", episodes)
     require_seed(seed)
     env = Config.read(folder).make_env(arguments["engine"])
+    episodes = default_episodes(env) if episodes is None else episodes
+    require_integer("episodes", episodes)
     step, policy = int(checkpoints.latest(folder).name), load(folder)
     score = jax.jit(lambda key, policy: evaluate(key, env, policy, episodes=episodes))
     evaluation = score(jax.random.key(seed), policy)
     summary = summarize_evaluation(evaluation)
-    engine = env.options["engine"]
+    engine = env.options.get("engine")
     if arguments["json"]:
         print(json_line({**summary, "env": env.id, "engine": engine, "step": step, "seed": seed}))
         return
-    print(f"{env.id} on the {engine} engine, after {step:,} training steps")
+    where = f" on the {engine} engine" if engine else ""
+    print(f"{env.id}{where}, after {step:,} training steps")
     print(
         f"Return: {summary['return_mean']:,.1f} (s.d. {summary['return_std']:,.1f}) over "
         f"{episodes} episodes of {summary['length_mean']:,.0f} steps on average"

@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+from collections.abc import Mapping
 from typing import Any
 
 from maqac import settings
@@ -10,6 +11,8 @@ from maqac.runs import plan as plans
 from maqac.runs.folder import RunFolder
 from maqac.runs.loop import execute
 from maqac.trainer import Trainer
+from maqac.tuned import DEFAULT_ALGORITHM, DEFAULT_ENV
+from maqac_envs.registry import TASKS
 
 
 def integer(text: str) -> int:
@@ -22,11 +25,11 @@ def integer(text: str) -> int:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, default = parser.add_argument, "(default: %(default)s)"
-    add("--env", metavar="ID", default=plans.DEFAULT_ENV, help=f"the task {default}")
+    add("--env", metavar="ID", default=DEFAULT_ENV, help=f"one of: {', '.join(TASKS)} {default}")
     add(
         "--algo",
         metavar="NAME",
-        default=plans.DEFAULT_ALGORITHM,
+        default=DEFAULT_ALGORITHM,
         help=f"one of: {', '.join(ALGORITHMS)} {default}",
     )
     add("--steps", metavar="N", type=integer, help="stop after N env steps")
@@ -50,26 +53,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--eval-episodes",
         metavar="N",
         type=integer,
-        default=plans.DEFAULT_EVAL_EPISODES,
-        help=f"episodes per evaluation {default}",
+        help="episodes per evaluation (default: 10, or 256 if they have at most 200 steps)",
     )
-    _add_settings(parser, "trainer settings", Trainer)
-    _add_settings(parser, "algorithm settings", *ALGORITHMS.values())
+    _add_settings(parser, "trainer settings", {"trainer": Trainer})
+    _add_settings(parser, "algorithm settings", ALGORITHMS)
 
 
-def _add_settings(parser: argparse.ArgumentParser, title: str, *owners: type) -> None:
-    group = parser.add_argument_group(title)
+def _add_settings(parser: argparse.ArgumentParser, title: str, owners: Mapping[str, type]) -> None:
+    group = parser.add_argument_group(title, "A task's tuned values replace these defaults.")
     kinds: dict[type, dict[str, Any]] = {
         bool: {"action": argparse.BooleanOptionalAction},
         int: {"type": integer, "metavar": "N"},
         float: {"type": float, "metavar": "X"},
-        tuple: {"type": integer, "metavar": "N", "nargs": "+"},
+        str: {"metavar": "NAME"},
     }
-    fields = {name: field for owner in owners for name, field in settings.declared(owner).items()}
-    for name, field in fields.items():
-        shown = field.default
-        if isinstance(shown, tuple):
-            shown = " ".join(map(str, shown))
+    declared = {key: settings.declared(owner) for key, owner in owners.items()}
+    for name, field in {k: v for fields in declared.values() for k, v in fields.items()}.items():
+        users: dict[Any, list[str]] = {}  # by their default
+        for key, fields in declared.items():
+            if name in fields:
+                users.setdefault(fields[name].default, []).append(key)
+        shown = "; ".join(
+            f"{value}" if len(keys) == len(owners) else f"{value} for {', '.join(keys)}"
+            for value, keys in users.items()
+        )
         group.add_argument(
             f"--{name.replace('_', '-')}",
             default=argparse.SUPPRESS,  # so that only the flags given become overrides
@@ -82,8 +89,7 @@ def run(arguments: dict[str, Any], started: float) -> None:
     env, algorithm, out = (arguments.pop(name) for name in ("env", "algo", "out"))
     names = ("steps", "minutes", "seed", "engine", "eval_every", "eval_episodes")
     options = {name: arguments.pop(name) for name in names}
-    overrides = {k: tuple(v) if isinstance(v, list) else v for k, v in arguments.items()}
-    plan = plans.make_plan(env, algorithm, **options, overrides=overrides)
+    plan = plans.make_plan(env, algorithm, **options, overrides=arguments)
     folder = RunFolder(plan, out)
     result = execute(plan, folder, started=started, progress=True)
 
@@ -91,6 +97,8 @@ def run(arguments: dict[str, Any], started: float) -> None:
         f"\nEvaluation return: {result.eval_return:,.1f} "
         f"(mean of {plan.eval_episodes} episodes, after {result.steps:,} steps)"
     )
+    if "eval_win" in folder.records[-1]:
+        print(f"Episodes won:      {folder.records[-1]['eval_win']:.1%}")
     if diverged := sum(record.get("diverged", 0) for record in folder.records):
         print(f"Diverged:          {diverged:,} training episodes were cut short by the physics")
     print(f"Run folder:        {result.run_dir}")

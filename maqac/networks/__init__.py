@@ -1,3 +1,6 @@
-"""The Flax modules that the learners train. None of them is public API yet."""
+"""The Flax models that the learners train, and a converter for DI-engine's weights."""
 
-__all__: list[str] = []
+from maqac.networks.di_engine import from_di_engine
+from maqac.networks.models import ContinuousMAQAC, DiscreteMAQAC
+
+__all__ = ["ContinuousMAQAC", "DiscreteMAQAC", "from_di_engine"]

@@ -1,53 +1,57 @@
-"""Actors and critics. Every module acts on the last axis, with any leading axes."""
+"""The layers that models are made of. They act on the last axis, with any leading axes."""
+
+from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-_LOG_SIGMA_RANGE = (-20.0, 2.0)
-
 
 class MLP(nn.Module):
-    """ReLU layers and a linear output; `layer_norm` normalises each hidden layer but the first."""
+    """`depth` hidden layers and a linear output. `layer_norm` skips the first hidden layer."""
 
-    hidden_sizes: tuple[int, ...]
+    width: int
+    depth: int
     output_size: int
-    layer_norm: bool = False
+    activation: Callable[[Array], Array]
+    layer_norm: bool
 
     @nn.compact
     def __call__(self, inputs: Array) -> Array:
-        kernel_init = nn.initializers.lecun_uniform()
         x = inputs.reshape(-1, inputs.shape[-1])  # XLA's CPU kernels are fastest on matrices
-        for index, size in enumerate(self.hidden_sizes):
-            x = nn.Dense(size, kernel_init=kernel_init, name=f"hidden_{index}")(x)
+        for index in range(self.depth):
+            x = _dense(x, self.width, f"hidden_{index}")
             if self.layer_norm and index > 0:
                 x = nn.LayerNorm(epsilon=1e-5, name=f"norm_{index}")(x)
-            x = jax.nn.relu(x)
-        x = nn.Dense(self.output_size, kernel_init=kernel_init, name="output")(x)
-        return x.reshape(*inputs.shape[:-1], self.output_size)
+            x = self.activation(x)
+        return _dense(x, self.output_size, "output").reshape(*inputs.shape[:-1], self.output_size)
 
 
-class GaussianActor(nn.Module):
-    """Features [..., F] to the mean and log standard deviation [..., D] of an unsquashed action."""
-
-    hidden_sizes: tuple[int, ...]
-    action_size: int
-
-    @nn.compact
-    def __call__(self, features: Array) -> tuple[Array, Array]:
-        outputs = MLP(self.hidden_sizes, 2 * self.action_size, name="mlp")(features)
-        mu, log_sigma = jnp.split(outputs, 2, axis=-1)
-        return mu, jnp.clip(log_sigma, *_LOG_SIGMA_RANGE)
+MLPPerAgent = nn.vmap(
+    MLP, in_axes=-2, out_axes=-2, variable_axes={"params": 0}, split_rngs={"params": True}
+)
+"""An MLP of its own for each agent of [..., A, F]; every parameter gains a leading axis A."""
 
 
-class TwinCritic(nn.Module):
-    """State [..., F] and action [..., G] to two independent values, [2, ...]."""
+class Critics(nn.Module):
+    """`count` independent copies of `mlp`, with their outputs stacked on a new first axis."""
 
-    hidden_sizes: tuple[int, ...]
+    count: int
+    mlp: Callable[..., MLP]
 
     @nn.compact
-    def __call__(self, state: Array, action: Array) -> Array:
-        inputs = jnp.concatenate([state, action], axis=-1)
-        critics = [MLP(self.hidden_sizes, 1, layer_norm=True, name=f"q_{i}") for i in range(2)]
-        return jnp.stack([critic(inputs)[..., 0] for critic in critics])
+    def __call__(self, inputs: Array) -> Array:
+        # A loop, since one batched product is slower on a CPU than two plain ones.
+        return jnp.stack([self.mlp(name=f"q_{index}")(inputs) for index in range(self.count)])
+
+
+def _dense(x: Array, size: int, name: str) -> Array:
+    """A linear layer whose weights and biases start uniform in ±1/sqrt(fan_in), as PyTorch's."""
+    bound = x.shape[-1] ** -0.5
+
+    def uniform(key: Array, shape: Any, dtype: Any = jnp.float32, *_: Any) -> Array:
+        return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+    return nn.Dense(size, kernel_init=uniform, bias_init=uniform, name=name)(x)

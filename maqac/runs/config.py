@@ -13,6 +13,8 @@ import numpy as np
 import maqac
 from maqac import settings
 from maqac.algorithms import ALGORITHMS, Algorithm
+from maqac.networks import ContinuousMAQAC, DiscreteMAQAC
+from maqac.runs import layouts
 from maqac.runs.plan import Plan
 from maqac_envs import EnvSpec, Observation
 from maqac_envs.registry import Task, make
@@ -22,23 +24,23 @@ FILENAME = "config.json"
 FORMAT_VERSION = 1  # of the whole run folder
 
 _PACKAGES = ("jax", "flax", "optax", "mujoco-core", "mujoco-mjx", "gymnasium", "numpy")
+_MODELS = {kind.__name__: kind for kind in (ContinuousMAQAC, DiscreteMAQAC)}
 
 
 def describe(plan: Plan) -> bytes:
     """The contents of `config.json`."""
     env, algorithm = plan.trainer.env, plan.trainer.algorithm
     obs = jax.eval_shape(lambda: env.reset(jax.random.key(0)))[1].obs
-    names = {kind: name for name, kind in ALGORITHMS.items()}
     config = {
         "format_version": FORMAT_VERSION,
         "env": {
             "id": env.id if isinstance(env, Task) else None,
             "options": env.options if isinstance(env, Task) else {},
             "spec": dataclasses.asdict(env.spec),
-            "agent_state_shapes": [x.shape for x in jax.tree.leaves(obs.agent_state)],
-            "global_state_shapes": [x.shape for x in jax.tree.leaves(obs.global_state)],
+            "agent_state": layouts.to_json(obs.agent_state),
+            "global_state": layouts.to_json(obs.global_state),
         },
-        "algorithm": {"name": names.get(type(algorithm)), "settings": settings.values(algorithm)},
+        "algorithm": _describe_algorithm(algorithm),
         "trainer": settings.values(plan.trainer),
         **{name: value for name, value in vars(plan).items() if name != "trainer"},
         "device": jax.local_devices()[0].device_kind,
@@ -59,7 +61,7 @@ class Config:
     env_options: dict[str, Any]
     spec: EnvSpec
     observation: Observation  # shapes only
-    algorithm: Algorithm | None  # None for the user's own algorithm
+    algorithm: Algorithm | None  # None for the user's own algorithm or module
     normalize_observations: bool
     normalize_rewards: bool
 
@@ -87,8 +89,7 @@ class Config:
         env, trainer = stored["env"], stored["trainer"]
         spec = EnvSpec(**env["spec"])
         agent_state, global_state = (
-            [np.zeros(shape, np.float32) for shape in env[f"{name}_shapes"]]
-            for name in ("agent_state", "global_state")
+            layouts.zeros_from_json(env[name]) for name in ("agent_state", "global_state")
         )
         mask = np.ones((spec.num_agents, spec.action_size), bool)
         return cls(
@@ -111,12 +112,32 @@ class Config:
         return make(self.env_id, **self.env_options | ({"engine": engine} if engine else {}))
 
 
-def _parse_algorithm(name: str | None, settings: dict[str, Any]) -> Algorithm | None:
-    if name is None:
+def _describe_algorithm(algorithm: Algorithm) -> dict[str, Any]:
+    """`name` is None for a class of the user's. `model` is None unless one was passed in."""
+    names = {kind: name for name, kind in ALGORITHMS.items()}
+    model = getattr(algorithm, "model", None)
+    described: dict[str, Any] | None = None
+    if model is not None:
+        described = {"name": None, "options": {}}  # code cannot be stored, so `load` asks for it
+        if type(model) in _MODELS.values() and model.activation is jax.nn.relu:
+            fields = {field.name for field in dataclasses.fields(model)}
+            stored = sorted(fields - {"activation", "parent", "name"})
+            options = {name: getattr(model, name) for name in stored}
+            described = {"name": type(model).__name__, "options": options}
+    values = settings.values(algorithm)
+    return {"name": names.get(type(algorithm)), "settings": values, "model": described}
+
+
+def _parse_algorithm(
+    name: str | None, settings: dict[str, Any], model: dict[str, Any] | None
+) -> Algorithm | None:
+    if name is None or (model and model["name"] is None):
         return None
     require_known("algorithm", name, ALGORITHMS)
-    values: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in settings.items()}
-    return ALGORITHMS[name](**values)
+    if model:
+        require_known("model", model["name"], _MODELS)
+        settings = settings | {"model": _MODELS[model["name"]](**model["options"])}
+    return ALGORITHMS[name](**settings)
 
 
 def _not_a_run(folder: Path) -> str:

@@ -18,15 +18,15 @@ def load(run_dir: str | os.PathLike[str], *, algorithm: Algorithm | None = None)
 
     Args:
         run_dir: the folder that `maqac train` or `maqac.train` wrote.
-        algorithm: needed only if the run used an algorithm class of your own.
+        algorithm: needed only if the run used an algorithm class or a module of your own.
     """
     folder = Path(run_dir).expanduser()
     config = Config.read(folder)
     chosen = algorithm or config.algorithm
     if chosen is None:
         raise ValueError(
-            f"{folder} was trained with an algorithm of your own; in Python, pass it to "
-            "maqac.load as algorithm="
+            f"{folder} was trained with an algorithm or module of your own; in Python, call "
+            "maqac.load with algorithm= set to that algorithm"
         )
 
     def fresh() -> dict[str, Any]:

@@ -15,10 +15,11 @@ from maqac.algorithms import Algorithm
 from maqac.policy import Policy
 from maqac.runs.folder import RunFolder
 from maqac.runs.interrupts import deferred_signals
-from maqac.runs.plan import DEFAULT_ALGORITHM, DEFAULT_ENV, DEFAULT_EVAL_EPISODES, Plan, make_plan
+from maqac.runs.plan import Plan, make_plan
 from maqac.runs.progress import Progress
 from maqac.runs.summaries import summarize_chunks, summarize_evaluation
 from maqac.trainer import EPISODE_MEANS, Metrics, Trainer
+from maqac.tuned import DEFAULT_ALGORITHM, DEFAULT_ENV
 from maqac_envs import Env
 from maqac_rollout import Evaluation, evaluate
 
@@ -47,7 +48,7 @@ def train(
     engine: str = "auto",
     out: str | os.PathLike[str] | None = None,
     eval_every: int | None = None,
-    eval_episodes: int = DEFAULT_EVAL_EPISODES,
+    eval_episodes: int | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> TrainResult:
@@ -63,9 +64,10 @@ def train(
         out: the run folder; by default a new one under `runs/`.
         eval_every: env steps between evaluations and checkpoints. By default 100,000, or a tenth
             of `steps` if that is less, down to 10,000.
-        eval_episodes: episodes per evaluation.
+        eval_episodes: episodes per evaluation. By default 10, or 256 of up to 200 steps.
         progress: whether to print.
-        **settings: any setting of `Trainer` or of the algorithm, by name.
+        **settings: any setting of `Trainer` or of the algorithm, by name. The others take the
+            values that `make_trainer` gives them.
 
     Raises:
         ValueError: for a mistake in the arguments, before anything is compiled or written.

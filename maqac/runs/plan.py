@@ -6,16 +6,14 @@ from typing import Any
 import numpy as np
 
 from maqac import settings
-from maqac.algorithms import ALGORITHMS, Algorithm
+from maqac.algorithms import Algorithm
 from maqac.runs.memory import require_memory
 from maqac.trainer import Trainer
+from maqac.tuned import make_trainer
 from maqac_envs import Env, make
-from maqac_envs.validation import require_integer, require_known
+from maqac_envs.validation import require_integer
 
-DEFAULT_ENV = "mamujoco-halfcheetah-2x3"
-DEFAULT_ALGORITHM = "masac"
 DEFAULT_MINUTES = 5.0
-DEFAULT_EVAL_EPISODES = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +37,7 @@ def make_plan(
     seed: int,
     engine: str,
     eval_every: int | None,
-    eval_episodes: int,
+    eval_episodes: int | None,
     overrides: dict[str, Any],
 ) -> Plan:
     """Fill in the defaults that `maqac.train` documents; raise ValueError for a mistake."""
@@ -52,14 +50,21 @@ def make_plan(
     if eval_every is None:
         eval_every = 100_000 if steps is None else min(max(steps // 10, 10_000), 100_000)
     require_integer("eval_every", eval_every)
-    require_integer("eval_episodes", eval_episodes)
     require_seed(seed)
 
     trainer = _make_trainer(env, algorithm, engine, overrides)
     if steps is not None:
         trainer = _fit_warmup(trainer, steps, chosen_by_user="warmup_steps" in overrides)
+    if eval_episodes is None:
+        eval_episodes = default_episodes(trainer.env)
+    require_integer("eval_episodes", eval_episodes)
     require_memory(trainer)
     return Plan(trainer, seed, steps, minutes, eval_every, eval_episodes)
+
+
+def default_episodes(env: Env) -> int:
+    """Episodes per evaluation. Short ones are cheap and vary much, as a win rate does."""
+    return 256 if (env.spec.max_steps or 0) <= 200 else 10
 
 
 def require_seed(seed: int) -> None:
@@ -72,22 +77,13 @@ def require_seed(seed: int) -> None:
 def _make_trainer(
     env: str | Env, algorithm: str | Algorithm, engine: str, overrides: dict[str, Any]
 ) -> Trainer:
-    if not isinstance(algorithm, Algorithm):
-        require_known("algorithm", algorithm, ALGORITHMS)
-        algorithm = ALGORITHMS[algorithm]()
     if isinstance(env, str):
         env = make(env, engine=engine)
     elif engine != "auto":
         raise ValueError("engine goes with an env id; for an env object, pass it to envs.make")
-
-    own = settings.declared(algorithm)
-    for name in overrides:
-        require_known("setting", name, own | settings.declared(Trainer))
-    algorithm = algorithm.replace(**{k: v for k, v in overrides.items() if k in own})
-    trainer = Trainer(env, algorithm, **{k: v for k, v in overrides.items() if k not in own})
-    trainer.validate()
-    for name, value in settings.values(algorithm).items():
-        if not isinstance(value, tuple) and np.ndim(value):
+    trainer = make_trainer(env, algorithm, **overrides)
+    for name, value in settings.values(trainer.algorithm).items():
+        if np.ndim(value):
             raise ValueError(f"{name} must be one number; to sweep it, vmap over maqac.Trainer")
     if env.spec.max_steps is None:
         raise ValueError("evaluation needs episodes that end: wrap the env in TimeLimit")

@@ -1,55 +1,28 @@
-"""One update at a time, on made-up batches."""
+"""MASAC and HASAC on the joint action and the team's value, which DI-engine cannot vouch for."""
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import maqac
-from maqac.envs import EnvSpec, Observation
-from maqac.rollout import Batch
-from tests.probes import lane, small_masac
-
-KEY = jax.random.key(0)
-update = jax.jit(maqac.MASAC.update)
-
-
-def made_up(*, size=16, agents=2, actions=3, shared=True, per_agent_state=False, **settings):
-    rng = np.random.default_rng(0)
-
-    def uniform(*shape):
-        return jnp.asarray(rng.uniform(-1, 1, (size, *shape)), jnp.float32)
-
-    def observation():
-        return Observation(
-            {"near": uniform(agents, 2), "far": uniform(agents, 2, 2)},
-            uniform(agents if per_agent_state else 1, 5),
-            jnp.ones((size, agents, actions), bool),
-            jnp.ones((size, agents), bool),
-        )
-
-    reward = jnp.tile(uniform(1), agents) if shared else uniform(agents)
-    discount = jnp.full((size, agents), 0.9)
-    batch = Batch(observation(), uniform(agents, actions), reward, discount, observation())
-    spec = EnvSpec(num_agents=agents, action_size=actions, shared_reward=shared)
-    algorithm = small_masac(**{"actor_delay": 1} | settings)
-    return algorithm, algorithm.init(KEY, spec, lane(batch.obs, 0)), batch
+from maqac import settings
+from tests.algorithms.batches import (
+    KEY,
+    fix_noise,
+    fresh_update,
+    made_up,
+    update,
+    with_both_obs,
+    with_mask,
+)
+from tests.probes import lane
 
 
-def with_both_obs(batch, change):
-    return batch.replace(obs=change(batch.obs), next_obs=change(batch.next_obs))
-
-
-def without_noise(state):
-    """Sets log sigma to its floor, so that an update does not depend on the random draws."""
-    params = jax.tree.map(jnp.copy, state.actor.params)
-    output = params["params"]["mlp"]["output"]
-    output["bias"] = output["bias"].at[len(output["bias"]) // 2 :].set(-100)
-    return state.replace(actor=state.actor.replace(params=params))
-
-
-def numpy_mlp(layers, x):
+def numpy_mlp(layers, *inputs):
+    x = np.hstack([np.ravel(part) for part in inputs])
     for index in range(sum(name.startswith("hidden") for name in layers)):
         x = x @ layers[f"hidden_{index}"]["kernel"] + layers[f"hidden_{index}"]["bias"]
         if norm := layers.get(f"norm_{index}"):
@@ -58,107 +31,138 @@ def numpy_mlp(layers, x):
     return x @ layers["output"]["kernel"] + layers["output"]["bias"]
 
 
-def test_the_losses_equal_a_plain_loop(monkeypatch):
-    monkeypatch.setattr(jax.random, "normal", lambda key, shape, dtype: jnp.full(shape, 0.7))
-    algorithm, state, batch = made_up(initial_temperature=0.3)
-    state = state.replace(target_critic=jax.tree.map(lambda x: 0.5 * x, state.target_critic))
-    after, metrics = algorithm.update(KEY, state, batch)
+def numpy_actor(params, obs, agent):
+    seen = [obs.agent_state[name][agent] for name in ("far", "near")]
+    return numpy_mlp(params, *seen, np.eye(len(obs.active))[agent])
 
-    def q(params, obs, action):
-        inputs = np.concatenate([obs.global_state[0], np.ravel(action)])
-        return np.array([numpy_mlp(critic, inputs)[0] for critic in params["params"].values()])
 
-    def value(params, obs):
-        actions, log_prob = [], 0
-        for agent, identity in enumerate(np.eye(2)):
-            seen = [obs.agent_state[name][agent].ravel() for name in ("far", "near")]
-            outputs = numpy_mlp(state.actor.params["params"]["mlp"], np.hstack([*seen, identity]))
-            mu, sigma = outputs[:3], np.exp(outputs[3:])
-            actions.append(np.tanh(mu + 0.7 * sigma))
-            density = np.exp(-(0.7**2) / 2) / (sigma * np.sqrt(2 * np.pi)) / (1 - actions[-1] ** 2)
-            log_prob += np.log(density).sum()
-        return q(params, obs, actions).min() - 0.3 * log_prob
-
-    critic_losses, actor_losses = [], []
-    for row in (lane(jax.device_get(batch), i) for i in range(16)):
-        target = row.reward[0] + 0.9 * value(state.target_critic, row.next_obs)
+def compare_with_a_plain_loop(algorithm, state, batch, q, value):
+    """q(critic, obs, action) is [C], and value(actor, critic, obs) a number."""
+    state = state.replace(targets=optax.tree.scale(0.5, state.targets))
+    after, metrics = jax.device_get(fresh_update()(algorithm, state, batch))
+    state, batch = jax.device_get((state, batch))
+    actor, critic_losses, actor_losses = state.actor.params, [], []
+    for row in (lane(batch, i) for i in range(len(batch.reward))):
+        target = row.reward.mean() + 0.9 * value(actor, state.targets["critic"], row.next_obs)
         critic_losses.append(((q(state.critic.params, row.obs, row.action) - target) ** 2).sum())
-        actor_losses.append(-value(after.critic.params, row.obs))
+        actor_losses.append(-value(actor, after.critic.params, row.obs))
     assert metrics["critic_loss"] == pytest.approx(np.mean(critic_losses), rel=1e-4)
     assert metrics["actor_loss"] == pytest.approx(np.mean(actor_losses), rel=1e-4)
-    tau = algorithm.tau
-    moved = jax.tree.map(lambda a, b: a + tau * (b - a), state.target_critic, after.critic.params)
-    chex.assert_trees_all_close(after.target_critic, moved, atol=1e-6)
 
 
 @pytest.mark.parametrize("shared", [True, False])
-def test_garbage_in_inactive_slots_changes_no_update(shared):
-    algorithm, state, batch = made_up(shared=shared, per_agent_state=True)
-    active = batch.obs.active.at[::2, 1].set(False)
-    batch = with_both_obs(batch, lambda obs: obs.replace(active=active))
+def test_the_continuous_team_losses_equal_a_plain_loop(shared, monkeypatch):
+    def q(critics, obs, action):
+        return np.array([numpy_mlp(c, obs.global_state, action)[0] for c in critics.values()])
 
-    def spoil(tree):
-        return jax.tree.map(lambda x: x.at[::2, 1].set(jnp.nan), tree)
+    def value(actor, critics, obs):
+        mu, log_sigma = np.split(np.array([numpy_actor(actor, obs, i) for i in range(2)]), 2, -1)
+        action = np.tanh(mu + 0.7 * np.exp(log_sigma))
+        density = np.exp(-(0.7**2) / 2 - log_sigma) / np.sqrt(2 * np.pi) / (1 - action**2)
+        return q(critics, obs, action).min() - 0.3 * np.log(density).sum()
 
-    spoilt = with_both_obs(batch, lambda obs: obs.replace(agent_state=spoil(obs.agent_state)))
-    spoilt = with_both_obs(spoilt, lambda obs: obs.replace(global_state=spoil(obs.global_state)))
-    spoilt = spoilt.replace(action=spoil(batch.action), reward=spoil(batch.reward))
-    result = update(algorithm, KEY, state, spoilt)
-    chex.assert_tree_all_finite(result)
-    chex.assert_trees_all_equal(result, update(algorithm, KEY, state, batch))
-
-
-def test_the_dying_step_still_counts():
-    algorithm, state, batch = made_up(shared=False)
-    dead = batch.next_obs.replace(active=batch.obs.active.at[:, 1].set(False))
-    batch = batch.replace(next_obs=dead, discount=batch.discount.at[:, 1].set(0))
-    richer = batch.replace(reward=batch.reward.at[:, 1].add(10))
-    loss, richer_loss = (
-        update(algorithm, KEY, state, b)[1]["critic_loss"] for b in (batch, richer)
-    )
-    assert richer_loss > loss + 50
+    fix_noise(monkeypatch)
+    case = made_up("masac", initial_temperature=0.3, shared=shared, value_per="team")
+    compare_with_a_plain_loop(*case, q, value)
 
 
-def test_padded_action_dimensions_change_neither_q_nor_entropy():
-    algorithm, state, batch = made_up()
-    mask = batch.obs.action_mask.at[:, 0, 1:].set(False)  # sizes 1 and 3
-    batch = with_both_obs(batch, lambda obs: obs.replace(action_mask=mask))
-    padded = batch.replace(action=jnp.where(mask, batch.action, 99))
-    result = update(algorithm, KEY, state, batch)
-    chex.assert_trees_all_equal(result, update(algorithm, KEY, state, padded))
-    assert (algorithm.act(KEY, state, lane(batch.obs, 0), explore=True)[0, 1:] == 0).all()
-    # A fresh actor has about 0.65 nats per real dimension, and the agents average two.
-    assert result[1]["entropy"] == pytest.approx(2 * 0.65, abs=0.25)
+def test_the_discrete_team_losses_equal_a_plain_loop_with_masks_and_the_dead(monkeypatch):
+    def rows(critics, obs, action, agent):  # [C, D]
+        others = np.eye(4)[action] * obs.active[:, None] * (np.arange(3) != agent)[:, None]
+        inputs = obs.global_state, np.eye(3)[agent], others
+        return np.array([numpy_mlp(critic, *inputs) for critic in critics.values()])
+
+    def q(critics, obs, action):
+        living = np.flatnonzero(obs.active)
+        return np.mean([rows(critics, obs, action, i)[:, action[i]] for i in living], axis=0)
+
+    def value(actor, critics, obs):
+        weights = np.exp([numpy_actor(actor, obs, i) for i in range(3)]) * obs.action_mask
+        values = []
+        for i in np.flatnonzero(obs.active):
+            legal = obs.action_mask[i]
+            p = weights[i, legal] / weights[i].sum()
+            own = rows(critics, obs, weights.argmax(-1), i)[:, legal]
+            values.append((own - 0.3 * np.log(p)) @ p)
+        return np.mean(values, axis=0).min()
+
+    def thin_out(obs):
+        mask = (rng.random(obs.action_mask.shape) < 0.6) | (np.arange(4) == 3)
+        active = (rng.random(obs.active.shape) < 0.6) | (np.arange(3) == 1)
+        return obs.replace(action_mask=mask, active=active)
+
+    fix_noise(monkeypatch)
+    rng = np.random.default_rng(0)
+    *learner, batch = made_up("discrete masac", agents=3, actions=4, initial_temperature=0.3)
+    compare_with_a_plain_loop(*learner, with_both_obs(batch, thin_out), q, value)
 
 
-@pytest.mark.parametrize(("per_dim", "direction"), [(0.5, -1), (0.8, 1)])
+@pytest.mark.parametrize(("shared", "owed"), [(True, 0.9 * 4), (False, 0)])
+def test_a_dead_agent_inherits_its_teammates_value_if_they_share_the_reward(shared, owed):
+    _, state, batch = made_up("masac", agents=3, shared=shared, value_per="agent")
+    after = batch.next_obs.replace(active=batch.obs.active.at[:, 0].set(False))
+    batch = batch.replace(next_obs=after, reward=0 * batch.reward)
+    target = state.team.target(batch, jnp.tile(jnp.array([np.nan, 3, 5]), (16, 1)))
+    np.testing.assert_allclose(target[0], [owed, 0.9 * 3, 0.9 * 5], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("per_dim", "direction"), [(0.4, -1), (0.8, 1)])
 def test_the_temperature_chases_a_target_that_counts_real_dimensions(per_dim, direction):
-    algorithm, state, batch = made_up(size=512, target_entropy_per_dim=per_dim)
-    mask = batch.obs.action_mask.at[:, 0, 1:].set(False)
-    batch = with_both_obs(batch, lambda obs: obs.replace(action_mask=mask))
-    after, _ = update(algorithm, KEY, state, batch)
+    algorithm, state, batch = made_up("masac", size=512, target_entropy_per_dim=per_dim)
+    mask = batch.obs.action_mask.at[:, 0, 1:].set(False)  # sizes 1 and 3
+    after, metrics = update(algorithm, state, with_mask(batch, mask))
+    # A fresh actor has about 0.63 nats per real dimension, and the agents average two.
+    assert metrics["entropy"] == pytest.approx(2 * 0.63, abs=0.15)
     assert jnp.sign(after.log_alpha.params - state.log_alpha.params) == direction
 
 
-@pytest.mark.parametrize(
-    "shape",
-    [
-        {"agents": 1, "actions": 1, "size": 1},
-        {"agents": 4, "actions": 4, "size": 4},
-        {"agents": 4, "actions": 4, "size": 4, "shared": False},
-        {"agents": 4, "actions": 1, "size": 4, "per_agent_state": True},
-    ],
-)
-def test_duplicating_a_batch_leaves_the_losses_unchanged(shape):
-    algorithm, state, batch = made_up(**shape, initial_temperature=1e-12)
-    state = without_noise(state)
-    twice = jax.tree.map(lambda x: jnp.concatenate([x, x]), batch)
-    once, again = (update(algorithm, KEY, state, b)[1] for b in (batch, twice))
-    for name in ("critic_loss", "actor_loss"):
-        assert once[name] == pytest.approx(again[name], rel=1e-4)
+def test_with_2_legal_actions_of_20_the_temperature_settles_and_only_they_are_drawn():
+    algorithm, state, batch = made_up(
+        "discrete masac", size=64, actions=20, target_entropy_fraction=0.9, temperature_lr=0.02
+    )
+    legal = jnp.array([4, 17])
+    action = legal[batch.action % 2]
+    batch = with_mask(batch, jnp.zeros_like(batch.obs.action_mask).at[..., legal].set(True))
+    reward = jnp.tile((action == 4).mean(-1, keepdims=True), 2)
+    batch = batch.replace(action=action, reward=reward, discount=0 * batch.discount)
+    state, metrics = jax.lax.scan(
+        lambda state, key: algorithm.update(key, state, batch), state, jax.random.split(KEY, 1000)
+    )
+    assert metrics["entropy"][-100:].mean() == pytest.approx(0.9 * np.log(2), abs=0.02)
+    assert 0.05 < metrics["temperature"].min() < metrics["temperature"].max() < 3
+    draws = jax.vmap(lambda key: algorithm.act(key, state, batch.obs, explore=True))
+    assert np.unique(draws(jax.random.split(KEY, 100))).tolist() == [4, 17]
 
 
-def test_discrete_actions_are_refused():
-    algorithm, _, batch = made_up()
-    with pytest.raises(ValueError, match="continuous"):
-        algorithm.init(KEY, EnvSpec(num_agents=2, action_size=3, discrete=True), lane(batch.obs, 0))
+def test_hasac_equals_one_masac_step_per_agent_in_the_drawn_order(monkeypatch):
+    fix_noise(monkeypatch)
+    hasac, state, batch = made_up(
+        "hasac", agents=3, critic_lr=0.0, actor_lr=0.1, temperature_lr=0.0
+    )
+    masac, step = maqac.MASAC(**settings.values(hasac)), fresh_update()
+
+    def in_order(order):
+        params = state.actor.params
+        for agent in order:
+            start = state.replace(actor=state.actor.replace(params=params))
+            moved = step(masac, start, batch)[0].actor.params
+            params = jax.tree.map(lambda a, b, i=agent: a.at[i].set(b[i]), params, moved)
+        return params
+
+    monkeypatch.setattr(jax.random, "permutation", lambda key, n: jnp.array([2, 0, 1]))
+    actor = step(hasac, state, batch)[0].actor
+    assert actor.optimizer.count == 1
+    chex.assert_trees_all_close(actor.params, in_order([2, 0, 1]), atol=1e-3)
+    assert optax.tree.norm(optax.tree.sub(actor.params, in_order([0, 1, 2]))) > 0.1
+
+
+def test_hasac_draws_a_new_order_for_each_update(monkeypatch):
+    fix_noise(monkeypatch)
+    algorithm, state, batch = made_up("hasac", actor_lr=0.1)
+    step = jax.jit(lambda key: algorithm.update(key, state, batch)[1]["actor_loss"])
+    assert len({float(step(key)) for key in jax.random.split(KEY, 12)}) == 2
+
+
+def test_hasac_refuses_a_shared_actor():
+    with pytest.raises(ValueError, match="HASAC needs an actor for each agent"):
+        made_up("hasac", share_actor=True)

@@ -53,19 +53,20 @@ def test_a_whole_episode_equals_gymnasium_robotics(agent_obsk):
     assert truncated[-1].all()
 
 
-def test_mjx_follows_gymnasium_robotics_over_a_short_horizon():
-    env = envs.make(CHEETAH, engine="mjx")
+@pytest.mark.parametrize(("x64", "statistic"), [(True, np.max), (False, np.median)])
+def test_mjx_follows_gymnasium_robotics_over_a_short_horizon(x64, statistic):
     actions = np.stack([random_actions(seed, 20) for seed in range(8)])
     starts, columns = zip(
         *(reference_episode(x, seed=i) for i, x in enumerate(actions)), strict=True
     )
-    ours = jax.jit(jax.vmap(lambda *x: our_episode(env, *x)))(
-        tuple(np.stack(x) for x in zip(*starts, strict=True)), actions
-    )
+    with jax.enable_x64(x64):
+        env = envs.make(CHEETAH, engine="mjx")
+        ours = jax.jit(jax.vmap(lambda *x: our_episode(env, *x)))(
+            tuple(np.stack(x) for x in zip(*starts, strict=True)), actions
+        )
     for found, index in [(ours.obs.agent_state, 0), (ours.reward, 2)]:
-        error = np.abs(found - np.stack([column[index] for column in columns]))
-        assert np.median(error) < 1e-5
-        assert error.max() < 1e-2
+        error = np.abs(np.asarray(found) - np.stack([column[index] for column in columns]))
+        assert statistic(error) < 1e-5
 
 
 def test_resets_follow_gymnasiums_distribution(cheetah):
@@ -75,7 +76,7 @@ def test_resets_follow_gymnasiums_distribution(cheetah):
         reference.reset(seed=seed)
         theirs.append(reference.state())
     ours = jax.vmap(cheetah.reset)(jax.random.split(KEY, 1000))[1].obs.global_state[:, 0]
-    assert scipy.stats.ks_2samp(ours, theirs).pvalue.min() > 1e-3
+    assert scipy.stats.ks_2samp(np.asarray(ours), np.array(theirs)).pvalue.min() > 1e-3
 
 
 @pytest.mark.parametrize(

@@ -13,14 +13,14 @@ import maqac
 from maqac import envs, rollout
 from maqac.runs import checkpoints, loop
 from maqac.runs.summaries import summarize_chunks
-from tests.probes import CHEETAH, SMALL, Matching, Poisoned, Probe, small_masac
+from tests.probes import CHEETAH, SMALL, Matching, Poisoned, Probe, small
 
 KEY = jax.random.key(0)
 
 
 def train(env=None, algorithm=None, **options):
     options = {"steps": 400, "progress": False, **SMALL, **options}
-    return maqac.train(env or Matching(), algorithm or small_masac(), **options)
+    return maqac.train(env or Matching(), algorithm or small(), **options)
 
 
 def records(folder):
@@ -41,7 +41,7 @@ def test_a_run_folder_holds_what_the_pure_trainer_learns(capsys):
     assert lines[-1]["eval_return"] == result.eval_return
     assert sum(line.get("episodes", 0) for line in lines) == 8 * (63 // 6)
 
-    trainer = maqac.Trainer(Matching(), small_masac(tau=0.1), **SMALL)
+    trainer = maqac.Trainer(Matching(), small(tau=0.1), **SMALL)
     state, _ = trainer.run(trainer.init(jax.random.key(3)), 55)
     loaded = maqac.load(result.run_dir)
     chex.assert_trees_all_equal(loaded, result.policy)
@@ -57,7 +57,7 @@ def test_the_run_records_the_observation_mode_and_the_engine():
     policy = maqac.load(result.run_dir)
     rows = rollout.collect(KEY, envs.make(CHEETAH, agent_obsk=0), policy, steps=2)
     assert rows.action.shape == (1, 2, 2, 3)
-    with pytest.raises(ValueError, match=r"trained on .*\(2, 11\).* not .*\(2, 12\)"):
+    with pytest.raises(ValueError, match="12 features, and the model was built for 11"):
         rollout.collect(KEY, envs.make(CHEETAH), policy, steps=2)
 
 

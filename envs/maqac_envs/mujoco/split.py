@@ -59,7 +59,8 @@ class Split(Wrapper):
         actuators = _padded(parts)
         self._action_mask = actuators >= 0
         # For each actuator in turn, its place in the flattened joint action.
-        self._action_order = np.argsort(actuators, axis=None)[-self._action_mask.sum() :]
+        order = np.argsort(actuators, axis=None).astype(np.int32)
+        self._action_order = order[-self._action_mask.sum() :]
         self._visible = (
             _padded([anatomy.visible(part, agent_obsk) for part in parts])
             if isinstance(agent_obsk, int)

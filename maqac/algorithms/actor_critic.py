@@ -1,0 +1,172 @@
+"""What the learners share: their settings, their state and the order of an update."""
+
+import abc
+from typing import ClassVar
+
+import flax.linen as nn
+import flax.struct
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from maqac import settings
+from maqac.algorithms import building, losses
+from maqac.algorithms.base import Algorithm, Trainable
+from maqac.algorithms.team import Team, masked
+from maqac_envs import EnvSpec, Observation
+from maqac_envs.branching import replace_if
+from maqac_envs.types import ArrayTree
+from maqac_rollout import Batch
+
+Metrics = dict[str, Array]
+
+
+class LearnerState(flax.struct.PyTreeNode):
+    team: Team = flax.struct.field(pytree_node=False)
+    actor: Trainable
+    critic: Trainable
+    targets: dict[str, ArrayTree]  # slow copies of the "critic", and of the "actor" if needed
+    updates: Array  # int32 []
+    actor_metrics: Metrics  # from the actor's latest step
+    log_alpha: Trainable | None = None  # the temperature of a learner that has one
+
+    @property
+    def params(self) -> dict[str, ArrayTree]:
+        """The weights as `model.apply` and `initial_params` take them."""
+        return {"params": {"actor": self.actor.params, "critic": self.critic.params}}
+
+
+class ActorCritic(Algorithm, kw_only=True):
+    """Decentralised actors and centralised critics.
+
+    An update steps the critics, then on every `actor_delay`-th call the actor against the new
+    critics, and then moves the targets. A subclass says how to act and what a state is worth.
+    """
+
+    actor_lr: float = settings.real(2e-3, settings.NON_NEGATIVE, "the actor's Adam rate")
+    critic_lr: float = settings.real(2e-3, settings.NON_NEGATIVE, "the critics' Adam rate")
+    tau: float = settings.real(0.05, settings.FRACTION, "how far the targets move per update")
+    actor_delay: int = settings.count(2, "critic steps per actor step")
+    value_per: str = settings.choice(
+        ("auto", "team", "agent"), "whose value is learned; auto is team if the reward is shared"
+    )
+    actor_width: int = settings.count(64, "units in each of the actor's hidden layers")
+    actor_depth: int = settings.count(2, "the actor's hidden layers")
+    critic_width: int = settings.count(128, "units in each of a critic's hidden layers")
+    critic_depth: int = settings.count(2, "each critic's hidden layers")
+    twin_critic: bool = settings.switch(True, "train two critics and trust the lower")
+    critic_layer_norm: bool = settings.switch(True, "normalise hidden layers after the first")
+    share_actor: bool = settings.switch(True, "one actor for all agents, or else one each")
+    agent_id: bool = settings.switch(True, "tell the networks which agent they serve")
+    critic_action: str = settings.choice(("joint", "own"), "the actions that a critic sees")
+    critic_sees_agent_state: bool = settings.switch(
+        False, "give critics the agents' observations beside the global state"
+    )
+    model: nn.Module | None = flax.struct.field(pytree_node=False, default=None)
+    initial_params: ArrayTree = None  # for the model, in place of random ones
+
+    _action_space: ClassVar[str]  # of the ContinuousMAQAC that the learner trains
+
+    def init(self, key: Array, spec: EnvSpec, obs: Observation) -> LearnerState:
+        settings.validate(self)
+        self._require_actions(spec)
+        team = building.make_team(self, spec, obs)
+        actor, critic = building.first_params(key, self, team, _as_batch(obs))
+        return LearnerState(
+            team=team,
+            actor=Trainable.create(actor),
+            critic=Trainable.create(critic),
+            targets={"critic": jax.tree.map(jnp.copy, critic)},  # a buffer is donated only once
+            updates=jnp.int32(0),
+            actor_metrics={"actor_loss": jnp.float32(0)},
+        )
+
+    def act(
+        self, key: Array, state: LearnerState, obs: Observation, *, explore: bool = False
+    ) -> Array:
+        action = self._act(key, state, _as_batch(obs), explore=explore)
+        return action.reshape(*obs.active.shape, *action.shape[2:])
+
+    def update(self, key: Array, state: LearnerState, batch: Batch) -> tuple[LearnerState, Metrics]:
+        critic_key, actor_key = jax.random.split(key)
+        batch = batch.replace(obs=masked(batch.obs), next_obs=masked(batch.next_obs))
+        stepped, metrics = self._critic_step(critic_key, state, batch)
+
+        def actors_part(state: LearnerState) -> dict[str, ArrayTree]:
+            return {name: getattr(state, name) for name in ("actor", "log_alpha", "actor_metrics")}
+
+        state = stepped.replace(
+            **replace_if(
+                stepped.updates % self.actor_delay == 0,
+                lambda: actors_part(self._actor_step(actor_key, stepped, batch.obs)),
+                actors_part(stepped),
+            )
+        )
+        online = {name: getattr(state, name).params for name in state.targets}
+        targets = optax.incremental_update(online, state.targets, self.tau)
+        return state.replace(targets=targets), metrics | state.actor_metrics
+
+    @abc.abstractmethod
+    def _act(self, key: Array, state: LearnerState, obs: Observation, *, explore: bool) -> Array:
+        """Actions for `obs` [B, ...]."""
+
+    @abc.abstractmethod
+    def _next_value(self, key: Array, state: LearnerState, obs: Observation) -> Array:
+        """V [B, V] under the target networks."""
+
+    @abc.abstractmethod
+    def _actor_loss(
+        self, params: ArrayTree, key: Array, state: LearnerState, obs: Observation
+    ) -> tuple[Array, Metrics]:
+        """The loss of the actor `params`, and any further metrics."""
+
+    def _critic_step(
+        self, key: Array, state: LearnerState, batch: Batch
+    ) -> tuple[LearnerState, Metrics]:
+        team = state.team
+        target = team.target(batch, self._next_value(key, state, batch.next_obs))
+        counts = team.counts(batch.obs)
+
+        def loss(params: ArrayTree) -> tuple[Array, Array]:
+            q = team.q(params, batch.obs, batch.action)
+            return losses.critic_loss(q, target, counts), losses.masked_mean(q[0], counts)
+
+        (value, mean_q), gradients = jax.value_and_grad(loss, has_aux=True)(state.critic.params)
+        critic = state.critic.descend(gradients, self.critic_lr)
+        metrics = {"critic_loss": value, "q_value": mean_q}
+        return state.replace(critic=critic, updates=state.updates + 1), metrics
+
+    def _actor_step(self, key: Array, state: LearnerState, obs: Observation) -> LearnerState:
+        actor, metrics = self._improved_actor(key, state, obs)
+        return state.replace(actor=actor, actor_metrics=metrics)
+
+    def _improved_actor(
+        self, key: Array, state: LearnerState, obs: Observation
+    ) -> tuple[Trainable, Metrics]:
+        (value, metrics), gradients = jax.value_and_grad(self._actor_loss, has_aux=True)(
+            state.actor.params, key, state, obs
+        )
+        return state.actor.descend(gradients, self.actor_lr), {"actor_loss": value, **metrics}
+
+    @classmethod
+    def _serves(cls, spec: EnvSpec) -> bool:
+        return not spec.discrete
+
+    def _require_actions(self, spec: EnvSpec) -> None:
+        from maqac.algorithms import ALGORITHMS  # which imports this module
+
+        if not self._serves(spec):
+            able = [
+                k for k, v in ALGORITHMS.items() if issubclass(v, ActorCritic) and v._serves(spec)
+            ]
+            raise ValueError(
+                f"{type(self).__name__} needs continuous actions, and this env's are discrete; "
+                f"use {' or '.join(able)}"
+            )
+
+
+def _as_batch(obs: Observation) -> Observation:
+    """`obs`, masked and with exactly one batch axis, which is all that a model must handle."""
+    leading = obs.active.ndim - 1
+    return masked(jax.tree.map(lambda x: jnp.reshape(x, (-1, *x.shape[leading:])), obs))

@@ -1,0 +1,27 @@
+"""Multi-agent twin delayed deep deterministic policy gradient."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from maqac import settings
+from maqac.algorithms import losses
+from maqac.algorithms.actor_critic import LearnerState
+from maqac.algorithms.maddpg import MADDPG
+from maqac.algorithms.team import normal_noise
+from maqac_envs import Observation
+
+
+class MATD3(MADDPG, kw_only=True):
+    """MADDPG with twin critics, a delayed actor and noise on the target's actions."""
+
+    actor_delay: int = settings.inherited(MADDPG, "actor_delay", default=2)
+    twin_critic: bool = settings.inherited(MADDPG, "twin_critic", default=True)
+    target_noise: float = settings.real(
+        0.2, settings.NON_NEGATIVE, "standard deviation of the noise on the target's actions"
+    )
+    target_noise_clip: float = settings.real(0.5, settings.NON_NEGATIVE, "that noise's bound")
+
+    def _next_action(self, key: Array, state: LearnerState, obs: Observation) -> Array:
+        noise = self.target_noise * normal_noise(key, obs)
+        noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
+        return losses.perturbed(super()._next_action(key, state, obs), noise)

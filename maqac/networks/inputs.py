@@ -1,0 +1,76 @@
+"""From a model's `data` argument to the flat features that its layers take."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from maqac_envs import Observation
+
+Data = Mapping[str, Any] | Observation
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """The entries of `{"obs": observation, "action": ...}`, or of a bare observation."""
+
+    entries: dict[str, Any]
+
+    @classmethod
+    def read(cls, data: Data) -> "Inputs":
+        outer = _entries(data, "data")
+        inner = _entries(outer.pop("obs"), "data['obs']") if "obs" in outer else {}
+        return cls({name: x for name, x in (outer | inner).items() if x is not None})
+
+    def get(self, name: str) -> Any:
+        if name not in self.entries:
+            raise ValueError(f"data has no {name!r}; it has {', '.join(map(repr, self.entries))}")
+        return self.entries[name]
+
+    def features(self, name: str, size: int) -> Array:
+        """The entry as [..., size].
+
+        Where `active` [..., A] shows which axes lead, the entry may be any pytree of arrays.
+        """
+        leaves = jax.tree.leaves(self.get(name))
+        if "active" in self.entries:
+            leading = jnp.ndim(self.entries["active"])
+            leaves = [jnp.reshape(x, (*jnp.shape(x)[:leading], -1)) for x in leaves]
+        features = jnp.concatenate([jnp.atleast_1d(x) for x in leaves], -1, dtype=jnp.float32)
+        if features.shape[-1] != size:
+            raise ValueError(
+                f"{name} has {features.shape[-1]} features, and the model was built for {size}"
+            )
+        return features
+
+
+def _entries(data: Data, name: str) -> dict[str, Any]:
+    if isinstance(data, Observation):
+        return dict(vars(data))
+    if not isinstance(data, Mapping):
+        raise ValueError(f"{name} must be a dict or an Observation, not {type(data).__name__}")
+    return dict(data)
+
+
+def agent_ids(like: Array) -> Array:
+    """One-hot ids [..., A, A] for features [..., A, F]."""
+    agents = like.shape[-2]
+    return jnp.broadcast_to(jnp.eye(agents, dtype=like.dtype), (*like.shape[:-1], agents))
+
+
+def joint_actions(own: Array, others: Array) -> Array:
+    """[..., A, A * D]: for each agent, the joint action with its own part taken from `own`."""
+    is_own = jnp.eye(own.shape[-2], dtype=bool)[:, :, None]
+    joint = jnp.where(is_own, own[..., None, :, :], others[..., None, :, :])
+    return joint.reshape(*own.shape[:-1], -1)
+
+
+def for_each_agent(state: Array, leading: tuple[int, ...]) -> Array:
+    """Repeat a shared state, [..., 1, F] or [..., F], to [*leading, F]."""
+    expanded = state[..., None, :] if state.ndim == len(leading) else state
+    if expanded.shape[:-1] not in (leading, (*leading[:-1], 1)):
+        raise ValueError(f"global_state of shape {state.shape} does not fit the agents' {leading}")
+    return jnp.broadcast_to(expanded, (*leading, state.shape[-1]))

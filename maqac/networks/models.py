@@ -1,0 +1,205 @@
+"""Actor and critic in one module. With default options, these are DI-engine's MAQAC models."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from maqac.networks.inputs import Data, Inputs, agent_ids, for_each_agent, joint_actions
+from maqac.networks.modules import MLP, Critics, MLPPerAgent
+from maqac_envs.validation import require_integer, require_known
+
+Shape = int | tuple[int]
+
+_LOG_SIGMA_RANGE = (-20.0, 2.0)
+
+
+class MAQAC(nn.Module):
+    """What both models share. Its parameters are under "actor" and "critic"."""
+
+    agent_obs_shape: Shape
+    global_obs_shape: Shape
+    action_shape: Shape
+    _: dataclasses.KW_ONLY
+    actor_head_hidden_size: int = 64
+    actor_head_layer_num: int = 1  # hidden layers after the first
+    critic_head_hidden_size: int = 64
+    critic_head_layer_num: int = 1
+    activation: Callable[[Array], Array] = jax.nn.relu
+    norm_type: str | None = None  # or "LN", for each hidden layer after the first
+    # The rest goes beyond DI-engine.
+    actor_norm: bool = True  # False keeps `norm_type` to the critic
+    share_actor: bool = True  # False gives each agent an actor of its own
+    agent_id: bool = False  # tell the actor and each agent's critic which agent they serve
+    critic_action: str = "own"  # or "joint"
+    critic_sees_agent_state: bool = False  # beside the global state
+
+    def __post_init__(self) -> None:
+        for name in ("agent_obs_shape", "global_obs_shape", "action_shape"):
+            require_integer(f"{name}, or its only entry,", _size(getattr(self, name)))
+        for part in ("actor", "critic"):
+            for name, minimum in [(f"{part}_head_hidden_size", 1), (f"{part}_head_layer_num", 0)]:
+                require_integer(name, getattr(self, name), minimum=minimum)
+        if self.norm_type not in (None, "LN"):
+            raise ValueError(f"norm_type must be None or 'LN', not {self.norm_type!r}")
+        if not callable(self.activation):
+            raise ValueError(f"activation must be a function like nn.relu, not {self.activation!r}")
+        require_known("critic_action", self.critic_action, ("own", "joint"))
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, data: Data, mode: str | None = None) -> dict[str, Any]:
+        """Run the part that `mode` names: "compute_actor" or "compute_critic".
+
+        `init` needs no mode, and makes the parameters of both parts.
+        """
+        inputs = Inputs.read(data)
+        parts = {"compute_actor": self._actor, "compute_critic": self._critic}
+        if self.is_initializing():
+            outputs = {name: part(self._completed(inputs)) for name, part in parts.items()}
+            return outputs.get(mode or "", {})
+        require_known("mode", mode, parts)
+        return parts[str(mode)](inputs)
+
+    def _actor(self, inputs: Inputs) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _critic(self, inputs: Inputs) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _blank_action(self, leading: tuple[int, ...]) -> Array:
+        raise NotImplementedError
+
+    def _completed(self, inputs: Inputs) -> Inputs:
+        """Stand-ins for what `init` was not given, since only shapes matter to it."""
+        leading = self._agent_state(inputs).shape[:-1]
+        blanks = {
+            "global_state": jnp.zeros((*leading, _size(self.global_obs_shape))),
+            "action_mask": jnp.ones((*leading, _size(self.action_shape)), bool),
+            "action": self._blank_action(leading),
+        }
+        return Inputs(blanks | inputs.entries)
+
+    def _agent_state(self, inputs: Inputs) -> Array:
+        return inputs.features("agent_state", _size(self.agent_obs_shape))
+
+    def _global_state(self, inputs: Inputs) -> Array:
+        return inputs.features("global_state", _size(self.global_obs_shape))
+
+    def _actor_outputs(self, inputs: Inputs, size: int) -> Array:
+        x = self._agent_state(inputs)
+        mlp = (MLP if self.share_actor else MLPPerAgent)(
+            self.actor_head_hidden_size,
+            self.actor_head_layer_num + 1,
+            size,
+            self.activation,
+            layer_norm=self.actor_norm and self.norm_type == "LN",
+            name="actor",
+        )
+        return mlp(jnp.concatenate([x, agent_ids(x)], -1) if self.agent_id else x)
+
+    def _agent_views(self, inputs: Inputs, state: Array) -> list[Array]:
+        """What each agent's critic knows besides actions, given its global `state` [..., A, F]."""
+        views = [state, self._agent_state(inputs)] if self.critic_sees_agent_state else [state]
+        return [*views, agent_ids(state)] if self.agent_id else views
+
+    def _critic_outputs(self, features: list[Array], size: int, *, twin: bool) -> Array:
+        mlp = functools.partial(
+            MLP,
+            self.critic_head_hidden_size,
+            self.critic_head_layer_num + 1,
+            size,
+            self.activation,
+            layer_norm=self.norm_type == "LN",
+        )
+        q = Critics(2 if twin else 1, mlp, name="critic")(jnp.concatenate(features, -1))
+        return q if twin else q[0]
+
+
+class DiscreteMAQAC(MAQAC):
+    """For a choice among D actions.
+
+    The actor gives `{"logit", "action_mask"}`; the logits are not masked yet. The critic gives
+    `{"q_value"}`, [..., A, D] or [2, ..., A, D] for twins: a value for each of an agent's own
+    actions. With `critic_action="joint"` it also sees the other agents' `action`, int [..., A].
+    """
+
+    twin_critic: bool = False
+
+    def _actor(self, inputs: Inputs) -> dict[str, Any]:
+        logit = self._actor_outputs(inputs, _size(self.action_shape))
+        return {"logit": logit, "action_mask": inputs.get("action_mask")}
+
+    def _critic(self, inputs: Inputs) -> dict[str, Any]:
+        actions, joint = _size(self.action_shape), self.critic_action == "joint"
+        state = self._global_state(inputs)
+        if "agent_state" in inputs.entries:
+            leading = self._agent_state(inputs).shape[:-1]
+            # As in DI-engine, a state with no agent axis gives values with none, if it can.
+            if state.ndim > len(leading) or joint or self.agent_id or self.critic_sees_agent_state:
+                state = for_each_agent(state, leading)
+        features = self._agent_views(inputs, state)
+        if joint:
+            chosen = jax.nn.one_hot(inputs.get("action"), actions, dtype=jnp.float32)
+            features.append(joint_actions(jnp.zeros_like(chosen), chosen))
+        return {"q_value": self._critic_outputs(features, actions, twin=self.twin_critic)}
+
+    def _blank_action(self, leading: tuple[int, ...]) -> Array:
+        return jnp.zeros(leading, jnp.int32)
+
+
+class ContinuousMAQAC(MAQAC):
+    """For actions of D dimensions.
+
+    The actor gives `{"action"}` in [-1, 1] if `action_space` is "regression", and
+    `{"logit": (mu, sigma)}` if it is "reparameterization". The critic gives `{"q_value"}`,
+    [..., A] or [2, ..., A] for twins; with `value_per="team"`, A is 1.
+
+    With `critic_action="joint"`, an agent's critic takes the other agents' actions from
+    `data["other_action"]` if there is one, and else from `data["action"]`.
+    """
+
+    action_space: str
+    twin_critic: bool = False
+    _: dataclasses.KW_ONLY
+    value_per: str = "agent"  # or "team": one value, from all agents' states and actions
+
+    def __post_init__(self) -> None:
+        require_known("action_space", self.action_space, ("regression", "reparameterization"))
+        require_known("value_per", self.value_per, ("agent", "team"))
+        if self.value_per == "team" and self.critic_action != "joint":
+            raise ValueError("a model with value_per='team' needs critic_action='joint'")
+        super().__post_init__()
+
+    def _actor(self, inputs: Inputs) -> dict[str, Any]:
+        actions = _size(self.action_shape)
+        if self.action_space == "regression":
+            return {"action": jnp.tanh(self._actor_outputs(inputs, actions))}
+        mu, log_sigma = jnp.split(self._actor_outputs(inputs, 2 * actions), 2, axis=-1)
+        return {"logit": (mu, jnp.exp(jnp.clip(log_sigma, *_LOG_SIGMA_RANGE)))}
+
+    def _critic(self, inputs: Inputs) -> dict[str, Any]:
+        state = self._global_state(inputs)
+        action = inputs.features("action", _size(self.action_shape))
+        if self.value_per == "team":
+            seen = [self._agent_state(inputs)] if self.critic_sees_agent_state else []
+            features = [x.reshape(*action.shape[:-2], 1, -1) for x in (state, *seen, action)]
+        else:
+            features = self._agent_views(inputs, for_each_agent(state, action.shape[:-1]))
+            if self.critic_action == "joint":
+                action = joint_actions(action, inputs.entries.get("other_action", action))
+            features.append(action)
+        return {"q_value": self._critic_outputs(features, 1, twin=self.twin_critic)[..., 0]}
+
+    def _blank_action(self, leading: tuple[int, ...]) -> Array:
+        return jnp.zeros((*leading, _size(self.action_shape)))
+
+
+def _size(shape: Any) -> int:
+    size: int = shape[0] if isinstance(shape, tuple | list) and len(shape) == 1 else shape
+    return size
