@@ -12,9 +12,21 @@ from maqac_envs.validation import require_known
 DEFAULT_ENV = "mamujoco-halfcheetah-2x3"
 DEFAULT_ALGORITHM = "masac"
 
-_SMAX: dict[str, Any] = {}
+_DISCRETE: dict[str, Any] = {
+    "num_envs": 64,
+    "updates_per_step": 2,
+    "critic_action": "own",
+    "critic_sees_agent_state": True,
+}
+_SMAX = _DISCRETE | {"n_step": 5, "tau": 0.02, "target_entropy_fraction": 0.2}
 
-TUNED: dict[str, dict[str, Any]] = {}
+TUNED: dict[str, dict[str, Any]] = {
+    "smax-3m": _SMAX,
+    "smax-2s3z": _SMAX,
+    "smax-3s5z": _SMAX | {"replay_size": 50_000},
+    "smax-5m_vs_6m": _SMAX,
+    "mpe-simple-spread": _DISCRETE | {"gamma": 0.9, "value_per": "team"},
+}
 
 
 def make_trainer(

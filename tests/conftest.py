@@ -18,6 +18,8 @@ hypothesis.settings.load_profile("seeded")
 
 # Most tests spend their time compiling. Those that run for long ask for `optimized`.
 jax.config.update("jax_disable_most_optimizations", True)
+if jax.__version_info__ < (0, 11):  # whose older code generator compiles in half the time
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.fixture

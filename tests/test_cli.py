@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+import maqac
 from maqac.cli import main
+from maqac.tuned import TUNED
 from tests.probes import CHEETAH
 
 SAMPLE = Path(__file__).parent / "data" / "run_v1"
@@ -75,6 +77,24 @@ def test_a_trained_policy_scores_alike_on_both_engines(capsys, optimized):
     assert on_mjx["return_mean"] == pytest.approx(on_c["return_mean"], rel=0.1)
 
 
+def test_a_learner_that_cannot_serve_the_task_names_the_one_that_can(capsys):
+    assert main(["train", "--env", "smax-3m", "--algo", "matd3"]) == 2
+    assert capsys.readouterr().err.endswith("this env's are discrete; use masac\n")
+    assert not list(Path().iterdir())
+
+
+def test_smax_trains_with_its_tuned_settings_and_reports_wins(capsys):
+    assert main(["train", "--env", "smax-3m", "--steps", "400", "--out", "run", *TINY]) == 0
+    assert "Episodes won:" in capsys.readouterr().out
+    config = json.loads(Path("run/config.json").read_text())
+    used = config["trainer"] | config["algorithm"]["settings"]
+    assert used == used | TUNED["smax-3m"] | {"num_envs": 4, "batch_size": 16, "replay_size": 1000}
+    assert maqac.load("run").algorithm == maqac.MASAC(**config["algorithm"]["settings"])
+    summary = eval_json(capsys, "run")
+    assert (summary["episodes"], summary["engine"]) == (256, None)
+    assert 0 <= summary["win"] < 0.5
+
+
 def test_a_non_finite_loss_exits_with_one_line(capsys):
     assert main(["train", "--critic-lr", "1e30", "--steps", "400", "--out", "run", *TINY]) == 1
     (line,) = capsys.readouterr().err.splitlines()
@@ -91,7 +111,6 @@ def test_a_non_finite_loss_exits_with_one_line(capsys):
         ("train --gamma 1.5", "gamma must be between 0 and 1, not 1.5"),
         ("train --actor-lr nan", "actor_lr must be at least 0"),
         ("train --actor-width 0", "actor_width must be"),
-        ("train --env smax-3m --algo matd3", "this env's are discrete; use masac"),
         ("train --env smax-3m --engine mjx", "engine"),
         ("train --algo hasac --share-actor", "an actor for each agent"),
         ("train --algo maddpg --temperature-lr 0", "it is for masac, hasac"),

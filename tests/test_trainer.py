@@ -6,7 +6,7 @@ import pytest
 
 import maqac
 from maqac import envs
-from tests.probes import Matching, Probe, lane, small, small_trainer
+from tests.probes import CHEETAH, Matching, Probe, lane, small, small_trainer
 
 KEY = jax.random.key(0)
 KEYS = jax.random.split(KEY, 3)
@@ -145,9 +145,9 @@ def test_only_an_exploring_policy_uses_its_key():
     assert (policy(KEYS[0], obs) != policy(KEYS[1], obs)).all()
 
 
-def test_training_works_under_x64(cheetah):
+def test_training_works_under_x64():
     with jax.enable_x64():
-        trainer = small_trainer(cheetah)
+        trainer = small_trainer(envs.make(CHEETAH))
         _, metrics = trainer.run(trainer.init(jax.random.key(0)), 2)
         assert np.isfinite(metrics["critic_loss"])
 

@@ -15,6 +15,8 @@ from maqac_envs.types import ArrayTree
 class MADDPG(ActorCritic, kw_only=True):
     """Deterministic actors that climb one critic, and explore by Gaussian noise."""
 
+    actor_lr: float = settings.inherited(ActorCritic, "actor_lr", default=1e-3)
+    tau: float = settings.inherited(ActorCritic, "tau", default=0.02)
     actor_delay: int = settings.inherited(ActorCritic, "actor_delay", default=1)
     twin_critic: bool = settings.inherited(ActorCritic, "twin_critic", default=False)
     exploration_noise: float = settings.real(

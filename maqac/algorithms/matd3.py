@@ -14,6 +14,8 @@ from maqac_envs import Observation
 class MATD3(MADDPG, kw_only=True):
     """MADDPG with twin critics, a delayed actor and noise on the target's actions."""
 
+    actor_lr: float = settings.inherited(MADDPG, "actor_lr", default=2e-3)
+    tau: float = settings.inherited(MADDPG, "tau", default=0.05)
     actor_delay: int = settings.inherited(MADDPG, "actor_delay", default=2)
     twin_critic: bool = settings.inherited(MADDPG, "twin_critic", default=True)
     target_noise: float = settings.real(

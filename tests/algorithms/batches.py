@@ -12,7 +12,6 @@ from tests.probes import lane, small
 KEY = jax.random.key(0)
 LEARNERS = [*ALGORITHMS, "discrete masac"]
 
-init = jax.jit(lambda algorithm, spec, obs: algorithm.init(KEY, spec, obs), static_argnums=1)
 update = jax.jit(lambda algorithm, state, batch: algorithm.update(KEY, state, batch))
 
 
@@ -42,7 +41,7 @@ def made_up(learner, *, size=16, agents=2, actions=3, shared=True, states=1, **s
     )
     spec = EnvSpec(num_agents=agents, action_size=actions, discrete=discrete, shared_reward=shared)
     algorithm = small(learner.split()[-1], **{"actor_delay": 1} | settings)
-    return algorithm, init(algorithm, spec, lane(batch.obs, 0)), batch
+    return algorithm, algorithm.init(KEY, spec, lane(batch.obs, 0)), batch
 
 
 def with_both_obs(batch, change):
