@@ -24,7 +24,6 @@ class Range:
     holds: Callable[[Any], Any]
 
 
-FINITE = Range("finite", np.isfinite)
 POSITIVE = Range("above 0", lambda x: (x > 0) & (x < math.inf))
 NON_NEGATIVE = Range("at least 0", lambda x: (x >= 0) & (x < math.inf))
 UNIT = Range("between 0 and 1", lambda x: (x >= 0) & (x <= 1))

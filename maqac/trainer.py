@@ -57,6 +57,9 @@ class Trainer(flax.struct.PyTreeNode):
     stagger_episodes: bool = settings.switch(
         True, "cut the first episodes short, to break lockstep"
     )
+    ramp_steps: int = settings.count(
+        0, "env steps over which episodes grow from a twentieth to full length", minimum=0
+    )
     normalize_observations: bool = settings.switch(True, "standardise each feature")
     normalize_rewards: bool = settings.switch(True, "divide rewards by their root mean square")
 
@@ -106,7 +109,8 @@ class Trainer(flax.struct.PyTreeNode):
 
     @property
     def _collector(self) -> Collector:
-        return Collector(EpisodeStatistics(self.env), num_envs=self.num_envs)
+        ramp = self.ramp_steps // self.num_envs
+        return Collector(EpisodeStatistics(self.env), num_envs=self.num_envs, ramp=ramp)
 
     @jax.jit
     def _init(self, key: Array) -> TrainState:
@@ -185,7 +189,7 @@ class Trainer(flax.struct.PyTreeNode):
 
 
 def _episode_totals(timestep: TimeStep, cut_at: Array) -> Metrics:
-    """Sums over those of the envs [E] whose episode ends here, other than by staggering."""
+    """Sums over those of the envs [E] whose episode ends here, other than at `cut_at`."""
     last, metrics = timestep.last & (timestep.step != cut_at), timestep.metrics
     return {
         "episodes": last.sum(dtype=jnp.int32),

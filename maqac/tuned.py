@@ -1,9 +1,10 @@
 """The settings that each task is trained with, where they differ from the classes' defaults."""
 
+import dataclasses
 from typing import Any
 
-from maqac import settings
 from maqac.algorithms import ALGORITHMS, Algorithm
+from maqac.algorithms.building import MODEL_SETTINGS
 from maqac.trainer import Trainer
 from maqac_envs import Env, make
 from maqac_envs.registry import Task
@@ -21,6 +22,7 @@ _DISCRETE: dict[str, Any] = {
 _SMAX = _DISCRETE | {"n_step": 5, "tau": 0.02, "target_entropy_fraction": 0.2}
 
 TUNED: dict[str, dict[str, Any]] = {
+    "mamujoco-halfcheetah-2x3": {"ramp_steps": 400_000},
     "smax-3m": _SMAX,
     "smax-2s3z": _SMAX,
     "smax-3s5z": _SMAX | {"replay_size": 50_000},
@@ -36,13 +38,16 @@ def make_trainer(
 
     Args:
         env: a task id, or an env.
-        algorithm: a name, or an instance, which keeps its own settings.
-        **overrides: any setting of `Trainer` or of the algorithm, by name.
+        algorithm: a name; or an instance, whose settings stay as they are, untuned.
+        **overrides: any setting of `Trainer` or of the algorithm by name, `model` and
+            `initial_params` included.
     """
     if not isinstance(algorithm, Algorithm):
         require_known("algorithm", algorithm, ALGORITHMS)
     env = make(env) if isinstance(env, str) else env
     tuned = TUNED.get(env.id, {}) if isinstance(env, Task) else {}
+    if overrides.get("model") is not None:
+        tuned = {name: value for name, value in tuned.items() if name not in MODEL_SETTINGS}
     if not isinstance(algorithm, Algorithm):
         algorithm = ALGORITHMS[algorithm]()
         algorithm = algorithm.replace(**_those_of(algorithm, tuned))
@@ -54,13 +59,17 @@ def make_trainer(
     return trainer
 
 
+def _options(owner: Any) -> list[str]:
+    return [f.name for f in dataclasses.fields(owner) if f.name not in ("env", "algorithm")]
+
+
 def _those_of(owner: Any, values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if name in settings.declared(owner)}
+    return {name: value for name, value in values.items() if name in _options(owner)}
 
 
 def _require_setting(name: str, algorithm: Algorithm) -> None:
-    known = settings.declared(algorithm) | settings.declared(Trainer)
-    owners = [key for key, kind in ALGORITHMS.items() if name in settings.declared(kind)]
+    known = _options(algorithm) + _options(Trainer)
+    owners = [key for key, kind in ALGORITHMS.items() if name in _options(kind)]
     if owners and name not in known:
         raise ValueError(
             f"{type(algorithm).__name__} has no setting {name}; it is for {', '.join(owners)}"

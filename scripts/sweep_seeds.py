@@ -13,7 +13,7 @@ parser.add_argument("--iterations", type=int, default=1000, help="steps of all e
 args = parser.parse_args()
 
 env = maqac.envs.make("mamujoco-halfcheetah-2x3")
-trainer = maqac.Trainer(env, maqac.MASAC(), replay_size=200_000)  # each seed has its own replay
+trainer = maqac.Trainer(env, maqac.MASAC(), ramp_steps=400_000)  # as `maqac train` has it
 train_key, eval_key = jax.random.split(jax.random.key(0))
 
 run = jax.jit(jax.vmap(trainer.run, in_axes=(0, None)), donate_argnums=0)

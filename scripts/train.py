@@ -13,7 +13,7 @@ parser.add_argument("--iterations", type=int, default=2000, help="steps of all e
 args = parser.parse_args()
 
 env = maqac.envs.make("mamujoco-halfcheetah-2x3")
-trainer = maqac.Trainer(env, maqac.MASAC())
+trainer = maqac.Trainer(env, maqac.MASAC(), ramp_steps=400_000)  # as `maqac train` has it
 train_key, eval_key = jax.random.split(jax.random.key(args.seed))
 
 run = jax.jit(trainer.run, donate_argnums=0)  # donation updates the replay in place

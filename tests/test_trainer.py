@@ -39,6 +39,18 @@ def test_staggering_truncates_first_episodes_and_leaves_them_out_of_the_metrics(
     assert (metrics["episodes"], metrics["episode_return"]) == (4, 8)
 
 
+def test_a_ramp_grows_episodes_to_full_length():
+    trainer = small_trainer(Probe(length=40), num_envs=2, warmup_steps=2 * 200, ramp_steps=2 * 76)
+    state = trainer.init(KEY)
+    expected, age = [], 0
+    while age + (length := min(2 + age // 2, 40)) < 200:
+        expected.append(length)
+        age += length + 1
+    rows = state.replay.rows.timestep
+    assert rows.step[1][rows.truncated[1, :, 0]].tolist() == expected
+    assert state.ended["episodes"] == 2 * expected.count(40) > 0
+
+
 def test_a_vmapped_seed_equals_its_single_run(cheetah):
     trainer = small_trainer(envs.TimeLimit(cheetah, 9))
     states, metrics = jax.vmap(lambda key: trainer.run(trainer.init(key), 3))(KEYS)

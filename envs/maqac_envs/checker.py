@@ -23,11 +23,11 @@ def check(env: Env, *, steps: int | None = None, seed: int = 0) -> None:
         steps: how long to play. By default `spec.max_steps`, or 1,000 without a limit.
         seed: for the resets, steps and actions.
     """
-    spec = _checked_spec(env)
+    check_structure(env)
+    spec = env.spec
     steps = (spec.max_steps or _DEFAULT_STEPS) if steps is None else steps
     require_integer("steps", steps)
     keys = jax.random.split(jax.random.key(seed), _LANES)
-    _check_structure(env, keys[0])
 
     def play() -> TimeStep:
         # Traced afresh on each call, so that state kept in Python shows up as a difference.
@@ -58,7 +58,7 @@ def _describe(x: Any) -> str:
     return f"{x.dtype}{list(x.shape)}" if hasattr(x, "dtype") else type(x).__name__
 
 
-def _checked_spec(env: Env) -> EnvSpec:
+def _check_spec(env: Env) -> None:
     _require(isinstance(env, Env), f"expected an instance of maqac.envs.Env, not {env!r}")
     spec = env.spec
     _require(isinstance(spec, EnvSpec), f"spec must be an EnvSpec, not {type(spec).__name__}")
@@ -66,7 +66,6 @@ def _checked_spec(env: Env) -> EnvSpec:
     require_integer("spec.action_size", spec.action_size)
     if spec.max_steps is not None:
         require_integer("spec.max_steps", spec.max_steps)
-    return spec
 
 
 def _trace(env: Env, method: str, *args: Any) -> tuple[ArrayTree, TimeStep]:
@@ -82,8 +81,10 @@ def _trace(env: Env, method: str, *args: Any) -> tuple[ArrayTree, TimeStep]:
     return result[0], result[1]
 
 
-def _check_structure(env: Env, key: Array) -> None:
+def check_structure(env: Env) -> None:
     """Shapes and dtypes: those of the contract at reset, and the same again after a step."""
+    _check_spec(env)
+    key = jax.eval_shape(lambda: jax.random.key(0))  # shapes only, so that nothing compiles
     agents, actions = env.spec.num_agents, env.spec.action_size
     state, timestep = _trace(env, "reset", key)
     obs = timestep.obs
@@ -109,7 +110,7 @@ def _check_structure(env: Env, key: Array) -> None:
     for name, value in timestep.metrics.items():
         _require(getattr(value, "shape", None) == (), f"metric {name!r} must be a scalar")
 
-    action = jax.eval_shape(lambda obs: random_action(key, env.spec, obs), obs)
+    action = jax.eval_shape(lambda key, obs: random_action(key, env.spec, obs), key, obs)
     stepped = _trace(env, "step", key, state, action)
     for root, old, new in zip(("state", "timestep"), (state, timestep), stepped, strict=True):
         before, after = ({n: _describe(x) for n, x in _named(tree, root)} for tree in (old, new))
@@ -164,6 +165,15 @@ def _check_episode(spec: EnvSpec, played: TimeStep) -> None:
     _require(
         (obs.action_mask.any(axis=-1) | ~obs.active).all(),
         "an active agent has nothing in its action_mask",
+    )
+    # Learners end a return when nobody is left to earn it.
+    present = obs.active.any(axis=-1, keepdims=True) if spec.shared_reward else obs.active
+    left = present[:-1] & ~present[1:] & ~episode.terminated[1:]
+    returns = np.logical_or.accumulate(present[::-1])[::-1]
+    _require(
+        not (left & returns[1:]).any(),
+        "active went off and on again with no termination; inactive means dead or absent, so keep "
+        "a waiting agent active, with one legal action",
     )
     if spec.shared_reward:
         for name, value in [("reward", episode.reward), ("terminated", episode.terminated)]:

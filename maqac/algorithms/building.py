@@ -40,8 +40,14 @@ def make_team(algorithm: "ActorCritic", spec: EnvSpec, obs: Observation) -> Team
         if not isinstance(algorithm.model, nn.Module):
             raise ValueError(f"model must be a Flax Linen module, not {type(algorithm.model)}")
         for name in MODEL_SETTINGS:
-            if getattr(algorithm, name) != settings.declared(algorithm)[name].default:
+            default = settings.declared(algorithm)[name].default
+            if getattr(algorithm, name) not in (default, getattr(algorithm.model, name, default)):
                 raise ValueError(f"{name} has no effect on a model of your own; set it there")
+        if isinstance(algorithm.model, ContinuousMAQAC if spec.discrete else DiscreteMAQAC):
+            raise ValueError(
+                f"this env's actions are {'discrete' if spec.discrete else 'continuous'}, and the "
+                f"model is a {type(algorithm.model).__name__}"
+            )
         return Team(algorithm.model, spec, one_value)
 
     agent_size, global_size = (

@@ -1,5 +1,7 @@
 """Multi-agent soft actor-critic, for continuous and discrete actions."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -12,6 +14,9 @@ from maqac.algorithms.team import live_dimensions, normal_noise
 from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 
+# No density on [-1, 1] has more entropy, so a higher target would raise the temperature for ever.
+_REACHABLE = settings.Range("below log 2 = 0.693", lambda x: (x > -math.inf) & (x < math.log(2)))
+
 
 class SoftActorCritic(ActorCritic, kw_only=True):
     """Squashed Gaussian actors that maximise Q plus entropy, with a learned temperature."""
@@ -21,7 +26,7 @@ class SoftActorCritic(ActorCritic, kw_only=True):
     )
     initial_temperature: float = settings.real(0.1, settings.POSITIVE, "the first entropy weight")
     target_entropy_per_dim: float = settings.real(
-        -0.5, settings.FINITE, "the entropy to aim for, per continuous action dimension"
+        -0.5, _REACHABLE, "the entropy to aim for, per continuous action dimension"
     )
 
     _action_space = "reparameterization"

@@ -70,7 +70,10 @@ class Team:
         if self.one_value and self.spec.shared_reward:
             reward, discount = (_active_mean(x, batch.obs) for x in (reward, discount))
         elif self.one_value:
-            reward, discount = reward.mean(-1, keepdims=True), discount.max(-1, keepdims=True)
+            reward = jnp.where(batch.obs.active, reward, 0).mean(-1, keepdims=True)
+            discount = jnp.where(batch.obs.active | after.active, discount, 0).max(
+                -1, keepdims=True
+            )
         # No loss trains the value of an inactive agent, so none may be built on it. One that
         # shares the reward is still owed what its teammates go on to earn.
         heritage = _active_mean(next_value, after) if self.spec.shared_reward else 0

@@ -36,7 +36,13 @@ class Inputs:
         Where `active` [..., A] shows which axes lead, the entry may be any pytree of arrays.
         """
         leaves = jax.tree.leaves(self.get(name))
-        if "active" in self.entries:
+        if not all(hasattr(x, "shape") for x in leaves):
+            raise ValueError(f"{name} must hold arrays; convert lists with jnp.asarray")
+        # An array with no agent axis, as DI-engine allows for the global state, is flat already.
+        flat = len(leaves) == 1 and size > 1 and leaves[0].shape[-1:] == (size,)
+        if "active" in self.entries and not (
+            flat and leaves[0].ndim <= jnp.ndim(self.get("active"))
+        ):
             leading = jnp.ndim(self.entries["active"])
             leaves = [jnp.reshape(x, (*jnp.shape(x)[:leading], -1)) for x in leaves]
         features = jnp.concatenate([jnp.atleast_1d(x) for x in leaves], -1, dtype=jnp.float32)

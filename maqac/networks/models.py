@@ -12,7 +12,7 @@ from jax import Array
 
 from maqac.networks.inputs import Data, Inputs, agent_ids, for_each_agent, joint_actions
 from maqac.networks.modules import MLP, Critics, MLPPerAgent
-from maqac_envs.validation import require_integer, require_known
+from maqac_envs.validation import require_integer, require_known, require_shape
 
 Shape = int | tuple[int]
 
@@ -45,6 +45,9 @@ class MAQAC(nn.Module):
         for part in ("actor", "critic"):
             for name, minimum in [(f"{part}_head_hidden_size", 1), (f"{part}_head_layer_num", 0)]:
                 require_integer(name, getattr(self, name), minimum=minimum)
+        for field in dataclasses.fields(self):
+            if field.type is bool and not isinstance(value := getattr(self, field.name), bool):
+                raise ValueError(f"{field.name} must be True or False, not {value!r}")
         if self.norm_type not in (None, "LN"):
             raise ValueError(f"norm_type must be None or 'LN', not {self.norm_type!r}")
         if not callable(self.activation):
@@ -130,19 +133,27 @@ class DiscreteMAQAC(MAQAC):
     """
 
     twin_critic: bool = False
+    _: dataclasses.KW_ONLY
 
     def _actor(self, inputs: Inputs) -> dict[str, Any]:
-        logit = self._actor_outputs(inputs, _size(self.action_shape))
-        return {"logit": logit, "action_mask": inputs.get("action_mask")}
+        logit, mask = (
+            self._actor_outputs(inputs, _size(self.action_shape)),
+            inputs.get("action_mask"),
+        )
+        require_shape("action_mask", mask, logit.shape)
+        return {"logit": logit, "action_mask": mask}
 
     def _critic(self, inputs: Inputs) -> dict[str, Any]:
         actions, joint = _size(self.action_shape), self.critic_action == "joint"
         state = self._global_state(inputs)
-        if "agent_state" in inputs.entries:
+        leading = state.shape[:-1]
+        if "action_mask" in inputs.entries:
+            leading = jnp.shape(inputs.get("action_mask"))[:-1]
+        elif "agent_state" in inputs.entries:
             leading = self._agent_state(inputs).shape[:-1]
-            # As in DI-engine, a state with no agent axis gives values with none, if it can.
-            if state.ndim > len(leading) or joint or self.agent_id or self.critic_sees_agent_state:
-                state = for_each_agent(state, leading)
+        # As in DI-engine, a state with no agent axis gives values with none, if it can.
+        if state.ndim > len(leading) or joint or self.agent_id or self.critic_sees_agent_state:
+            state = for_each_agent(state, leading)
         features = self._agent_views(inputs, state)
         if joint:
             chosen = jax.nn.one_hot(inputs.get("action"), actions, dtype=jnp.float32)
@@ -186,11 +197,12 @@ class ContinuousMAQAC(MAQAC):
     def _critic(self, inputs: Inputs) -> dict[str, Any]:
         state = self._global_state(inputs)
         action = inputs.features("action", _size(self.action_shape))
+        each = for_each_agent(state, action.shape[:-1])  # which also checks the leading axes
         if self.value_per == "team":
             seen = [self._agent_state(inputs)] if self.critic_sees_agent_state else []
             features = [x.reshape(*action.shape[:-2], 1, -1) for x in (state, *seen, action)]
         else:
-            features = self._agent_views(inputs, for_each_agent(state, action.shape[:-1]))
+            features = self._agent_views(inputs, each)
             if self.critic_action == "joint":
                 action = joint_actions(action, inputs.entries.get("other_action", action))
             features.append(action)

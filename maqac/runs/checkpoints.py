@@ -59,6 +59,10 @@ def restore(path: Path, like: Tree) -> Tree:
         return jax.random.wrap_key_data(array) if _is_key(template) else array
 
     leaves = [leaf(name, template) for name, template in _by_name(like).items()]
+    if unused := set(arrays) - set(_by_name(like)):
+        raise ValueError(
+            f"the checkpoint {path} does not fit the run's settings: {min(unused)} is left over"
+        )
     restored: Tree = jax.tree.unflatten(jax.tree.structure(like), leaves)
     return restored
 

@@ -13,6 +13,7 @@ import numpy as np
 import maqac
 from maqac import settings
 from maqac.algorithms import ALGORITHMS, Algorithm
+from maqac.algorithms.building import MODEL_SETTINGS
 from maqac.networks import ContinuousMAQAC, DiscreteMAQAC
 from maqac.runs import layouts
 from maqac.runs.plan import Plan
@@ -116,27 +117,34 @@ def _describe_algorithm(algorithm: Algorithm) -> dict[str, Any]:
     """`name` is None for a class of the user's. `model` is None unless one was passed in."""
     names = {kind: name for name, kind in ALGORITHMS.items()}
     model = getattr(algorithm, "model", None)
+    values = settings.values(algorithm)
     described: dict[str, Any] | None = None
     if model is not None:
+        values = {name: value for name, value in values.items() if name not in MODEL_SETTINGS}
         described = {"name": None, "options": {}}  # code cannot be stored, so `load` asks for it
         if type(model) in _MODELS.values() and model.activation is jax.nn.relu:
             fields = {field.name for field in dataclasses.fields(model)}
             stored = sorted(fields - {"activation", "parent", "name"})
             options = {name: getattr(model, name) for name in stored}
             described = {"name": type(model).__name__, "options": options}
-    values = settings.values(algorithm)
-    return {"name": names.get(type(algorithm)), "settings": values, "model": described}
+    return {
+        "name": names.get(type(algorithm)),
+        "settings": values,
+        "model": described,
+        "given_initial_params": getattr(algorithm, "initial_params", None) is not None,
+    }
 
 
 def _parse_algorithm(
-    name: str | None, settings: dict[str, Any], model: dict[str, Any] | None
+    name: str | None, settings: dict[str, Any], model: dict[str, Any] | None, **_: Any
 ) -> Algorithm | None:
     if name is None or (model and model["name"] is None):
         return None
     require_known("algorithm", name, ALGORITHMS)
     if model:
         require_known("model", model["name"], _MODELS)
-        settings = settings | {"model": _MODELS[model["name"]](**model["options"])}
+        options = {k: tuple(v) if type(v) is list else v for k, v in model["options"].items()}
+        settings = settings | {"model": _MODELS[model["name"]](**options)}  # type: ignore[arg-type]
     return ALGORITHMS[name](**settings)
 
 

@@ -1,5 +1,6 @@
 """Write a run folder: never over earlier results, and each file whole or not at all."""
 
+import contextlib
 import itertools
 import json
 import math
@@ -35,6 +36,14 @@ class RunFolder:
             if not _claim(self.path):
                 raise ValueError(f"{self.path} already holds a run; choose another folder as out")
         write_atomically(self.path / config.FILENAME, description)
+
+    def release_if_unused(self) -> None:
+        """Take back a run that ended with no result, so that its `out` can be given again."""
+        if not self.records:
+            with contextlib.suppress(OSError):  # rmdir leaves whatever is not empty
+                (self.path / checkpoints.FOLDER).rmdir()
+                (self.path / config.FILENAME).unlink()
+                self.path.rmdir()
 
     def record(self, record: dict[str, Any], policy: ArrayTree) -> None:
         """Add an evaluation, with the checkpoint that it scored."""

@@ -11,15 +11,24 @@ from maqac.normalization import Normalizer
 from maqac.policy import Policy
 from maqac.runs import checkpoints
 from maqac.runs.config import Config
+from maqac_envs import Env
 
 
-def load(run_dir: str | os.PathLike[str], *, algorithm: Algorithm | None = None) -> Policy:
+def load(
+    run_dir: str | os.PathLike[str], *, algorithm: Algorithm | None = None, env: Env | None = None
+) -> Policy:
     """The policy in a run's newest checkpoint, for `rollout.collect` and `rollout.evaluate`.
 
     Args:
         run_dir: the folder that `maqac train` or `maqac.train` wrote.
         algorithm: needed only if the run used an algorithm class or a module of your own.
+        env: needed only if that code reads observations from containers other than dicts, lists
+            and tuples, which are all that a run folder can describe.
     """
+    if not isinstance(algorithm, Algorithm | None):
+        raise ValueError(f"algorithm must be one like maqac.MASAC(), not {algorithm!r}")
+    if not isinstance(env, Env | None):
+        raise ValueError(f"env must be an Env, such as envs.make(id) gives, not {env!r}")
     folder = Path(run_dir).expanduser()
     config = Config.read(folder)
     chosen = algorithm or config.algorithm
@@ -30,7 +39,7 @@ def load(run_dir: str | os.PathLike[str], *, algorithm: Algorithm | None = None)
         )
 
     def fresh() -> dict[str, Any]:
-        obs = config.observation
+        obs = env.reset(jax.random.key(0))[1].obs if env else config.observation
         return {
             "learner": chosen.init(jax.random.key(0), config.spec, obs),
             "normalizer": Normalizer.create(

@@ -1,5 +1,6 @@
 """The host loop: compiled chunks of training, with evaluations and checkpoints in between."""
 
+import contextlib
 import dataclasses
 import math
 import os
@@ -26,6 +27,7 @@ from maqac_rollout import Evaluation, evaluate
 # Iterations per compiled call. Results do not depend on it; the delay of Ctrl-C does.
 _CHUNK = 32
 _SECONDS_TO_EXIT = 1.5
+_RECORDED_AS = {"return_mean": "return", "length_mean": "length"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +58,7 @@ def train(
 
     Args:
         env: a task id, or an env with `spec.max_steps` set.
-        algorithm: a name, or an instance such as `MASAC(tau=0.01)`.
+        algorithm: a name, or an instance, whose settings stay as they are, untuned.
         steps: stop after this many env steps, rounded up to a multiple of `num_envs`.
         minutes: return after this much wall time, compilation included. With neither limit, 5.
         seed: decides every random draw.
@@ -90,7 +92,9 @@ def train(
 
 def execute(plan: Plan, folder: RunFolder, *, started: float, progress: bool) -> TrainResult:
     """Carry out `plan`, whose clock began at the `time.monotonic()` reading `started`."""
-    with Progress(enabled=progress) as display:
+    with contextlib.ExitStack() as stack:
+        stack.callback(folder.release_if_unused)
+        display = stack.enter_context(Progress(enabled=progress))
         display.say(f"Training {folder.title}, into {folder.path}")
         loop = _Loop(plan, folder, display, started)
         with deferred_signals() as signals:
@@ -175,7 +179,7 @@ class _Loop:
             "seed": int(self.plan.seed),
             "step": int(self.steps),
             "wall_time": round(self._elapsed(), 3),
-            **{f"eval_{name.removesuffix('_mean')}": value for name, value in scores.items()},
+            **{f"eval_{_RECORDED_AS.get(name, name)}": value for name, value in scores.items()},
             **summarize_chunks(self.chunks),
         }
         self.folder.record(record, saved)

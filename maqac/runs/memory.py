@@ -7,6 +7,7 @@ import jax
 import psutil
 
 from maqac.trainer import Trainer
+from maqac_envs.types import ArrayTree
 
 # What a process holds beyond the replay, mostly for compiling.
 _HOST_OVERHEAD = 2**29
@@ -15,13 +16,17 @@ _OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def require_memory(trainer: Trainer) -> None:
-    """Raise ValueError if the replay, or one iteration's batches, exceed the free memory."""
+    """Raise ValueError if the replay, the batches or the networks exceed the free memory."""
     # Traced at the smallest size, since an absurd one would overflow the trace's own indices.
     rows = trainer.n_step + 1
     tiny = trainer.replace(num_envs=1, replay_size=rows, warmup_steps=0)
-    replay = jax.eval_shape(lambda: tiny.init(jax.random.key(0))).replay
-    row_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(replay.rows)) / rows
-    free = free_bytes()
+    state = jax.eval_shape(lambda: tiny.init(jax.random.key(0)))
+    row_bytes, free = _bytes(state.replay.rows) / rows, free_bytes()
+    if _bytes(state.learner) > free:
+        raise ValueError(
+            f"the networks need {_bytes(state.learner) / 1e9:,.1f} GB of memory, but "
+            f"{free / 1e9:,.1f} GB are free; lower their width or depth"
+        )
     sampled_rows = 2 * trainer.batch_size * trainer.updates_per_step
     for name, value, needed in [
         ("replay_size", trainer.replay_size, trainer.replay_size * row_bytes),
@@ -32,6 +37,10 @@ def require_memory(trainer: Trainer) -> None:
                 f"{name} {value:,} needs {needed / 1e9:,.1f} GB of memory, but {free / 1e9:,.1f} "
                 f"GB are free; lower it below {int(value * free / needed):,}"
             )
+
+
+def _bytes(tree: ArrayTree) -> int:
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
 def free_bytes() -> int:

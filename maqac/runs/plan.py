@@ -11,6 +11,7 @@ from maqac.runs.memory import require_memory
 from maqac.trainer import Trainer
 from maqac.tuned import make_trainer
 from maqac_envs import Env, make
+from maqac_envs.checker import check_structure
 from maqac_envs.validation import require_integer
 
 DEFAULT_MINUTES = 5.0
@@ -58,6 +59,7 @@ def make_plan(
     if eval_episodes is None:
         eval_episodes = default_episodes(trainer.env)
     require_integer("eval_episodes", eval_episodes)
+    check_structure(trainer.env)
     require_memory(trainer)
     return Plan(trainer, seed, steps, minutes, eval_every, eval_episodes)
 

@@ -14,11 +14,14 @@ from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
 from maqac_rollout.types import PolicyFn, Row
 
+_FIRST_PART = 20  # a ramp starts at max_steps // 20
+
 
 class CollectorState(PyTreeNode):
     env_state: ArrayTree  # [E, ...]
     timestep: TimeStep  # [E, ...]: what the next actions will be chosen from
     cut_at: Array  # int32 [E]: the step at which the running episode is cut short, or -1
+    age: Array  # int32 [E]: steps made, counted up to `Collector.ramp`
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,30 +30,44 @@ class Collector:
 
     The final observation is therefore an ordinary row. A timestep whose `diverged` metric is set
     is dropped: the row before it becomes the `last` one and takes over the flag.
+
+    For each env's first `ramp` steps, episodes are truncated at a length that grows evenly from a
+    twentieth of `spec.max_steps` to all of it.
     """
 
     env: Env
     _: dataclasses.KW_ONLY
     num_envs: int
+    ramp: int = 0
 
     def __post_init__(self) -> None:
         require_integer("num_envs", self.num_envs)
+        require_integer("ramp", self.ramp, minimum=0)
+        if self.ramp and self.env.spec.max_steps is None:
+            raise ValueError("a ramp of episode lengths needs a limit: wrap the env in TimeLimit")
 
     def init(self, key: Array, *, stagger: bool = False) -> CollectorState:
         """Reset every env.
 
-        With `stagger`, the first episodes are truncated at points spread evenly over
-        `spec.max_steps`. Envs that would run in lockstep then deliver every part of an episode,
-        fresh starts included, all the time.
+        With `stagger`, the first episodes are truncated at points spread evenly over their
+        length. Envs that would run in lockstep then deliver every part of an episode, fresh starts
+        included, all the time.
         """
-        state = jax.vmap(self._reset)(jax.random.split(key, self.num_envs))
+        keys = jax.random.split(key, self.num_envs)
+        state = jax.vmap(lambda key: self._reset(key, jnp.int32(0)))(keys)
         if not stagger or self.env.spec.max_steps is None:
             return state
-        cut_at = np.arange(self.num_envs) * self.env.spec.max_steps // self.num_envs
-        return state.replace(cut_at=jnp.asarray(np.where(cut_at > 0, cut_at, -1), jnp.int32))
+        length = self.env.spec.max_steps // (_FIRST_PART if self.ramp else 1)
+        cut_at = jnp.asarray(np.arange(self.num_envs) * length // self.num_envs, jnp.int32)
+        return state.replace(cut_at=jnp.where(cut_at > 0, cut_at, state.cut_at))
 
-    def _reset(self, key: Array) -> CollectorState:
-        return CollectorState(*self.env.reset(key), cut_at=jnp.int32(-1))
+    def _reset(self, key: Array, age: Array) -> CollectorState:
+        cut_at, limit = jnp.int32(-1), self.env.spec.max_steps
+        if self.ramp and limit:
+            shortest = max(limit // _FIRST_PART, 1)
+            length = shortest + ((limit - shortest) * (age / self.ramp)).astype(jnp.int32)
+            cut_at = jnp.where((age < self.ramp) & (length < limit), length, cut_at)
+        return CollectorState(*self.env.reset(key), cut_at, age)
 
     def step(
         self, key: Array, state: CollectorState, policy: PolicyFn
@@ -61,14 +78,16 @@ class Collector:
             timestep = state.timestep
             timestep = timestep.replace(last=timestep.last | (timestep.step == state.cut_at))
             action = policy(keys[0], timestep.obs)
-            stepped = CollectorState(*self.env.step(keys[1], state.env_state, action), state.cut_at)
+            age = jnp.minimum(state.age + 1, self.ramp)
+            outcome = self.env.step(keys[1], state.env_state, action)
+            stepped = CollectorState(*outcome, state.cut_at, age)
             if "diverged" in timestep.metrics:
                 diverged = stepped.timestep.metrics["diverged"] * ~timestep.last
                 timestep = timestep.replace(
                     last=timestep.last | (diverged > 0),
                     metrics={**timestep.metrics, "diverged": diverged},
                 )
-            state = replace_if(timestep.last, lambda: self._reset(keys[2]), stepped)
+            state = replace_if(timestep.last, lambda: self._reset(keys[2], age), stepped)
             return state, Row(timestep, action)
 
         return jax.vmap(step_one)(jax.random.split(key, (self.num_envs, 3)), state)

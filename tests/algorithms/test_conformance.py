@@ -24,6 +24,7 @@ from tests.probes import lane
 VARIANTS = {
     "defaults": {},
     "individual rewards": {"shared": False, "states": 2, "critic_sees_agent_state": True},
+    "mean reward": {"shared": False, "value_per": "team", "critic_action": "own"},
     "own action": {"critic_action": "own", "value_per": "agent", "share_actor": False, "states": 2},
 }
 
@@ -93,7 +94,8 @@ def test_the_dying_step_still_counts(case):
         discount=0 * batch.discount,
     )
     loss = update(algorithm, state, batch)[1]["critic_loss"]
-    assert loss == pytest.approx((1 + algorithm.twin_critic) * 100**2, rel=0.05)
+    earned = 50 if state.team.one_value and not state.team.spec.shared_reward else 100
+    assert loss == pytest.approx((1 + algorithm.twin_critic) * earned**2, rel=0.05)
 
 
 def test_unequal_agents_and_no_legal_action(case):

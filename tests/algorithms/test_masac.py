@@ -106,7 +106,7 @@ def test_a_dead_agent_inherits_its_teammates_value_if_they_share_the_reward(shar
     np.testing.assert_allclose(target[0], [owed, 0.9 * 3, 0.9 * 5], rtol=1e-6)
 
 
-@pytest.mark.parametrize(("per_dim", "direction"), [(0.4, -1), (0.8, 1)])
+@pytest.mark.parametrize(("per_dim", "direction"), [(0.4, -1), (0.69, 1)])
 def test_the_temperature_chases_a_target_that_counts_real_dimensions(per_dim, direction):
     algorithm, state, batch = made_up("masac", size=512, target_entropy_per_dim=per_dim)
     mask = batch.obs.action_mask.at[:, 0, 1:].set(False)  # sizes 1 and 3

@@ -1,5 +1,7 @@
 """`model=` and `initial_params=`."""
 
+from typing import NamedTuple
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,17 +10,21 @@ import pytest
 
 import maqac
 from maqac.cli import main
-from maqac.networks import ContinuousMAQAC, from_di_engine
+from maqac.networks import ContinuousMAQAC, DiscreteMAQAC, from_di_engine
 from tests.algorithms.batches import KEY
 from tests.di_engine import Recording
 from tests.probes import CHEETAH, SMALL, Matching
+
+
+class Seen(NamedTuple):
+    cue: jax.Array
 
 
 class Nested(Matching):
     def timestep(self, state, reward):
         timestep = super().timestep(state, reward)
         cue = timestep.obs.agent_state
-        nested = {"cue": cue, "signs": (cue[:, :, None] > 0,)}
+        nested = {"seen": Seen(cue), "signs": (cue[:, :, None] > 0,)}
         return timestep.replace(obs=timestep.obs.replace(agent_state=nested))
 
 
@@ -32,7 +38,7 @@ class Linear(nn.Module):
     def __call__(self, data, mode=None):
         obs, outputs = data["obs"], {}
         if mode != "compute_critic":
-            outputs["action"] = jnp.tanh(self.actor(obs["agent_state"]["cue"]))
+            outputs["action"] = jnp.tanh(self.actor(obs["agent_state"]["seen"].cue))
         if mode != "compute_actor":
             inputs = jnp.hstack([obs["global_state"][:, 0], data["action"][..., 0]])
             outputs["q_value"] = self.critic(inputs)
@@ -46,7 +52,7 @@ def test_a_module_of_your_own_learns_and_loads():
     with pytest.raises(ValueError, match="algorithm="):
         maqac.load(result.run_dir)
     obs = Nested().reset(KEY)[1].obs
-    found = maqac.load(result.run_dir, algorithm=algorithm)(KEY, obs)
+    found = maqac.load(result.run_dir, algorithm=algorithm, env=Nested())(KEY, obs)
     np.testing.assert_array_equal(found, result.policy(KEY, obs))
 
 
@@ -54,9 +60,10 @@ def test_given_weights_start_a_run_that_the_command_line_can_play(cheetah, capsy
     model = ContinuousMAQAC((12,), 17, 3, "regression", True, actor_head_layer_num=0)
     obs = cheetah.reset(KEY)[1].obs
     params = model.init(jax.random.key(5), obs)
-    algorithm = maqac.MATD3(model=model, initial_params=params, value_per="agent", actor_lr=0.0)
+    given = {"model": model, "initial_params": params, "value_per": "agent", "actor_lr": 0.0}
     options = {"eval_episodes": 1, "normalize_observations": False, "out": "run", **SMALL}
-    maqac.train(CHEETAH, algorithm, steps=100, **options)
+    maqac.train(CHEETAH, "matd3", steps=100, **given, **options)
+    assert maqac.load("run").algorithm.model == model
     expected = model.apply(params, obs, mode="compute_actor")["action"]
     np.testing.assert_allclose(maqac.load("run")(KEY, obs), expected, atol=1e-6)
     assert main(["eval", "run", "--episodes", "1"]) == 0
@@ -72,6 +79,7 @@ def foreign_weights():
     ("algorithm", "message"),
     [
         (lambda: maqac.MASAC(model=Linear()), "needs a reparameterization actor"),
+        (lambda: maqac.MASAC(model=DiscreteMAQAC(2, 2, 1)), "actions are continuous"),
         (lambda: maqac.MADDPG(model=Linear), "must be a Flax Linen module"),
         (lambda: maqac.MADDPG(model=Linear(), actor_width=8), "actor_width has no effect"),
         (lambda: maqac.MADDPG(model=Linear(), value_per="agent"), r"must have shape \(1, 2\)"),

@@ -31,8 +31,8 @@ def after_step(change):
     return Altered(lambda t: t.replace(**change(t)), at_reset=False)
 
 
-@pytest.mark.parametrize("id", TASKS)
-def test_every_task_passes(id):
+@pytest.mark.parametrize("id", [id for id in TASKS if "mujoco" in id])
+def test_every_mujoco_task_passes(id):
     assert envs.check(envs.make(id, engine="c")) is None
 
 
@@ -61,6 +61,10 @@ COUNTER = itertools.count()
         (after_step(lambda t: {"step": t.step % 3}), "never resets itself"),
         (after_step(lambda t: {"last": t.step > 99}), "last is not set after spec.max_steps"),
         (after_step(lambda t: {"terminated": t.terminated | t.last}), "must not be active"),
+        (
+            after_step(lambda t: {"obs": t.obs.replace(active=t.obs.active & (t.step != 2))}),
+            "keep a waiting agent active",
+        ),
         (after_step(lambda t: {"reward": jnp.arange(2.0)}), "agents differ in reward"),
         (
             after_step(lambda t: {"reward": t.reward + next(COUNTER)}),

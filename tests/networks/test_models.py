@@ -98,6 +98,11 @@ def test_a_shared_global_state_serves_every_agent(kind):
         for x in (shared, shared.repeat(3, axis=1))
     )
     np.testing.assert_array_equal(once, repeated)
+    flat = Observation(
+        data["obs"]["agent_state"], shared[:, 0], np.ones((4, 3, 5)), np.ones((4, 3))
+    )
+    found = critic(model, params, data | {"obs": flat})
+    np.testing.assert_allclose(found, once[:, 0] if kind == "discrete" else once, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -155,6 +160,15 @@ def test_the_activation_is_used():
         (lambda m, p, d: ContinuousMAQAC(7, 11, 5, "hybrid"), "unknown action_space"),
         (lambda m, p, d: m.clone(value_per="team"), "critic_action='joint'"),
         (lambda m, p, d: m.apply(p, d, mode="actor"), "did you mean 'compute_actor'"),
+        (lambda m, p, d: DiscreteMAQAC(7, 11, 5, "regression"), "twin_critic must be True or"),
+        (lambda m, p, d: critic(m, p, d | {"action": d["action"].tolist()}), "must hold arrays"),
+        (lambda m, p, d: critic(m, p, d | {"action": d["action"][:2]}), "does not fit"),
+        (
+            lambda m, p, d: DiscreteMAQAC(7, 11, 2).init(
+                KEY, d["obs"] | {"action_mask": d["action"]}
+            ),
+            "action_mask must have shape",
+        ),
         (lambda m, p, d: m.apply(p, d), "unknown mode None"),
         (lambda m, p, d: critic(m, p, d["obs"]), "data has no 'action'"),
         (lambda m, p, d: critic(m, p, d["action"]), "must be a dict or an Observation"),

@@ -45,6 +45,11 @@ def test_a_newer_or_damaged_config_is_refused_and_left_alone(run, old, new, mess
     assert path.read_text() == text
 
 
+def test_an_algorithm_with_fewer_layers_than_the_checkpoint_is_refused(run):
+    with pytest.raises(ValueError, match=r"hidden_1.* is left over"):
+        maqac.load(run, algorithm=maqac.MASAC(actor_width=32, critic_width=48, actor_depth=1))
+
+
 def test_a_config_saved_again_on_windows_opens(run):
     path = run / "config.json"
     path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")

@@ -23,6 +23,11 @@ def train(env=None, algorithm=None, **options):
     return maqac.train(env or Matching(), algorithm or small(), **options)
 
 
+class ScalarReward(Probe):
+    def reward(self, state, action):
+        return action.sum()
+
+
 def records(folder):
     return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
 
@@ -118,6 +123,18 @@ def test_ctrl_c_saves_before_it_stops(monkeypatch):
     assert checkpoints.latest(Path("run")).name == "328"
 
 
+def test_a_run_that_ends_before_any_result_frees_its_folder(monkeypatch):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    Path("run").mkdir()
+    Path("run/notes.txt").write_text("mine")
+    monkeypatch.setattr(loop, "_Loop", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train(out="run")
+    assert [path.name for path in Path("run").iterdir()] == ["notes.txt"]
+
+
 def test_chunks_merge_by_iterations_and_by_episodes():
     chunks = [
         (1, {"episodes": 0, "episode_return": np.nan, "critic_loss": 6.0}),
@@ -133,6 +150,7 @@ def test_chunks_merge_by_iterations_and_by_episodes():
     [
         ({"gama": 0.9}, "did you mean 'gamma'"),
         ({"gamma": np.array([0.9, 0.99])}, "to sweep it"),
+        ({"env": ScalarReward()}, r"reward is float32\[2\] after reset"),
         ({"engine": "mjx"}, "engine goes with an env id"),
         (
             {
