@@ -19,14 +19,14 @@ _DISCRETE: dict[str, Any] = {
     "critic_action": "own",
     "critic_sees_agent_state": True,
 }
-_SMAX = _DISCRETE | {"n_step": 5, "tau": 0.02, "target_entropy_fraction": 0.2}
+_LARGE_SMAX = _DISCRETE | {"updates_per_step": 1, "n_step": 5, "tau": 0.02, "target_entropy_fraction": 0.2}
 
 TUNED: dict[str, dict[str, Any]] = {
     "mamujoco-halfcheetah-2x3": {"ramp_steps": 400_000},
-    "smax-3m": _SMAX,
-    "smax-2s3z": _SMAX,
-    "smax-3s5z": _SMAX | {"replay_size": 50_000},
-    "smax-5m_vs_6m": _SMAX,
+    "smax-3m": _DISCRETE | {"n_step": 2, "gamma": 0.95},
+    "smax-2s3z": _LARGE_SMAX,
+    "smax-3s5z": _LARGE_SMAX | {"replay_size": 50_000},
+    "smax-5m_vs_6m": _LARGE_SMAX,
     "mpe-simple-spread": _DISCRETE | {"gamma": 0.9, "value_per": "team"},
 }
 

@@ -18,7 +18,7 @@ def test_what_the_user_gives_wins_over_tuned_values():
     assert (trainer.n_step, trainer.algorithm.critic_action) == (7, "joint")
     model = maqac.networks.DiscreteMAQAC(75, 72, 8)
     algorithm = maqac.make_trainer(env, model=model).algorithm
-    assert (algorithm.model, algorithm.tau) == (model, TUNED["smax-3m"]["tau"])
+    assert (algorithm.model, algorithm.gamma) == (model, TUNED["smax-3m"]["gamma"])
     assert algorithm.critic_action == maqac.MASAC.critic_action
     trainer = maqac.make_trainer(env, maqac.MASAC())
     assert trainer.algorithm == maqac.MASAC()
