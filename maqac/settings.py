@@ -46,7 +46,6 @@ def count(default: int, help: str, *, minimum: int = 1) -> Any:
 
 def choice(choices: tuple[str, ...], help: str) -> Any:
     """A static setting that is one of `choices`, by default the first."""
-    help = f"{help} ({' or '.join(choices)})"
     return _static(choices[0], help, lambda name, x: require_known(name, x, choices))
 
 

@@ -19,7 +19,12 @@ _DISCRETE: dict[str, Any] = {
     "critic_action": "own",
     "critic_sees_agent_state": True,
 }
-_LARGE_SMAX = _DISCRETE | {"updates_per_step": 1, "n_step": 5, "tau": 0.02, "target_entropy_fraction": 0.2}
+_LARGE_SMAX = _DISCRETE | {
+    "updates_per_step": 1,
+    "n_step": 5,
+    "tau": 0.02,
+    "target_entropy_fraction": 0.2,
+}
 
 TUNED: dict[str, dict[str, Any]] = {
     "mamujoco-halfcheetah-2x3": {"ramp_steps": 400_000},

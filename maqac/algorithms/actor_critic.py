@@ -49,7 +49,7 @@ class ActorCritic(Algorithm, kw_only=True):
     tau: float = settings.real(0.05, settings.FRACTION, "how far the targets move per update")
     actor_delay: int = settings.count(2, "critic steps per actor step")
     value_per: str = settings.choice(
-        ("auto", "team", "agent"), "whose value is learned; auto is team if the reward is shared"
+        ("auto", "team", "agent"), "whose value is learned: team, agent, or auto to follow the env"
     )
     actor_width: int = settings.count(64, "units in each of the actor's hidden layers")
     actor_depth: int = settings.count(2, "the actor's hidden layers")
@@ -59,7 +59,9 @@ class ActorCritic(Algorithm, kw_only=True):
     critic_layer_norm: bool = settings.switch(True, "normalise hidden layers after the first")
     share_actor: bool = settings.switch(True, "one actor for all agents, or else one each")
     agent_id: bool = settings.switch(True, "tell the networks which agent they serve")
-    critic_action: str = settings.choice(("joint", "own"), "the actions that a critic sees")
+    critic_action: str = settings.choice(
+        ("joint", "own"), "what a critic sees: the joint or own action"
+    )
     critic_sees_agent_state: bool = settings.switch(
         False, "give critics the agents' observations beside the global state"
     )

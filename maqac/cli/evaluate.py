@@ -12,7 +12,7 @@ from maqac.runs.config import Config
 from maqac.runs.folder import json_line
 from maqac.runs.loading import load
 from maqac.runs.plan import default_episodes, require_seed
-from maqac.runs.summaries import summarize_evaluation
+from maqac.runs.summaries import format_return, summarize_evaluation
 from maqac_envs.validation import require_integer
 from maqac_rollout import evaluate
 
@@ -48,8 +48,9 @@ def run(arguments: dict[str, Any], started: float) -> None:
         return
     where = f" on the {engine} engine" if engine else ""
     print(f"{env.id}{where}, after {step:,} training steps")
+    mean, spread = (format_return(summary[f"return_{name}"]) for name in ("mean", "std"))
     print(
-        f"Return: {summary['return_mean']:,.1f} (s.d. {summary['return_std']:,.1f}) over "
+        f"Return: {mean} (s.d. {spread}) over "
         f"{episodes} episodes of {summary['length_mean']:,.0f} steps on average"
     )
     for name in evaluation.metrics:

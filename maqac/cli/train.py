@@ -10,6 +10,7 @@ from maqac.algorithms import ALGORITHMS
 from maqac.runs import plan as plans
 from maqac.runs.folder import RunFolder
 from maqac.runs.loop import execute
+from maqac.runs.summaries import format_return
 from maqac.trainer import Trainer
 from maqac.tuned import DEFAULT_ALGORITHM, DEFAULT_ENV
 from maqac_envs.registry import TASKS
@@ -94,7 +95,7 @@ def run(arguments: dict[str, Any], started: float) -> None:
     result = execute(plan, folder, started=started, progress=True)
 
     print(
-        f"\nEvaluation return: {result.eval_return:,.1f} "
+        f"\nEvaluation return: {format_return(result.eval_return)} "
         f"(mean of {plan.eval_episodes} episodes, after {result.steps:,} steps)"
     )
     if "eval_win" in folder.records[-1]:

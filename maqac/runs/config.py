@@ -1,5 +1,6 @@
 """`config.json`: every resolved setting of a run, and the objects rebuilt from it."""
 
+import contextlib
 import dataclasses
 import importlib.metadata
 import json
@@ -24,7 +25,7 @@ from maqac_envs.validation import require_known
 FILENAME = "config.json"
 FORMAT_VERSION = 1  # of the whole run folder
 
-_PACKAGES = ("jax", "flax", "optax", "mujoco-core", "mujoco-mjx", "gymnasium", "numpy")
+_PACKAGES = ("jax", "flax", "optax", "mujoco-core", "mujoco-mjx", "gymnasium", "jaxmarl", "numpy")
 _MODELS = {kind.__name__: kind for kind in (ContinuousMAQAC, DiscreteMAQAC)}
 
 
@@ -48,7 +49,7 @@ def describe(plan: Plan) -> bytes:
         "versions": {
             "maqac": maqac.__version__,
             "python": platform.python_version(),
-            **{name: importlib.metadata.version(name) for name in _PACKAGES},
+            **_versions(),
         },
     }
     return json.dumps(config, indent=2, default=lambda x: np.asarray(x).item()).encode() + b"\n"
@@ -111,6 +112,14 @@ class Config:
                 "maqac.load(folder) to maqac.rollout.evaluate"
             )
         return make(self.env_id, **self.env_options | ({"engine": engine} if engine else {}))
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for name in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # an absent extra
+            versions[name] = importlib.metadata.version(name)
+    return versions
 
 
 def _describe_algorithm(algorithm: Algorithm) -> dict[str, Any]:

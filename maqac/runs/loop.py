@@ -203,7 +203,7 @@ class _Loop:
             fraction=1 if finished else min(max(by_steps, by_time), 1),
             steps=self.steps,
             rate=self._rate(),
-            eval_return=self.folder.records[-1]["eval_return"],
+            record=self.folder.records[-1],
             news=final,
         )
 

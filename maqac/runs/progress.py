@@ -3,9 +3,12 @@
 import sys
 import time
 from types import TracebackType
+from typing import Any
 
 import rich.console
 import rich.progress
+
+from maqac.runs.summaries import format_return
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -49,10 +52,16 @@ class Progress:
             print(message, flush=True)
 
     def show(
-        self, *, fraction: float, steps: int, rate: float, eval_return: float, news: bool = False
+        self, *, fraction: float, steps: int, rate: float, record: dict[str, Any], news: bool
     ) -> None:
-        """Report the position. Plain lines are spaced out in time, unless there is `news`."""
-        text = f"{steps:,} steps  {rate:,.0f} steps/s  return {eval_return:,.1f}"
+        """Report the position and the latest evaluation's `record`.
+
+        Plain lines are spaced out in time, unless there is `news`.
+        """
+        score = format_return(record["eval_return"])
+        text = f"{steps:,} steps  {rate:,.0f} steps/s  return {score}"
+        if "eval_win" in record:
+            text += f"  won {record['eval_win']:.0%}"
         self._bar.update(self._task, total=1, completed=fraction, description=text)
         if self._plain and (news or time.monotonic() >= self._next_line):
             self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES

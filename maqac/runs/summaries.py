@@ -21,6 +21,11 @@ def summarize_evaluation(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
+def format_return(value: float) -> str:
+    """One decimal for a large return, and three for a small one, such as SMAX's 0 to 2."""
+    return f"{value:,.{1 if abs(value) >= 10 else 3}f}"
+
+
 def summarize_chunks(chunks: list[tuple[int, Metrics]]) -> dict[str, Any]:
     """Merge the metrics of several `Trainer.run` calls, given with their iterations, into one."""
     summary: dict[str, Any] = {}

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import maqac
+from maqac.envs import Observation
 from maqac.runs import checkpoints, memory
 from maqac.runs.folder import write_atomically
 from tests.probes import Probe, small_trainer
@@ -20,6 +21,16 @@ DATA = Path(__file__).parent.parent / "data"
 @pytest.fixture
 def run():
     return Path(shutil.copytree(DATA / "run_v1", "run"))
+
+
+@pytest.mark.parametrize("name", ["matd3", "hasac", "discrete"])
+def test_format_1_opens_for_the_other_learners(name):
+    frozen = json.loads((DATA / "run_v1_learners" / "actions.json").read_text())[name]
+    seen = np.array(frozen["agent_state"], np.float32)
+    mask = np.array(frozen["action_mask"])
+    obs = Observation(seen, np.array(frozen["global_state"], np.float32), mask, mask.any(-1))
+    policy = maqac.load(DATA / "run_v1_learners" / name)
+    np.testing.assert_allclose(policy(jax.random.key(0), obs), frozen["action"], atol=1e-5)
 
 
 def test_format_1_opens_and_acts_as_it_did(run, cheetah):
