@@ -2,6 +2,8 @@
 
 from maqac_envs.adapters.jaxmarl import from_jaxmarl
 from maqac_envs.checker import check
+from maqac_envs.mujoco.base import Robot
+from maqac_envs.mujoco.split import Split
 from maqac_envs.registry import make
 from maqac_envs.sampling import random_action
 from maqac_envs.types import Env, EnvSpec, Observation, TimeStep
@@ -14,6 +16,8 @@ __all__ = [
     "EnvSpec",
     "EpisodeStatistics",
     "Observation",
+    "Robot",
+    "Split",
     "TimeLimit",
     "TimeStep",
     "Wrapper",

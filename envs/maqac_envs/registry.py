@@ -2,16 +2,24 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from maqac_envs.adapters.jaxmarl import from_jaxmarl, make_smax
+from maqac_envs.mujoco import newt
+from maqac_envs.mujoco.ant import Ant
+from maqac_envs.mujoco.base import Robot
 from maqac_envs.mujoco.halfcheetah import HalfCheetah
-from maqac_envs.mujoco.split import Split
+from maqac_envs.mujoco.hopper import Hopper
+from maqac_envs.mujoco.pendulum import InvertedPendulum
+from maqac_envs.mujoco.pusher import Pusher
+from maqac_envs.mujoco.reacher import Reacher
+from maqac_envs.mujoco.split import Partition, Split
+from maqac_envs.mujoco.walker import Walker
 from maqac_envs.physics import resolve_engine
 from maqac_envs.types import Env
-from maqac_envs.validation import require_known
-from maqac_envs.wrappers import ActionScale, TimeLimit, Wrapper
+from maqac_envs.validation import require_integer, require_known
+from maqac_envs.wrappers import ActionRepeat, TimeLimit, Wrapper
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,17 +29,66 @@ class _Entry:
     physics: bool = False
 
 
-def _mamujoco(robot_class: type[HalfCheetah], *parts: tuple[int, ...]) -> _Entry:
-    def build(*, engine: str, agent_obsk: int | str) -> Env:
-        robot = robot_class(engine=engine)
-        scaled = ActionScale(robot, *robot.model.actuator_ctrlrange.T)
-        return TimeLimit(Split(scaled, robot.anatomy, parts, agent_obsk), 1000)
+def _mujoco(build_task: Callable[..., Env], **defaults: Any) -> _Entry:
+    def build(*, obs: str, render_size: int, **options: Any) -> Env:
+        require_known("obs", obs, ("state", "rgb"))
+        require_integer("render_size", render_size)
+        env = build_task(**options)
+        if obs == "state":
+            return env
+        from maqac_envs.rendering import Pixels
 
-    return _Entry(build, {"agent_obsk": 1}, physics=True)
+        return Pixels(env, render_size)
 
+    return _Entry(build, defaults | {"obs": "state", "render_size": 64}, physics=True)
+
+
+def _newt(
+    robot: Callable[..., Robot],
+    *,
+    steps: int,
+    returns: tuple[float, float],  # those that score 0 and 1
+    repeats: int = 1,
+    payment: newt.Payment = newt.unchanged,
+) -> _Entry:
+    def build(*, engine: str) -> Env:
+        env: Env = newt.PlayOn(robot(version=4, engine=engine), payment)
+        env = ActionRepeat(env, repeats) if repeats > 1 else env
+        return newt.Scored(TimeLimit(env, steps), *returns)
+
+    return _mujoco(build)
+
+
+def _mamujoco(robot: Callable[..., Robot], *parts: Sequence[int], steps: int = 1000) -> _Entry:
+    def build(*, engine: str, agent_obsk: int | str, partition: Partition | None) -> Env:
+        chosen = parts if partition is None else partition
+        split = Split(robot(version=5, engine=engine), chosen, agent_obsk=agent_obsk)
+        return TimeLimit(split, steps)
+
+    return _mujoco(build, agent_obsk=1, partition=None)
+
+
+_locomotion = functools.partial(_newt, steps=500, returns=(0, 5000), repeats=2)
 
 TASKS = {
+    "mujoco-inverted-pendulum": _newt(
+        InvertedPendulum, steps=500, returns=(0, 1000), repeats=2, payment=newt.until_first_fall
+    ),
+    "mujoco-reacher": _newt(Reacher, steps=50, returns=(-50, 0)),
+    "mujoco-pusher": _newt(Pusher, steps=100, returns=(-150, 0)),
+    "mujoco-halfcheetah": _newt(HalfCheetah, steps=1000, returns=(0, 15000)),
+    "mujoco-ant": _locomotion(Ant),
+    "mujoco-hopper": _locomotion(Hopper, payment=newt.fined_while_down),
+    "mujoco-walker": _locomotion(Walker, payment=newt.fined_while_down),
     "mamujoco-halfcheetah-2x3": _mamujoco(HalfCheetah, (0, 1, 2), (3, 4, 5)),
+    "mamujoco-halfcheetah-6x1": _mamujoco(HalfCheetah, (0,), (1,), (2,), (3,), (4,), (5,)),
+    "mamujoco-ant-2x4": _mamujoco(Ant, (2, 3, 4, 5), (6, 7, 0, 1)),
+    "mamujoco-ant-2x4d": _mamujoco(Ant, (2, 3, 0, 1), (4, 5, 6, 7)),
+    "mamujoco-ant-4x2": _mamujoco(Ant, (2, 3), (4, 5), (6, 7), (0, 1)),
+    "mamujoco-hopper-3x1": _mamujoco(Hopper, (0,), (1,), (2,)),
+    "mamujoco-walker-2x3": _mamujoco(Walker, (2, 1, 0), (5, 4, 3)),
+    "mamujoco-reacher-2x1": _mamujoco(Reacher, (0,), (1,), steps=50),
+    "mamujoco-pusher-3p": _mamujoco(Pusher, (0, 1, 2), (3,), (4, 5, 6), steps=100),
     "mpe-simple-spread": _Entry(functools.partial(from_jaxmarl, "MPE_simple_spread_v3")),
     "smax-3m": _Entry(functools.partial(make_smax, "3m")),
     "smax-2s3z": _Entry(functools.partial(make_smax, "2s3z")),
@@ -60,7 +117,7 @@ def make(id: str, *, engine: str = "auto", **options: Any) -> Task:
         id: for example "mamujoco-halfcheetah-2x3".
         engine: "c", "mjx", or "auto" for "c" on a CPU and "mjx" on an accelerator. A task
             without MuJoCo physics takes only "auto".
-        **options: the task's own, such as `agent_obsk`.
+        **options: the task's own, such as `agent_obsk`, `partition`, `obs` and `render_size`.
     """
     require_known("env", id, TASKS)
     entry = TASKS[id]

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from maqac_envs.mujoco.base import gymnasium_model
+from maqac_envs.mujoco.gymnasium_robot import gymnasium_model
 from maqac_envs.physics import c_engine, make_physics, resolve_engine
 from tests.probes import lane
 

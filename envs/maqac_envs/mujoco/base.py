@@ -1,10 +1,14 @@
 """The base of every robot: one agent that drives all actuators."""
 
 import abc
-import importlib.resources
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import mujoco
+import numpy as np
 from flax.struct import PyTreeNode
 from jax import Array
 from jax.typing import ArrayLike
@@ -14,46 +18,73 @@ from maqac_envs.types import Env, EnvSpec, Observation, TimeStep
 from maqac_envs.validation import require_shape
 
 
-def gymnasium_model(filename: str) -> mujoco.MjModel:
-    """Compile one of the robots that the installed Gymnasium ships."""
-    path = importlib.resources.files("gymnasium") / "envs" / "mujoco" / "assets" / filename
-    # These files use deprecated attributes, about which MuJoCo would print and write a log file.
-    usual, silent = mujoco.MjLogConfig.get(), mujoco.MjLogConfig.get()
-    silent.logto_console = silent.logto_file = False
-    silent.set()
-    try:
-        return mujoco.MjModel.from_xml_path(str(path))
-    finally:
-        usual.set()
-
-
 class RobotState(PyTreeNode):
     physics: PhysicsState
     step: Array  # int32 []
 
 
 class Robot(Env):
-    """A subclass says how to start, what is observed and what is rewarded.
+    """A MuJoCo task. A subclass says what is observed and what is rewarded.
 
-    Actions [1, nu] are in the actuators' own units. A step that diverges is undone: it earns
-    nothing, truncates the episode and sets the `diverged` metric.
+    Actions [1, nu] in [-1, 1] are mapped onto the actuators' control ranges. A step that diverges
+    is undone: it earns nothing, truncates the episode and sets the `diverged` metric.
+
+    Args:
+        model: an `MjModel`, which is copied, or the path of an MJCF file.
+        substeps: the model's time steps per action.
+        engine: "c", "mjx" or "auto".
+        derived: the fields of `MjData` to keep in `physics.derived`.
     """
 
-    def __init__(self, model: mujoco.MjModel, *, substeps: int, engine: str) -> None:
-        self.physics = make_physics(model, substeps=substeps, engine=engine)
-        self.model = self.physics.model
+    reset_noise: ClassVar[float] = 0.01
+    camera: ClassVar[Mapping[str, Any]] = {}  # attributes of the MjvCamera that renders it
 
-    @abc.abstractmethod
-    def initial_joints(self, key: Array) -> tuple[Array, Array]:
-        """A random qpos and qvel to start from."""
+    def __init__(
+        self,
+        model: mujoco.MjModel | str | os.PathLike[str],
+        *,
+        substeps: int = 1,
+        engine: str = "auto",
+        derived: Sequence[str] = (),
+    ) -> None:
+        if isinstance(model, str | os.PathLike):
+            model = mujoco.MjModel.from_xml_path(os.fspath(model))
+        if not isinstance(model, mujoco.MjModel):
+            raise ValueError(f"model must be an MjModel or a path, not {type(model).__name__}")
+        if not model.nu:
+            raise ValueError("the model has no actuators, so there is no action to take")
+        self._physics = make_physics(model, substeps=substeps, engine=engine, derived=derived)
+        self.model = self._physics.model
+        self.dt = self._physics.dt
+        limited = model.actuator_ctrllimited.astype(bool)[:, None]
+        low, high = np.where(limited, model.actuator_ctrlrange, [-1, 1]).T
+        self._centre, self._radius = np.array([high + low, high - low], np.float32) / 2
 
     @abc.abstractmethod
     def observe(self, physics: PhysicsState) -> Array:
         """The full observation, [F]."""
 
     @abc.abstractmethod
-    def reward(self, physics: PhysicsState, ctrl: Array) -> Array:
-        """The scalar reward for having reached `physics` by applying `ctrl`."""
+    def reward(self, before: PhysicsState, ctrl: Array, after: PhysicsState) -> Array:
+        """The scalar reward for a step; `ctrl` [nu] is in the actuators' own units."""
+
+    def healthy(self, physics: PhysicsState) -> Array:
+        """bool []: a step that leads to an unhealthy state terminates the episode."""
+        return jnp.array(True)
+
+    def initial_joints(self, key: Array) -> tuple[Array, Array]:
+        """A qpos and qvel to start from: the model's own, plus uniform `reset_noise`."""
+        position, velocity = (
+            jax.random.uniform(key, (size,), minval=-self.reset_noise, maxval=self.reset_noise)
+            for key, size in zip(jax.random.split(key), (self.model.nq, self.model.nv), strict=True)
+        )
+        return position + self.model.qpos0, velocity
+
+    def observe_locally(self, physics: PhysicsState, actuators: Sequence[int], depth: int) -> Array:
+        """What the owner of `actuators` sees under `Split` with `agent_obsk=depth`, [F]."""
+        raise ValueError(
+            f"{type(self).__name__} defines no observe_locally, so agent_obsk must be 'full'"
+        )
 
     @property
     def spec(self) -> EnvSpec:
@@ -63,27 +94,32 @@ class Robot(Env):
         return self.reset_to(*self.initial_joints(key))
 
     def reset_to(self, qpos: ArrayLike, qvel: ArrayLike) -> tuple[RobotState, TimeStep]:
-        state = RobotState(self.physics.reset(qpos, qvel), jnp.int32(0))
-        return state, self._timestep(state, jnp.zeros(()))
+        state = RobotState(self._physics.reset(qpos, qvel), jnp.int32(0))
+        return state, self._timestep(state, jnp.zeros(()), jnp.array(True))
 
     def step(self, key: Array, state: RobotState, action: Array) -> tuple[RobotState, TimeStep]:
         require_shape("action", action, (1, self.model.nu))
-        state = RobotState(self.physics.step(state.physics, action[0]), state.step + 1)
-        return state, self._timestep(state, self.reward(state.physics, action[0]))
+        ctrl = jnp.asarray(action)[0] * self._radius + self._centre
+        before, after = state.physics, self._physics.step(state.physics, ctrl)
+        state = RobotState(after, state.step + 1)
+        return state, self._timestep(state, self.reward(before, ctrl, after), self.healthy(after))
 
-    def _timestep(self, state: RobotState, reward: Array) -> TimeStep:
-        features = self.observe(state.physics).astype(jnp.float32)[None]
+    def _timestep(self, state: RobotState, reward: Array, healthy: Array) -> TimeStep:
+        require_shape("the robot's reward", reward, ())
+        require_shape("the robot's healthy flag", healthy, ())
+        features = jnp.asarray(self.observe(state.physics), jnp.float32)[None]
         diverged = state.physics.diverged
+        terminated = jnp.logical_not(healthy) & ~diverged
         return TimeStep(
             obs=Observation(
                 agent_state=features,
                 global_state=features,
                 action_mask=jnp.ones((1, self.model.nu), bool),
-                active=jnp.ones(1, bool),
+                active=~terminated[None],
             ),
             reward=jnp.where(diverged, 0, reward).astype(jnp.float32)[None],
-            terminated=jnp.zeros(1, bool),
-            last=diverged,
+            terminated=terminated[None],
+            last=terminated | diverged,
             step=state.step,
             metrics={"diverged": diverged.astype(jnp.float32)},
         )

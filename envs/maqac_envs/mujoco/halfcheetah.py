@@ -1,29 +1,27 @@
-"""HalfCheetah, as Gymnasium defines it."""
+"""HalfCheetah. Gymnasium's v4 and v5 are the same task."""
+
+from types import MappingProxyType
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_envs.mujoco.base import Robot, gymnasium_model
-from maqac_envs.mujoco.split import Anatomy, Joint
+from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint, Version, gymnasium_model
 from maqac_envs.physics import PhysicsState
 
 
-class HalfCheetah(Robot):
+class HalfCheetah(GymnasiumRobot):
     """Run forward. The observation is qpos without the forward position, then qvel."""
 
-    anatomy = Anatomy(
-        joints=tuple(
-            Joint(label, position=2 + actuator, velocity=11 + actuator)
-            for actuator, label in enumerate(
-                ["bthigh", "bshin", "bfoot", "fthigh", "fshin", "ffoot"]
-            )
-        ),
-        links=((2, 1), (1, 0), (0, 3), (3, 4), (4, 5)),
-        seen_by_all=(0, 1, 8, 9, 10),  # the torso's height and pitch, and its three velocities
+    camera = MappingProxyType({"distance": 4.0})
+    joints = tuple(
+        Joint(label, [2 + actuator], [11 + actuator])
+        for actuator, label in enumerate(["bthigh", "bshin", "bfoot", "fthigh", "fshin", "ffoot"])
     )
+    links = ((2, 1), (1, 0), (0, 3), (3, 4), (4, 5))
+    seen_by_all = (0, 1, 8, 9, 10)  # the torso's height and pitch, and its three velocities
 
-    def __init__(self, *, engine: str) -> None:
+    def __init__(self, *, version: Version, engine: str) -> None:
         super().__init__(gymnasium_model("half_cheetah.xml"), substeps=5, engine=engine)
 
     def initial_joints(self, key: Array) -> tuple[Array, Array]:
@@ -34,5 +32,5 @@ class HalfCheetah(Robot):
     def observe(self, physics: PhysicsState) -> Array:
         return jnp.concatenate([physics.qpos[1:], physics.qvel])
 
-    def reward(self, physics: PhysicsState, ctrl: Array) -> Array:
-        return physics.displacement[0] / self.physics.dt - 0.1 * jnp.sum(ctrl**2)
+    def reward(self, before: PhysicsState, ctrl: Array, after: PhysicsState) -> Array:
+        return after.displacement[0] / self.dt - 0.1 * jnp.sum(ctrl**2)

@@ -1,71 +1,52 @@
-"""Share one robot's actuators among agents, as Gymnasium-Robotics' MaMuJoCo does."""
+"""Share one robot's actuators among agents."""
 
+import collections
 import dataclasses
+import numbers
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
-from maqac_envs.types import ArrayTree, Env, EnvSpec, Observation, TimeStep
-from maqac_envs.validation import require_shape
+from maqac_envs.mujoco.base import Robot, RobotState
+from maqac_envs.types import ArrayTree, EnvSpec, Observation, TimeStep
+from maqac_envs.validation import require_known, require_shape
 from maqac_envs.wrappers import Wrapper
 
-
-@dataclasses.dataclass(frozen=True)
-class Joint:
-    """An actuated joint, and where the robot's full observation holds it."""
-
-    label: str
-    position: int
-    velocity: int
-
-
-@dataclasses.dataclass(frozen=True)
-class Anatomy:
-    """Which joints are near which, and so who sees what."""
-
-    joints: tuple[Joint, ...]  # in actuator order
-    links: tuple[tuple[int, int], ...]  # pairs of neighbouring actuators
-    seen_by_all: tuple[int, ...]  # entries of the full observation
-
-    def visible(self, actuators: Sequence[int], depth: int) -> list[int]:
-        """The entries of the full observation that the owner of `actuators` sees.
-
-        First the position and velocity of its own joints, then the position of those up to
-        `depth` links away, ring by ring and sorted by label, then what everyone sees.
-        """
-        entries: list[int] = []
-        ring, seen = set(actuators), set(actuators)
-        for distance in range(depth + 1):
-            for actuator in sorted(ring, key=lambda i: (self.joints[i].label, i)):
-                joint = self.joints[actuator]
-                entries += [joint.position] if distance else [joint.position, joint.velocity]
-            ring = {i for link in self.links if ring.intersection(link) for i in link} - seen
-            seen |= ring
-        return [*entries, *self.seen_by_all]
+Partition = Sequence[Sequence[int | str]]
 
 
 class Split(Wrapper):
-    """Agent i of a one-agent `env` drives the actuators `parts[i]`; all share the reward."""
+    """Agent i drives the actuators `partition[i]` of `robot`, in that order; all share the reward.
+
+    Args:
+        robot: a `Robot`, with no wrapper around it.
+        partition: each actuator once, by its index, its name or the name of its joint.
+        agent_obsk: "full" shows every agent the whole observation; 0, 1 or 2 is the depth that
+            `robot.observe_locally` is asked for.
+    """
 
     def __init__(
-        self, env: Env, anatomy: Anatomy, parts: Sequence[Sequence[int]], agent_obsk: int | str
+        self, robot: Robot, partition: Partition, *, agent_obsk: int | str = "full"
     ) -> None:
-        super().__init__(env)
+        if not isinstance(robot, Robot):
+            raise ValueError(
+                f"Split needs a bare Robot, not a {type(robot).__name__}; put wrappers around the "
+                "Split, and for a mamujoco task use make(id, partition=...)"
+            )
         if type(agent_obsk) not in (int, str) or agent_obsk not in (0, 1, 2, "full"):
             raise ValueError(f"agent_obsk must be 0, 1, 2 or 'full', not {agent_obsk!r}")
-        actuators = _padded(parts)
-        self._action_mask = actuators >= 0
+        super().__init__(robot)
+        self._robot, self._depth = robot, agent_obsk
+        self.partition = _indices(robot.model, partition)
+        sizes = np.array([len(part) for part in self.partition])
+        self._action_mask = np.arange(sizes.max()) < sizes[:, None]
         # For each actuator in turn, its place in the flattened joint action.
-        order = np.argsort(actuators, axis=None).astype(np.int32)
-        self._action_order = order[-self._action_mask.sum() :]
-        self._visible = (
-            _padded([anatomy.visible(part, agent_obsk) for part in parts])
-            if isinstance(agent_obsk, int)
-            else None
-        )
+        places = np.flatnonzero(self._action_mask).astype(np.int32)
+        self._action_order = places[np.argsort(np.concatenate(self.partition))]
 
     @property
     def spec(self) -> EnvSpec:
@@ -73,23 +54,24 @@ class Split(Wrapper):
         return dataclasses.replace(self.env.spec, num_agents=num_agents, action_size=action_size)
 
     def on_reset(self, state: ArrayTree, timestep: TimeStep) -> tuple[ArrayTree, TimeStep]:
-        return state, self._share(timestep)
+        return state, self._share(state, timestep)
 
     def step(self, key: Array, state: ArrayTree, action: Array) -> tuple[ArrayTree, TimeStep]:
         require_shape("action", action, self._action_mask.shape)
-        ctrl = jnp.asarray(action).ravel()[self._action_order]
-        state, timestep = self.env.step(key, state, ctrl[None])
-        return state, self._share(timestep)
+        joined = jnp.asarray(action).ravel()[self._action_order]
+        state, timestep = self.env.step(key, state, joined[None])
+        return state, self._share(state, timestep)
 
-    def _share(self, timestep: TimeStep) -> TimeStep:
+    def _share(self, state: RobotState, timestep: TimeStep) -> TimeStep:
         def to_all(x: Array) -> Array:
             return jnp.repeat(x, self.spec.num_agents, axis=0)
 
         full = timestep.obs.global_state
-        if self._visible is None:
+        if isinstance(self._depth, str):
             agent_state = to_all(full)
         else:
-            agent_state = jnp.where(self._visible >= 0, full[0, self._visible], 0)
+            look = self._robot.observe_locally
+            agent_state = _padded([look(state.physics, p, self._depth) for p in self.partition])
         obs = Observation(
             agent_state, full, jnp.asarray(self._action_mask), to_all(timestep.obs.active)
         )
@@ -98,7 +80,50 @@ class Split(Wrapper):
         )
 
 
-def _padded(rows: Sequence[Sequence[int]]) -> NDArray[np.int32]:
-    """Rows of indices as one array, filled with -1 on the right."""
+def _padded(rows: Sequence[Array]) -> Array:
     width = max(map(len, rows))
-    return np.array([[*row, *[-1] * (width - len(row))] for row in rows], np.int32)
+    return jnp.stack([jnp.pad(row, (0, width - len(row))) for row in rows], dtype=jnp.float32)
+
+
+def _indices(model: mujoco.MjModel, partition: Partition) -> list[list[int]]:
+    """`partition` by index, or a ValueError unless it holds each actuator exactly once."""
+
+    def filled(x: object) -> bool:
+        return isinstance(x, list | tuple | range | np.ndarray) and len(x) > 0
+
+    if not (filled(partition) and all(map(filled, partition))):
+        raise ValueError(
+            f"partition must be a list of actuators for each agent, like [[0, 1], [2]], with none "
+            f"empty; not {partition!r}"
+        )
+    names = _actuator_names(model)
+
+    def index(actuator: int | str) -> int:
+        if isinstance(actuator, str) and names:
+            require_known("actuator", actuator, names)
+            return names[actuator]
+        whole = isinstance(actuator, numbers.Integral) and not isinstance(actuator, bool)
+        if not (whole and 0 <= int(actuator) < model.nu):
+            raise ValueError(f"partition holds {actuator!r}; the actuators are 0 to {model.nu - 1}")
+        return int(actuator)
+
+    parts = [[index(actuator) for actuator in part] for part in partition]
+    uses = collections.Counter(jax.tree.leaves(parts))
+    labels = {i: f" ({name})" for name, i in names.items()}
+    for i in range(model.nu):
+        if uses[i] != 1:
+            raise ValueError(
+                f"partition must hold each actuator once, and holds {i}{labels.get(i, '')} "
+                f"{uses[i]} times"
+            )
+    return parts
+
+
+def _actuator_names(model: mujoco.MjModel) -> dict[str, int]:
+    """An actuator goes by its own name, and by that of a joint which it alone drives."""
+    on_joints = np.flatnonzero(model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT).tolist()
+    joints = {i: model.joint(model.actuator_trnid[i, 0]).name for i in on_joints}
+    drivers = collections.Counter(joints.values())
+    names = {name: i for i, name in joints.items() if drivers[name] == 1}
+    names |= {model.actuator(i).name: i for i in range(model.nu)}
+    return {name: i for name, i in names.items() if name}

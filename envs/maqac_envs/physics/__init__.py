@@ -1,5 +1,7 @@
 """MuJoCo physics as pure functions, on the C engine or on MJX."""
 
+from collections.abc import Sequence
+
 import jax
 import mujoco
 
@@ -19,13 +21,18 @@ def resolve_engine(engine: str) -> str:
     return engine
 
 
-def make_physics(model: mujoco.MjModel, *, substeps: int, engine: str = "auto") -> Physics:
-    """Physics whose `step` holds a control for `substeps` of the model's time steps."""
+def make_physics(
+    model: mujoco.MjModel, *, substeps: int, engine: str = "auto", derived: Sequence[str] = ()
+) -> Physics:
+    """Physics whose `step` holds a control for `substeps` of the model's time steps.
+
+    `derived` names the fields of `MjData` that its states hold, besides qpos and qvel.
+    """
     # Imported on demand, because MJX takes a second to load.
     if resolve_engine(engine) == "mjx":
         from maqac_envs.physics.mjx_engine import MJXPhysics
 
-        return MJXPhysics(model, substeps)
+        return MJXPhysics(model, substeps, derived)
     from maqac_envs.physics.c_engine import CPhysics
 
-    return CPhysics(model, substeps)
+    return CPhysics(model, substeps, derived)

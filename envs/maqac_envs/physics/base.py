@@ -2,6 +2,7 @@
 
 import abc
 import copy
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,9 @@ from jax.typing import ArrayLike
 
 from maqac_envs.branching import select
 from maqac_envs.types import ArrayTree
-from maqac_envs.validation import require_shape
+from maqac_envs.validation import require_integer, require_known, require_shape
+
+DERIVED = ("xpos", "xquat", "site_xpos", "sensordata", "cfrc_ext")
 
 
 class PhysicsState(PyTreeNode):
@@ -23,6 +26,9 @@ class PhysicsState(PyTreeNode):
     # [nq]: the change of qpos over the last step, taken in the engine's own precision.
     # Subtracting float32 positions 500 m from the origin would cost a speed three digits.
     displacement: Array
+    # The fields of MjData that the task asked for. As after mj_step, they lag qpos by up to one
+    # substep; cfrc_ext is zero at reset. "xpos" brings "xpos_displacement" with it.
+    derived: dict[str, Array]
     diverged: Array  # bool []: the last step blew up and was undone
     internal: ArrayTree  # all that the engine needs to go on; not for tasks to read
 
@@ -30,9 +36,13 @@ class PhysicsState(PyTreeNode):
 class Physics(abc.ABC):
     """Unbatched, pure `reset` and `step` that work under jit, nested vmap and scan."""
 
-    def __init__(self, model: mujoco.MjModel, substeps: int) -> None:
+    def __init__(self, model: mujoco.MjModel, substeps: int, derived: Sequence[str]) -> None:
+        require_integer("substeps", substeps)
+        for name in derived:
+            require_known("derived field", name, DERIVED)
         self.model = copy.copy(model)
         self.substeps = substeps
+        self.derived = tuple(derived)
         self.dt: float = model.opt.timestep * substeps
         # Jitted here so that plain calls, as in a notebook, compile once.
         self._jitted_step = jax.jit(self._step_or_undo)

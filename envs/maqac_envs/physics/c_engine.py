@@ -2,7 +2,7 @@
 
 The carried state is the whole mjSTATE_INTEGRATION row, warm start included, as float64 bits in
 uint32 words. A float32 program therefore follows plain MuJoCo bit for bit, and because every
-call loads the whole row, the callback is pure.
+call loads the whole row, the callback is pure. Body positions, if asked for, travel behind the row.
 
 A callback's cost grows with its number of arrays, so each call packs one in and one out.
 """
@@ -10,8 +10,9 @@ A callback's cost grows with its number of arrays, so each call packs one in and
 import collections
 import contextlib
 import functools
+import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +26,7 @@ from numpy.typing import DTypeLike, NDArray
 from maqac_envs.physics.base import Physics, PhysicsState
 
 Words = NDArray[np.uint32]
-Outcome = tuple[NDArray[np.float64], NDArray[np.bool_]]  # displacement [N, nq], diverged [N]
+Outcome = dict[str, NDArray[np.generic]]  # [N, ...]: the outputs that a Batch does not hold
 Work = Callable[[Batch, Words, DTypeLike], Outcome]
 
 _DIVERGENCE_WARNINGS = [
@@ -42,9 +43,16 @@ _QUIET_COUNT = 1 << 30
 class CPhysics(Physics):
     """Steps all lanes of any enclosing vmaps in one `mujoco.batch` call."""
 
-    def __init__(self, model: mujoco.MjModel, substeps: int) -> None:
-        super().__init__(model, substeps)
-        self._default_row = Batch(self.model, 1, nthread=1).state[0].copy()
+    def __init__(self, model: mujoco.MjModel, substeps: int, derived: Sequence[str]) -> None:
+        super().__init__(model, substeps, derived)
+        example = self._new_batch(1)
+        self._default_row = example.state[0].copy()
+        self._carried = ["state", *{"xpos"}.intersection(derived)]
+        self._carried_words = sum(2 * getattr(example, name).size for name in self._carried)
+        self._shapes = {name: example.bind(name).shape[1:] for name in ("qpos", "qvel", *derived)}
+        self._shapes |= {"displacement": (model.nq,), "diverged": ()}
+        if "xpos" in derived:
+            self._shapes["xpos_displacement"] = self._shapes["xpos"]
         # A Batch is not thread-safe and shard_map runs callbacks concurrently, so each call takes
         # one off this shelf, by size, and puts it back.
         self._idle: dict[int, list[Batch]] = collections.defaultdict(list)
@@ -65,34 +73,70 @@ class CPhysics(Physics):
     def _reset_batch(self, batch: Batch, words: Words, dtype: DTypeLike) -> Outcome:
         batch.state[:] = self._default_row
         batch.qpos, batch.qvel = np.split(words.view(dtype), [self.model.nq], axis=1)
-        return np.zeros_like(batch.qpos), np.zeros(batch.nsim, bool)
+        if self.derived:
+            batch.warning[:, :, 1] = _QUIET_COUNT
+            with contextlib.suppress(SimulationError):  # the first step will report it
+                batch.forward()
+        still = {"displacement", "xpos_displacement", "diverged", "cfrc_ext"} & set(self._shapes)
+        return {name: np.zeros((batch.nsim, *self._shapes[name])) for name in still}
 
     def _step_batch(self, batch: Batch, words: Words, dtype: DTypeLike) -> Outcome:
         row_size = 2 * batch.nstate
         batch.state.view(np.uint32)[:] = words[:, :row_size]
-        batch.ctrl = words[:, row_size:].view(dtype)
+        batch.ctrl = words[:, self._carried_words :].view(dtype)
         counters = batch.warning[:, :, 1]
         counters[:] = _QUIET_COUNT
         before = batch.qpos.copy()
         with contextlib.suppress(SimulationError):  # `status` says which simulations failed
             batch.step(nstep=self.substeps)
         warned = (counters[:, _DIVERGENCE_WARNINGS] != _QUIET_COUNT).any(axis=1)
-        return batch.qpos - before, warned | (batch.status != 0)
+        outcome = {"displacement": batch.qpos - before, "diverged": warned | (batch.status != 0)}
+        if "xpos" in self.derived:
+            before = words[:, row_size : self._carried_words].copy().view(np.float64)
+            outcome["xpos_displacement"] = batch.xpos - before.reshape(batch.xpos.shape)
+        if "cfrc_ext" in self.derived:
+            outcome["cfrc_ext"] = self._contact_forces(batch)
+        return outcome
+
+    def _contact_forces(self, batch: Batch) -> NDArray[np.float64]:
+        """mj_step leaves these out. A sensor would compute them, but at RK4's first stage."""
+        forces = np.empty((batch.nsim, self.model.nbody, 6))
+        data = None
+        for index in range(batch.nsim):
+            data = batch.get_data(index, data)
+            mujoco.mj_rnePostConstraint(self.model, data)
+            forces[index] = data.cfrc_ext
+        return forces
+
+    def _new_batch(self, size: int) -> Batch:
+        batch = Batch(
+            self.model,
+            size,
+            nthread=min(size, _usable_cores()),
+            persistent="cfrc_ext" in self.derived,  # which keeps each simulation's contacts
+        )
+        for name in self.derived:  # a field that is bound after a call misses that call
+            batch.bind(name)
+        return batch
 
     def _callback(self, work: Work, dtype: DTypeLike, words: Array) -> PhysicsState:
         """Run `work` on the host. `dtype` is that of the floats packed in `words`."""
-        nq, nv, row_size = self.model.nq, self.model.nv, 2 * self._default_row.size
         real = jnp.result_type(float)
-        size = row_size + (2 * nq + nv + 1) * real.itemsize // 4
+        sizes = [math.prod(shape) for shape in self._shapes.values()]
+        size = self._carried_words + sum(sizes) * real.itemsize // 4
         result = jax.pure_callback(
             functools.partial(self._on_host, work, dtype, real),
             jax.ShapeDtypeStruct((size,), np.uint32),
             words,
             vmap_method="broadcast_all",
         )
-        reals = result[row_size:].view(real)
-        qpos, qvel, displacement, diverged = jnp.split(reals, [nq, nq + nv, 2 * nq + nv])
-        return PhysicsState(qpos, qvel, displacement, diverged[0] > 0, result[:row_size])
+        internal, reals = jnp.split(result, [self._carried_words])
+        parts = jnp.split(reals.view(real), np.cumsum(sizes[:-1]))
+        found = {n: x.reshape(s) for (n, s), x in zip(self._shapes.items(), parts, strict=True)}
+        qpos, qvel, displacement, diverged = (
+            found.pop(name) for name in ("qpos", "qvel", "displacement", "diverged")
+        )
+        return PhysicsState(qpos, qvel, displacement, found, diverged > 0, internal)
 
     def _on_host(self, work: Work, dtype: DTypeLike, real: DTypeLike, words: Array) -> Words:
         rows = np.ascontiguousarray(words).reshape(-1, words.shape[-1])
@@ -100,11 +144,13 @@ class CPhysics(Physics):
         try:
             batch = idle.pop()
         except IndexError:
-            batch = Batch(self.model, len(rows), nthread=min(len(rows), _usable_cores()))
-        displacement, diverged = work(batch, rows, dtype)
+            batch = self._new_batch(len(rows))
         with np.errstate(over="ignore", invalid="ignore"):  # divergence is flagged, not printed
-            reals = np.hstack([batch.qpos, batch.qvel, displacement, diverged[:, None]], dtype=real)
-        result = np.hstack([batch.state.view(np.uint32), reals.view(np.uint32)])
+            outcome = work(batch, rows, dtype)
+            values = [outcome[n] if n in outcome else batch.bind(n) for n in self._shapes]
+            reals = np.hstack([x.reshape(len(rows), -1) for x in values], dtype=real)
+        carried = [getattr(batch, name).reshape(len(rows), -1) for name in self._carried]
+        result = np.hstack([x.view(np.uint32) for x in (*carried, reals)])
         idle.append(batch)
         return result.reshape(*words.shape[:-1], -1)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -24,24 +25,57 @@ Fields = dict[str, Array]
 class MJXPhysics(Physics):
     """Runs on JAX's default device, in its default precision."""
 
-    def __init__(self, model: mujoco.MjModel, substeps: int) -> None:
-        super().__init__(model, substeps)
-        self._device_model = mjx.put_model(self.model, impl="jax")
+    def __init__(self, model: mujoco.MjModel, substeps: int, derived: Sequence[str]) -> None:
+        super().__init__(model, substeps, derived)
+        try:
+            self._device_model = mjx.put_model(self.model, impl="jax")
+        except NotImplementedError as error:
+            raise ValueError(f"MJX cannot run this model ({error}); use engine='c'") from error
+        self._jitted_start = jax.jit(self._derive_at_start)
         self._default_data = mjx.make_data(self.model, impl="jax")
 
     def _reset(self, qpos: ArrayLike, qvel: ArrayLike) -> PhysicsState:
         qpos, qvel = jnp.asarray(qpos, dtype=float), jnp.asarray(qvel, dtype=float)
         internal = {name: getattr(self._default_data, name) for name in _CARRIED}
-        return PhysicsState(qpos, qvel, jnp.zeros_like(qpos), jnp.array(False), internal)
+        derived = self._jitted_start(qpos, qvel) if self.derived else {}
+        return PhysicsState(qpos, qvel, jnp.zeros_like(qpos), derived, jnp.array(False), internal)
+
+    def _derive_at_start(self, qpos: Array, qvel: Array) -> Fields:
+        # Only sensors need the whole of `forward`, which would double the compilation.
+        compute = mjx.forward if "sensordata" in self.derived else mjx.kinematics
+        with jax.default_matmul_precision("highest"):
+            data = compute(self._device_model, self._default_data.replace(qpos=qpos, qvel=qvel))
+        derived = {name: _read(data, name) for name in self.derived}
+        if "cfrc_ext" in derived:
+            derived["cfrc_ext"] = jnp.zeros_like(derived["cfrc_ext"])
+        return _with_displacement(derived, derived)
 
     def _step(self, state: PhysicsState, ctrl: Array) -> PhysicsState:
-        def substep(fields: Fields, _: None) -> tuple[Fields, Array]:
+        def substep(fields: Fields, _: None) -> tuple[Fields, tuple[Fields, Array]]:
             data = mjx.step(self._device_model, self._default_data.replace(ctrl=ctrl, **fields))
-            return {name: getattr(data, name) for name in fields}, within_limits(data.qacc)
+            if "cfrc_ext" in self.derived:
+                data = mjx.rne_postconstraint(self._device_model, data)
+            derived = {name: _read(data, name) for name in self.derived}
+            return {name: getattr(data, name) for name in fields}, (
+                derived,
+                within_limits(data.qacc),
+            )
 
         fields = {"qpos": state.qpos, "qvel": state.qvel, **state.internal}
         # A GPU's default matrix products (TF32) are too coarse for the constraint solver.
         with jax.default_matmul_precision("highest"):
-            fields, sane = jax.lax.scan(substep, fields, length=self.substeps)
+            fields, (derived, sane) = jax.lax.scan(substep, fields, length=self.substeps)
         qpos, qvel = fields.pop("qpos"), fields.pop("qvel")
-        return PhysicsState(qpos, qvel, qpos - state.qpos, ~sane.all(), fields)
+        derived = _with_displacement({name: x[-1] for name, x in derived.items()}, state.derived)
+        return PhysicsState(qpos, qvel, qpos - state.qpos, derived, ~sane.all(), fields)
+
+
+def _read(data: mjx.Data, name: str) -> Array:
+    value: Array = getattr(data._impl if name == "cfrc_ext" else data, name)
+    return value
+
+
+def _with_displacement(derived: Fields, before: Fields) -> Fields:
+    if "xpos" not in derived:
+        return derived
+    return derived | {"xpos_displacement": derived["xpos"] - before["xpos"]}

@@ -1,0 +1,62 @@
+"""What Gymnasium's robots share: where their files are, and who sees what in MaMuJoCo."""
+
+import dataclasses
+import importlib.resources
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+import mujoco
+import numpy as np
+from jax import Array
+
+from maqac_envs.mujoco.base import Robot
+from maqac_envs.physics import PhysicsState
+
+Version = Literal[4, 5]
+
+
+def gymnasium_model(filename: str) -> mujoco.MjModel:
+    """Compile one of the robots that the installed Gymnasium ships."""
+    path = importlib.resources.files("gymnasium") / "envs" / "mujoco" / "assets" / filename
+    # These files use deprecated attributes, about which MuJoCo would print and write a log file.
+    usual, silent = mujoco.MjLogConfig.get(), mujoco.MjLogConfig.get()
+    silent.logto_console = silent.logto_file = False
+    silent.set()
+    try:
+        return mujoco.MjModel.from_xml_path(str(path))
+    finally:
+        usual.set()
+
+
+@dataclasses.dataclass(frozen=True)
+class Joint:
+    """An actuated joint, and its entries among the robot's `senses`."""
+
+    label: str  # sorts the joints that an agent sees
+    position: Sequence[int]  # which neighbours see too
+    private: Sequence[int]  # its velocity, and whatever else only its owner sees
+
+
+class GymnasiumRobot(Robot):
+    """A robot whose local observations follow the rule of Gymnasium-Robotics' MaMuJoCo."""
+
+    joints: ClassVar[Sequence[Joint]]  # in actuator order
+    links: ClassVar[Sequence[Sequence[int]]]  # groups of actuators that all neighbour each other
+    seen_by_all: ClassVar[Sequence[int]]
+
+    def senses(self, physics: PhysicsState) -> Array:
+        """The numbers that local observations are picked from."""
+        return self.observe(physics)
+
+    def observe_locally(self, physics: PhysicsState, actuators: Sequence[int], depth: int) -> Array:
+        """Its own joints, the positions of those up to `depth` links away, then what all see."""
+        entries: list[int] = []
+        ring, seen = set(actuators), set(actuators)
+        for distance in range(depth + 1):
+            for actuator in sorted(ring, key=lambda i: (self.joints[i].label, i)):
+                joint = self.joints[actuator]
+                entries += joint.position if distance else [*joint.position, *joint.private]
+            ring = {i for link in self.links if ring.intersection(link) for i in link} - seen
+            seen |= ring
+        # Joints may share an entry, such as the force on the body between them.
+        return self.senses(physics)[np.array([*dict.fromkeys(entries), *self.seen_by_all])]
