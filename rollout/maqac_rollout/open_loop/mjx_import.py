@@ -1,0 +1,10 @@
+"""MJX, without the lines that it prints about optional back ends."""
+
+import contextlib
+import io
+
+with contextlib.redirect_stdout(io.StringIO()):
+    from mujoco import mjx
+    from mujoco.mjx._src import constraint, solver
+
+__all__ = ["constraint", "mjx", "solver"]
