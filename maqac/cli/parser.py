@@ -4,8 +4,10 @@ import argparse
 from typing import Any, NoReturn
 
 import maqac
-from maqac.cli import evaluate, train
+from maqac.cli import evaluate, render, tasks, train
 from maqac_envs.validation import require_known
+
+_COMMANDS = {"train": train, "eval": evaluate, "render": render, "envs": tasks}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -31,7 +33,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"maqac {maqac.__version__}")
     parser.set_defaults(command=lambda arguments, started: parser.print_help())
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, module in [("train", train), ("eval", evaluate)]:
+    for name, module in _COMMANDS.items():
         subparser = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         subparser.set_defaults(command=module.run)
         module.add_arguments(subparser)

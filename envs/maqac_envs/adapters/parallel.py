@@ -17,7 +17,7 @@ ByAgent = dict[str, Any]
 _LONGEST_WAIT = 1000  # steps with nobody present, after which an env with no limit counts as over
 
 
-class Parallel(ParallelEnv[str, Any, Any]):
+class Parallel(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # PettingZoo is untyped
     """An agent is listed from its first active step until it terminates or the episode ends.
 
     PettingZoo lets no agent come back, so the later occupants of slot 2 are "agent_2_1",
@@ -31,7 +31,8 @@ class Parallel(ParallelEnv[str, Any, Any]):
         self._slots = dict(self._founders)  # of every name given out so far
         self._entries = [0] * session.spec.num_agents  # per slot, in this episode
         self.metadata, self.render_mode = session.metadata, render_mode
-        self.agents, self.possible_agents = [], list(self._founders)
+        self.agents: list[str] = []
+        self.possible_agents = list(self._founders)
         self.state_space = space_of(session.global_state(session.example))
         self.observation_spaces, self.action_spaces = {}, {}
         for name, slot in self._founders.items():
@@ -53,6 +54,11 @@ class Parallel(ParallelEnv[str, Any, Any]):
         self.agents, self.possible_agents = [], list(self._founders)
         self._entries = [0] * len(self._entries)
         obs, _, _, _, infos = _by_field({name: self._outcome(name) for name in self._admit()})
+        if seed is not None:
+            # PettingZoo's tools seed the spaces of `agents`, and so would miss the latecomers'.
+            for name, slot in self._founders.items():
+                if name not in self.agents:
+                    self.action_spaces[name].seed(seed + slot)
         return obs, infos
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
@@ -80,7 +86,7 @@ class Parallel(ParallelEnv[str, Any, Any]):
 
     def _joint(self, actions: ByAgent) -> Any:
         session = self._session
-        joint = session.idle_action()
+        joint: Any = session.idle_action()
         if not self.agents:
             raise ResetNeeded("the episode is over; call reset() first")
         if not isinstance(actions, Mapping):

@@ -40,7 +40,7 @@ class Camera:
         self._data = mujoco.MjData(model)
         self._scene = mujoco.MjvScene(model, model.ngeom + _MAX_DECORATIONS)
 
-        self._settings: dict[str, Any] = dict(getattr(robot, "camera", {}))
+        self._settings: dict[str, Any] = dict(robot.camera)
         self._view = mujoco.MjvCamera()
         self._view.distance = model.stat.extent
         for name, value in self._settings.items():

@@ -37,4 +37,4 @@ def find_qpos(state: ArrayTree) -> Array:
 def step_seconds(env: Env) -> float:
     """The simulated time that one step of `env` takes."""
     repeats = [layer.repeats for layer in _layers(env) if isinstance(layer, ActionRepeat)]
-    return find_robot(env).physics.dt * math.prod(repeats)
+    return find_robot(env).dt * math.prod(repeats)

@@ -1,0 +1,78 @@
+"""List the tasks."""
+
+import argparse
+import importlib.util
+import math
+from typing import Any, NamedTuple
+
+import jax
+
+from maqac_envs.registry import TASKS, Task, make
+from maqac_envs.types import ArrayTree
+
+_HEADER = ("Task", "Agents", "Actions", "Kind", "Obs", "State", "Steps", "Options")
+_ALIGNMENT = "<>><>>><"
+_LEGEND = """\
+Actions and Obs are the largest of any agent; State is the global state's size.
+"""
+
+
+class Sizes(NamedTuple):
+    agents: int
+    actions: int
+    discrete: bool
+    obs: int
+    state: int
+    steps: int | None
+
+
+# Written down because JaxMARL may be absent, and takes seconds to load and to build these. A test
+# compares them with the tasks themselves.
+JAXMARL_SIZES = {
+    "mpe-simple-spread": Sizes(3, 5, True, 18, 54, 26),
+    "smax-3m": Sizes(3, 8, True, 75, 72, 101),
+    "smax-2s3z": Sizes(5, 10, True, 127, 120, 101),
+    "smax-3s5z": Sizes(8, 13, True, 205, 192, 101),
+    "smax-5m_vs_6m": Sizes(5, 11, True, 140, 132, 101),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """There are none."""
+
+
+def run(arguments: dict[str, Any], started: float) -> None:
+    rows: list[tuple[str, ...]] = [_HEADER]
+    letters: dict[str, str] = {}  # one for each set of options, which in full would overflow a row
+    for id, entry in TASKS.items():
+        sizes = JAXMARL_SIZES.get(id) or measure(make(id, engine="c" if entry.physics else "auto"))
+        defaults = ({"engine": "auto"} if entry.physics else {}) | entry.defaults
+        options = ", ".join(f"{name}={value!r}" for name, value in defaults.items())
+        letter = letters.setdefault(options, chr(ord("a") + len(letters))) if options else "-"
+        kind = "discrete" if sizes.discrete else "[-1, 1]"
+        cells = (sizes.agents, sizes.actions, kind, sizes.obs, sizes.state, sizes.steps or "-")
+        rows.append((id, *map(str, cells), letter))
+
+    lines = [*_table(rows), "", _LEGEND, "Options of maqac.envs.make, with their defaults:"]
+    lines += [f"  {letter}  {options}" for options, letter in letters.items()]
+    if importlib.util.find_spec("jaxmarl") is None:
+        lines += ["", 'The mpe and smax tasks need JaxMARL: pip install "maqac[jaxmarl]"']
+    print("\n".join(lines))
+
+
+def measure(task: Task) -> Sizes:
+    """From shapes alone, so that nothing compiles."""
+
+    def features(tree: ArrayTree) -> int:
+        return sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(tree))
+
+    spec, obs = task.spec, jax.eval_shape(lambda: task.reset(jax.random.key(0))[1].obs)
+    sizes = features(obs.agent_state), features(obs.global_state)
+    return Sizes(spec.num_agents, spec.action_size, spec.discrete, *sizes, spec.max_steps)
+
+
+def _table(rows: list[tuple[str, ...]]) -> list[str]:
+    # Not rich's, which cuts ids short when the terminal is narrow.
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    formats = [f"{side}{width}" for side, width in zip(_ALIGNMENT, widths, strict=True)]
+    return ["  ".join(map(format, row, formats)).rstrip() for row in rows]

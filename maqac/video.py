@@ -1,0 +1,115 @@
+"""Write frames as a GIF or an MP4: whole or not at all, and never over an existing file."""
+
+import contextlib
+import itertools
+import os
+import subprocess
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+Frame = NDArray[np.uint8]  # [size, size, 3]
+
+_GIF_COLOURS = 64
+_GIF_TICK = 0.01  # a GIF counts its delays in hundredths of a second
+
+
+def require_writable(path: Path, size: int) -> None:
+    """Refuse now whatever `write_video` would refuse after the frames were drawn."""
+    suffix = path.suffix.lower()
+    if suffix not in _WRITERS:
+        raise ValueError(f"the video's name must end in .gif or .mp4, and {path} does not")
+    if os.path.lexists(path):
+        raise _exists(path)
+    if suffix == ".mp4":
+        _find_ffmpeg()
+        if size % 2:
+            raise ValueError(f"an MP4 needs an even size, not {size}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _temporary(path):
+            pass
+    except OSError as error:
+        reason = f"{path.parent} is a file" if path.parent.is_file() else error.strerror
+        raise ValueError(f"cannot write {path}: {reason}; choose another out") from error
+
+
+def write_video(path: Path, frames: Iterable[Frame], *, frame_seconds: float) -> None:
+    """Show each of `frames` for `frame_seconds`, in the format that the suffix of `path` names."""
+    with _temporary(path) as temporary:
+        _WRITERS[path.suffix.lower()](temporary, iter(frames), frame_seconds)
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        try:
+            os.link(temporary, path)  # unlike a rename, it fails if the name is taken
+        except OSError:
+            if os.path.lexists(path):
+                raise _exists(path) from None
+            temporary.rename(path)  # the file system has no hard links
+
+
+def _exists(path: Path) -> ValueError:
+    return ValueError(f"{path} already exists; remove it or choose another out")
+
+
+@contextlib.contextmanager
+def _temporary(path: Path) -> Iterator[Path]:
+    temporary = path.with_name(f".{path.stem}.{os.getpid()}.tmp{path.suffix}")
+    temporary.touch()
+    try:
+        yield temporary
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _write_gif(path: Path, frames: Iterator[Frame], frame_seconds: float) -> None:
+    from PIL import Image
+
+    # One palette keeps still areas from flickering, and dithering would defeat the compression.
+    first = next(frames)
+    palette = Image.fromarray(first).quantize(_GIF_COLOURS, Image.Quantize.MAXCOVERAGE, kmeans=1)
+    images = [
+        Image.fromarray(frame).quantize(palette=palette, dither=Image.Dither.NONE)
+        for frame in itertools.chain([first], frames)
+    ]
+    # Rounding the times, and not the delays, keeps the errors from adding up.
+    ticks = np.round(np.arange(len(images) + 1) * frame_seconds / _GIF_TICK)
+    milliseconds = [round(1000 * _GIF_TICK * delay) for delay in np.diff(ticks)]
+    duration = milliseconds if len(images) > 1 else milliseconds[0]
+    images[0].save(path, "GIF", save_all=True, append_images=images[1:], duration=duration, loop=0)
+
+
+def _write_mp4(path: Path, frames: Iterator[Frame], frame_seconds: float) -> None:
+    # imageio-ffmpeg's own writer forks, which JAX's threads make unsafe, and hides a failure.
+    first = next(frames)
+    height, width, _ = first.shape
+    source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {1 / frame_seconds} -i -"
+    target = "-vcodec libx264 -pix_fmt yuv420p -crf 20 -v error -y"
+    command = [_find_ffmpeg(), *source.split(), *target.split(), f"file:{path}"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as ffmpeg:
+        assert ffmpeg.stdin is not None
+        with contextlib.suppress(BrokenPipeError):  # its own complaint says more
+            for frame in itertools.chain([first], frames):
+                ffmpeg.stdin.write(frame.tobytes())
+        _, complaint = ffmpeg.communicate()
+    if ffmpeg.returncode:
+        raise OSError(f"ffmpeg failed: {complaint.decode(errors='replace').strip()}")
+
+
+def _find_ffmpeg() -> str:
+    try:
+        import imageio_ffmpeg
+
+        return str(imageio_ffmpeg.get_ffmpeg_exe())
+    except (ModuleNotFoundError, RuntimeError):
+        raise ValueError(
+            'an MP4 needs ffmpeg: pip install "maqac[video]", or write a .gif'
+        ) from None
+
+
+_WRITERS: dict[str, Callable[[Path, Iterator[Frame], float], None]] = {
+    ".gif": _write_gif,
+    ".mp4": _write_mp4,
+}
