@@ -1,0 +1,54 @@
+"""A recorded scene of traffic, on the host and in float64."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """One vehicle, with a row for each of n consecutive frames."""
+
+    id: int
+    first_frame: int
+    position: Floats  # [n, 2]: the centre of the body, in world metres
+    velocity: Floats  # [n, 2], in m/s
+    heading: Floats  # [n], anticlockwise from +x
+    length: float
+    width: float
+
+    @property
+    def last_frame(self) -> int:
+        return self.first_frame + len(self.position) - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """One scene: a track file, or one case of a file that has a `case_id` column."""
+
+    name: str  # <location>_trackNNN, and then _caseN for a case
+    location: str
+    track: int | None  # the NNN of vehicle_tracks_NNN.csv
+    case: int | None
+    dt: float  # seconds between frames
+    tracks: tuple[Track, ...] = field(repr=False)  # vehicles only, sorted by id
+    rows: int  # vehicle rows kept
+    repairs: dict[str, int] = field(default_factory=dict)  # what was skipped or repaired
+    map_path: Path | None = None
+
+    @property
+    def first_frame(self) -> int:
+        return min(track.first_frame for track in self.tracks)
+
+    @property
+    def last_frame(self) -> int:
+        return max(track.last_frame for track in self.tracks)
+
+
+def recording_name(location: str, track: int | None, case: int | None = None) -> str:
+    name = location if track is None else f"{location}_track{track:03d}"
+    return name if case is None else f"{name}_case{case}"
