@@ -2,13 +2,14 @@
 
 import contextlib
 import itertools
-import os
 import subprocess
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+
+from maqac_envs.files import new_file, require_new
 
 Frame = NDArray[np.uint8]  # [size, size, 3]
 
@@ -21,47 +22,17 @@ def require_writable(path: Path, size: int) -> None:
     suffix = path.suffix.lower()
     if suffix not in _WRITERS:
         raise ValueError(f"the video's name must end in .gif or .mp4, and {path} does not")
-    if os.path.lexists(path):
-        raise _exists(path)
     if suffix == ".mp4":
         _find_ffmpeg()
         if size % 2:
             raise ValueError(f"an MP4 needs an even size, not {size}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with _temporary(path):
-            pass
-    except OSError as error:
-        reason = f"{path.parent} is a file" if path.parent.is_file() else error.strerror
-        raise ValueError(f"cannot write {path}: {reason}; choose another out") from error
+    require_new(path)
 
 
 def write_video(path: Path, frames: Iterable[Frame], *, frame_seconds: float) -> None:
     """Show each of `frames` for `frame_seconds`, in the format that the suffix of `path` names."""
-    with _temporary(path) as temporary:
+    with new_file(path) as temporary:
         _WRITERS[path.suffix.lower()](temporary, iter(frames), frame_seconds)
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        try:
-            os.link(temporary, path)  # unlike a rename, it fails if the name is taken
-        except OSError:
-            if os.path.lexists(path):
-                raise _exists(path) from None
-            temporary.rename(path)  # the file system has no hard links
-
-
-def _exists(path: Path) -> ValueError:
-    return ValueError(f"{path} already exists; remove it or choose another out")
-
-
-@contextlib.contextmanager
-def _temporary(path: Path) -> Iterator[Path]:
-    temporary = path.with_name(f".{path.stem}.{os.getpid()}.tmp{path.suffix}")
-    temporary.touch()
-    try:
-        yield temporary
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _write_gif(path: Path, frames: Iterator[Frame], frame_seconds: float) -> None:

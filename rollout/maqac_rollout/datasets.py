@@ -1,0 +1,131 @@
+"""Datasets: the rows of any policy on any env, stored for cloning and for seeding a replay."""
+
+import dataclasses
+import itertools
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from maqac_envs import Env, Observation, TimeStep, layouts
+from maqac_envs.archives import SUFFIX, Archive, entry_paths, read_archive, write_archive
+from maqac_envs.registry import Task
+from maqac_rollout import streams
+from maqac_rollout.types import Row
+
+_STATES = ("agent_state", "global_state")
+
+
+def save_dataset(
+    folder: str | os.PathLike[str], env: Env, rows: Row, *, name: str | None = None
+) -> Path:
+    """Add `rows` [E, T, ...], as `collect` gives them for `env`, to a dataset as a new entry.
+
+    The entry is `folder/name.npz`, by default the first free one of `rows_000.npz` and so on.
+    Metrics are not stored.
+    """
+    if not isinstance(env, Env):
+        raise ValueError(f"env must be an Env, such as envs.make(id) gives, not {type(env)}")
+    streams.require_fit(rows, env, exact=True)
+    folder = Path(folder).expanduser()
+    if name is None:
+        numbered = (f"rows_{number:03d}" for number in itertools.count())
+        name = next(name for name in numbered if not os.path.lexists(folder / f"{name}{SUFFIX}"))
+    return write_entry(folder, name, rows, env)
+
+
+def write_entry(
+    folder: Path,
+    name: str,
+    rows: Row,
+    env: Env,
+    *,
+    info: Mapping[str, Any] | None = None,
+    arrays: Mapping[str, ArrayLike] | None = None,
+) -> Path:
+    """Write one entry, with the JSON `info` and further `arrays` of whoever made it."""
+    if not isinstance(name, str) or not name or name.startswith(".") or Path(name).name != name:
+        raise ValueError(f"name must be a plain file name that starts with no dot, not {name!r}")
+    obs = rows.timestep.obs
+    one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[2:], x.dtype), obs)
+    described = {
+        "id": env.id if isinstance(env, Task) else None,
+        "options": storable_options(env.options) if isinstance(env, Task) else {},
+        "spec": dataclasses.asdict(env.spec),
+        **{state: layouts.to_json(getattr(one, state)) for state in _STATES},
+    }
+    columns = {
+        **{
+            f"{state}/{index}": leaf
+            for state in _STATES
+            for index, leaf in enumerate(jax.tree.leaves(getattr(obs, state)))
+        },
+        "action_mask": obs.action_mask,
+        "active": obs.active,
+        **{key: getattr(rows.timestep, key) for key in ("reward", "terminated", "last", "step")},
+        "action": rows.action,
+        **{f"extra/{key}": array for key, array in (arrays or {}).items()},
+    }
+    path = folder / f"{name}{SUFFIX}"
+    write_archive(path, {"env": described, "info": dict(info or {})}, columns)
+    return path
+
+
+def storable_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a task's options that JSON can hold."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if isinstance(value, np.generic | np.ndarray | jax.Array | range):
+            return np.asarray(value).tolist()
+        raise TypeError(type(value))
+
+    stored = {}
+    for name, value in options.items():
+        try:
+            stored[name] = json.loads(json.dumps(value, default=plain))
+        except TypeError:
+            continue
+    return stored
+
+
+def load_dataset(folder: str | os.PathLike[str]) -> Row:
+    """All entries of a dataset, one after another, as NumPy rows [1, N, ...].
+
+    The final row that each env recorded is marked `last`, so no transition joins two of them.
+    Entries with fewer agents than others are padded with inactive ones.
+    """
+    archives = [read_archive(path) for path in entry_paths(folder)]
+    parts = [streams.joined(_read_rows(archive)) for archive in archives]
+    agents = max(part.action.shape[2] for part in parts)
+    parts = [streams.with_agents(part, agents) for part in parts]
+    for archive, part in zip(archives, parts, strict=True):
+        if (found := streams.describe(part)) != (expected := streams.describe(parts[0])):
+            raise ValueError(
+                f"{archive.path} has {found}, but {archives[0].path.name} has {expected}; "
+                "keep the data of different envs in different folders"
+            )
+    rows: Row = jax.tree.map(lambda *x: np.concatenate(x, axis=1), *parts)
+    return rows
+
+
+def _read_rows(archive: Archive) -> Row:
+    arrays: Mapping[str, Any] = archive.arrays
+    with archive.parsing():
+        states = []
+        for state in _STATES:
+            structure = jax.tree.structure(archive.meta["env"][state])
+            leaves = [arrays[f"{state}/{index}"] for index in range(structure.num_leaves)]
+            states.append(jax.tree.unflatten(structure, leaves))
+        obs = Observation(states[0], states[1], arrays["action_mask"], arrays["active"])
+        flags = {key: arrays[key] for key in ("reward", "terminated", "last", "step")}
+        rows = Row(TimeStep(obs=obs, **flags, metrics={}), arrays["action"])
+    if len({leaf.shape[:2] for leaf in jax.tree.leaves(rows)}) > 1:
+        raise ValueError(f"{archive.path} is damaged: its columns differ in length")
+    return rows

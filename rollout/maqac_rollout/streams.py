@@ -1,0 +1,105 @@
+"""Rearrange and check recorded rows [E, T, ...]: E streams, each of one env's consecutive steps.
+
+Only shapes decide what happens, so these work on NumPy arrays and under jit alike.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from maqac_envs import Env, random_action
+from maqac_rollout.types import Row
+
+
+def joined(rows: Row) -> Row:
+    """The streams end to end, [1, E * T, ...]."""
+    rows = _closed(rows)
+    return _map(lambda x: x.reshape(1, -1, *x.shape[2:]), rows)
+
+
+def divided(rows: Row, count: int) -> Row:
+    """The same rows in `count` streams. Rows that start no transition fill the last ones up."""
+    rows = joined(rows)
+    missing = -rows.action.shape[1] % count
+    filled = _map(lambda x: _padded(x, 1, missing), rows)
+    last = _padded(rows.timestep.last, 1, missing, True)
+    filled = filled.replace(timestep=filled.timestep.replace(last=last))
+    return _closed(_map(lambda x: x.reshape(count, -1, *x.shape[2:]), filled))
+
+
+def with_agents(rows: Row, count: int) -> Row:
+    """`rows` with inactive agents added, to make `count`."""
+    agents = rows.action.shape[2]
+    if agents >= count:
+        return rows
+    return _map(lambda x: _padded(x, 2, count - agents) if x.shape[2:3] == (agents,) else x, rows)
+
+
+def require_fit(rows: Row, env: Env, *, exact: bool = False) -> Row:
+    """`rows` in the containers of `env`'s own rows; ValueError if it could not have made them.
+
+    Unless `exact`, they may have fewer agents than the env has slots.
+    """
+    if not isinstance(rows, Row) or np.ndim(rows.timestep.last) != 2 or not rows.action.size:
+        raise ValueError(
+            "data must be rows [envs, steps, ...], as rollout.collect and rollout.load_dataset give"
+        )
+
+    def example() -> Row:
+        timestep = env.reset(jax.random.key(0))[1]
+        row = Row(timestep, random_action(jax.random.key(0), env.spec, timestep.obs))
+        return _map(lambda x: jnp.asarray(x)[None, None], row)
+
+    like = jax.eval_shape(example)
+    fitted = _map(lambda x: x, rows)
+    if not exact and fitted.action.ndim > 2:
+        fitted = with_agents(fitted, env.spec.num_agents)
+    if describe(fitted) != describe(like):
+        raise ValueError(
+            f"the data has {describe(rows)}, but the env has {describe(like)}; use the env and "
+            "the options that the data was recorded with"
+        )
+    leaves = zip(jax.tree.leaves(fitted), jax.tree.leaves(like), strict=True)
+    cast = [x.astype(y.dtype) if x.dtype != y.dtype else x for x, y in leaves]
+    converted: Row = jax.tree.unflatten(jax.tree.structure(like), cast)
+    return converted
+
+
+def describe(rows: Row) -> str:
+    """The shapes of one row, for comparisons and for errors."""
+
+    def shapes(tree: Any) -> str:
+        return " and ".join(str(list(x.shape[2:])) for x in jax.tree.leaves(tree))
+
+    obs = rows.timestep.obs
+    kind = "continuous" if jnp.issubdtype(rows.action.dtype, jnp.floating) else "discrete"
+    return (
+        f"observations {shapes(obs.agent_state)}, a global state {shapes(obs.global_state)} and "
+        f"{kind} actions {shapes(obs.action_mask)}"
+    )
+
+
+def _closed(rows: Row) -> Row:
+    """Each stream ends with `last`, and counts `step` from 0, so that no window leaves it."""
+    timestep, length = rows.timestep, rows.action.shape[1]
+    index = np.arange(length, dtype=np.int32)
+    step = _module(timestep.step).minimum(timestep.step, index)
+    return rows.replace(
+        timestep=timestep.replace(last=timestep.last | (index == length - 1), step=step)
+    )
+
+
+def _map(function: Any, rows: Row) -> Row:
+    mapped: Row = jax.tree.map(function, rows.replace(timestep=rows.timestep.replace(metrics={})))
+    return mapped
+
+
+def _padded(x: Any, axis: int, count: int, value: Any = 0) -> Any:
+    widths = [(0, count if index == axis else 0) for index in range(x.ndim)]
+    return _module(x).pad(x, widths, constant_values=value) if count else x
+
+
+def _module(x: Any) -> Any:
+    return jnp if isinstance(x, jax.Array) else np
