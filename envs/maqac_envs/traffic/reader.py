@@ -1,0 +1,55 @@
+"""Read a track file of the INTERACTION dataset."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from maqac_envs.traffic.cleaning import clean_scene
+from maqac_envs.traffic.columns import Rows, read_rows
+from maqac_envs.traffic.locations import find_map, identify
+from maqac_envs.traffic.recording import Recording
+
+
+def read_recordings(path: str | os.PathLike[str]) -> list[Recording]:
+    """The scene in a `vehicle_tracks_NNN.csv`, or one scene for each `case_id`, in order.
+
+    `Recording.repairs` counts what was skipped or repaired. What is ambiguous raises a ValueError
+    that names the file, the line and the column.
+    """
+    path = Path(path).expanduser()
+    rows, pedestrians, notes = read_rows(path)
+    name, location, track = identify(path)
+    map_path = find_map(path, location)
+    scenes = _scenes(rows)
+    # What belongs to no scene is reported with the first.
+    strays = sum(count for case, count in pedestrians.items() if case not in scenes)
+    repairs = Counter(note_rows=notes, pedestrian_rows=strays)
+    recordings = []
+    for case, scene in scenes.items():
+        repairs["pedestrian_rows"] += pedestrians[case]
+        tracks, dt, kept = clean_scene(scene, repairs)
+        recording = Recording(
+            name=name if case is None else f"{name}_case{case}",
+            location=location,
+            track=track,
+            case=case,
+            dt=dt,
+            tracks=tracks,
+            rows=kept,
+            repairs={kind: count for kind, count in sorted(repairs.items()) if count},
+            map_path=map_path,
+        )
+        recordings.append(recording)
+        repairs.clear()
+    return recordings
+
+
+def _scenes(rows: Rows) -> dict[int | None, Rows]:
+    if "case_id" not in rows.columns:
+        return {None: rows}
+    order = np.argsort(rows["case_id"], kind="stable")
+    cases, starts = np.unique(rows["case_id"][order], return_index=True)
+    parts = np.split(order, starts[1:])
+    return {int(case): rows.take(part) for case, part in zip(cases, parts, strict=True)}

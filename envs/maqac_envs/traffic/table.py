@@ -1,0 +1,140 @@
+"""Cells of text from a CSV file, however a spreadsheet saved it."""
+
+import codecs
+import csv
+import io
+import itertools
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_BYTES = 250_000_000
+MAX_ROWS = 2_000_000
+HEADER_LINES = 100  # the header is among the first so many
+_DELIMITERS = ",;\t|"
+_BLOCK_ROWS = 4096  # as text, a row takes ten times the memory that it takes as numbers
+
+
+def refusal(path: Path, line: int, column: str | None, problem: str) -> ValueError:
+    place = f"line {line}" if column is None else f"line {line}, column {column}"
+    return ValueError(f"{path}, {place}: {problem}")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some consecutive rows of a table."""
+
+    lines: NDArray[np.int64]  # [n]: where each row starts in the file, from 1
+    cells: dict[str, tuple[str, ...]]  # [n] for each known column that the file has
+    notes: int  # rows left out for holding a remark or the header again
+
+
+def read_blocks(path: Path, known: Collection[str]) -> Iterator[Block]:
+    """The `known` columns of a file, in at least one block."""
+    try:
+        with _open(path) as text:
+            line, delimiter, header = _find_header(path, text, known)
+            places = {name: header.index(name) for name in known if name in header}
+            rows = _rows(path, text, line, delimiter)
+            while True:
+                block = list(itertools.islice(rows, _BLOCK_ROWS))
+                yield _block(path, block, header, places)
+                if len(block) < _BLOCK_ROWS:
+                    return
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}; check the path") from None
+
+
+def _open(path: Path) -> TextIO:
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder; give a track file in it, or give it as the root")
+    with path.open("rb") as file:
+        # The size of a pipe is known only after reading it.
+        data = b"" if (size := path.stat().st_size) > MAX_BYTES else file.read(MAX_BYTES + 1)
+    if max(size, len(data)) > MAX_BYTES:
+        raise ValueError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB; split it")
+    if max(data.count(b"\n"), data.count(b"\r")) > MAX_ROWS + 1:
+        raise ValueError(f"{path} is over the limit of {MAX_ROWS:,} rows; split it")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if not wide and b"\0" in data[:1024]:
+        raise ValueError(f"{path} is not a text file; unpack it, or save it as CSV in UTF-8")
+    # Only titles and extra columns hold more than ASCII, so their code page does not matter.
+    encoding = "utf-16" if wide else "utf-8-sig"
+    return io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace")
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip().strip("\ufeff\"'").lower())
+
+
+def _find_header(path: Path, text: TextIO, known: Collection[str]) -> tuple[int, str, list[str]]:
+    """The first line that names several known columns, and the delimiter that shows them."""
+    empty = True
+    for line in range(1, HEADER_LINES + 1):
+        content = text.readline(csv.field_size_limit())
+        empty &= not content.strip()
+        for delimiter in _DELIMITERS:
+            cells = next(csv.reader([content], delimiter=delimiter, skipinitialspace=True), [])
+            header = [_column_name(cell) for cell in cells]
+            if len(set(header).intersection(known)) < 3:
+                continue
+            for name in known:
+                if header.count(name) > 1:
+                    raise refusal(path, line, name, "the header has it twice; delete one")
+            return line, delimiter, header
+    problem = "is empty" if empty else f"has no header in its first {HEADER_LINES} lines"
+    raise ValueError(f"{path} {problem}; give a CSV file with the columns {', '.join(known)}")
+
+
+def _rows(path: Path, text: TextIO, header: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    # Without `strict`, a stray quote would swallow the rest of the file into one cell.
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = header + 1
+    try:
+        for row in reader:
+            yield line, row
+            line = header + reader.line_num + 1
+    except csv.Error as error:
+        raise refusal(path, line, None, f"this is not CSV ({error}); check its quotes") from None
+
+
+def _block(
+    path: Path, block: list[tuple[int, list[str]]], header: list[str], places: dict[str, int]
+) -> Block:
+    lines, rows, notes = [], [], 0
+    width, probe = len(header), max(places.values())
+    for line, row in block:
+        # Nearly every row has a digit at the end of its last known column.
+        if len(row) != width or not row[probe][-1:].isdigit():
+            filled = [cell.strip() for cell in row if cell.strip()]
+            if not filled:
+                continue
+            if _is_note(filled, places):
+                notes += 1
+                continue
+            if "".join(row[width:]).strip():
+                raise refusal(
+                    path,
+                    line,
+                    str(width + 1),
+                    f"the row has {len(row)} cells and the header {width}; "
+                    "remove the extra ones, or quote cells that hold the delimiter",
+                )
+            row = (row + [""] * width)[:width]
+        lines.append(line)
+        rows.append(row)
+    columns = list(zip(*rows, strict=True)) or [()] * width
+    return Block(np.array(lines, np.int64), {n: columns[i] for n, i in places.items()}, notes)
+
+
+def _is_note(filled: list[str], names: Collection[str]) -> bool:
+    if filled[0].startswith("#") and filled[0][1:2] in " #":  # not a spreadsheet's #N/A
+        return len(filled) < len(names)
+    if len(filled) == 1:
+        return any(character.isalpha() for character in filled[0])
+    return filled[-1][-1].isalpha() and set(map(_column_name, filled)).issuperset(names)
