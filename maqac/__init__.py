@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 __all__ = [
+    "BC",
     "HASAC",
     "MADDPG",
     "MASAC",
@@ -25,7 +26,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from maqac import envs, networks, rollout
-    from maqac.algorithms import HASAC, MADDPG, MASAC, MATD3, Algorithm
+    from maqac.algorithms import BC, HASAC, MADDPG, MASAC, MATD3, Algorithm
     from maqac.policy import Policy
     from maqac.runs.loading import load
     from maqac.runs.loop import TrainResult, train
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 else:
     # Names load on first use, so that the command line can start its clock before JAX loads.
     _HOMES = {
+        "BC": "algorithms",
         "HASAC": "algorithms",
         "MADDPG": "algorithms",
         "MASAC": "algorithms",

@@ -4,11 +4,14 @@ Replay holds raw rows, and a batch is normalised when it is sampled, so old rows
 old scale.
 """
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 from flax.struct import PyTreeNode
 from jax import Array
 
+from maqac.networks.images import is_image
 from maqac_envs import Observation, TimeStep
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Batch
@@ -46,17 +49,29 @@ class Moments(PyTreeNode):
         return jnp.clip((x - self.mean) * jax.lax.rsqrt(self.variance + _EPSILON), -_CLIP, _CLIP)
 
 
+PerLeaf = list[Moments | None] | None
+
+
 class Normalizer(PyTreeNode):
     """Statistics per agent and feature, one entry per leaf; None for what is left as it is."""
 
-    agent_state: list[Moments] | None
-    global_state: list[Moments] | None
+    agent_state: PerLeaf
+    global_state: PerLeaf
     reward: Moments | None
 
     @classmethod
-    def create(cls, obs: Observation, *, observations: bool, rewards: bool) -> "Normalizer":
-        def moments(tree: ArrayTree) -> list[Moments] | None:
-            return [Moments.empty(x.shape) for x in jax.tree.leaves(tree)] if observations else None
+    def create(
+        cls, obs: Observation, *, observations: bool, rewards: bool, images: bool = True
+    ) -> "Normalizer":
+        """Empty statistics. Without `images`, those stay uint8, for an encoder to read."""
+
+        def moments(tree: ArrayTree) -> PerLeaf:
+            if not observations:
+                return None
+            leaves = jax.tree.leaves(tree)
+            return [
+                None if not images and is_image(x, 1) else Moments.empty(x.shape) for x in leaves
+            ]
 
         reward = Moments.empty(()) if rewards else None
         return cls(moments(obs.agent_state), moments(obs.global_state), reward)
@@ -65,9 +80,12 @@ class Normalizer(PyTreeNode):
         """Take in one timestep [E, ...] per env. Empty slots and a reset's reward do not count."""
         obs = timestep.obs
 
-        def merged(moments: list[Moments] | None, tree: ArrayTree) -> list[Moments] | None:
+        def merged(moments: PerLeaf, tree: ArrayTree) -> PerLeaf:
             return moments and [
-                m.update(x, obs.active if x.shape[:2] == obs.active.shape else obs.active.any(1))
+                m
+                and m.update(
+                    x, obs.active if x.shape[:2] == obs.active.shape else obs.active.any(1)
+                )
                 for m, x in zip(moments, jax.tree.leaves(tree), strict=True)
             ]
 
@@ -81,18 +99,20 @@ class Normalizer(PyTreeNode):
     def observation(self, obs: Observation) -> Observation:
         """`obs`, with any leading axes, at zero mean and unit variance."""
 
-        def standardized(moments: list[Moments] | None, tree: ArrayTree) -> ArrayTree:
+        def standardized(moments: PerLeaf, tree: ArrayTree) -> ArrayTree:
             if moments is None:
                 return tree
             leaves, structure = jax.tree.flatten(tree)
-            expected = [m.mean.shape for m in moments]
             found = [x.shape[obs.active.ndim - 1 :] for x in leaves]
+            # The model checks the size of what it reads raw.
+            shapes = itertools.chain(found, itertools.repeat(()))
+            expected = [m.mean.shape if m else s for m, s in zip(moments, shapes, strict=False)]
             if found != expected:
                 raise ValueError(
                     f"this policy was trained on observations of shape {expected}, not {found}"
                 )
             pairs = zip(moments, leaves, strict=True)
-            return jax.tree.unflatten(structure, [m.standardize(x) for m, x in pairs])
+            return jax.tree.unflatten(structure, [m.standardize(x) if m else x for m, x in pairs])
 
         return obs.replace(
             agent_state=standardized(self.agent_state, obs.agent_state),

@@ -2,23 +2,27 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 
 import flax.struct
 import jax
 import jax.numpy as jnp
 import optax
+from flax.core import FrozenDict
 from jax import Array
 
-from maqac import settings
+from maqac import settings, starts
 from maqac.algorithms import Algorithm
 from maqac.normalization import Normalizer
 from maqac.policy import Policy
 from maqac_envs import Env, EpisodeStatistics, Observation, TimeStep, random_action
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
-from maqac_rollout import Collector, Replay, Row
+from maqac_rollout import Collector, Replay, Row, streams
 from maqac_rollout.collection import CollectorState
+from maqac_rollout.history import History, last_steps, team_views
 from maqac_rollout.types import PolicyFn
+from maqac_rollout.views import Views, look_back
 
 Metrics = dict[str, Array]
 
@@ -41,6 +45,13 @@ class Trainer(flax.struct.PyTreeNode):
     """Trains `algorithm` on `env`. `init` and `run` are pure: jit them, vmap them.
 
     One iteration steps every env once and then makes `updates_per_step` updates.
+
+    `views`, a dict of `rollout.View`s of "obs", "actions" and "rewards", replaces what the learner
+    sees, when it acts and when it trains. `history` is short for the usual ones.
+
+    `data`, rows from `rollout.load_dataset` or `rollout.collect`, is in the replay from the start.
+    `BC` learns from it alone and steps no env. `initial_policy` hands its actor to the learner,
+    and makes the warm-up's steps.
     """
 
     env: Env = flax.struct.field(pytree_node=False)
@@ -62,11 +73,24 @@ class Trainer(flax.struct.PyTreeNode):
     )
     normalize_observations: bool = settings.switch(True, "standardise each feature")
     normalize_rewards: bool = settings.switch(True, "divide rewards by their root mean square")
+    history: int = settings.count(
+        1, "newest observations that the learner sees, with the actions between them"
+    )
+    views: Views | None = flax.struct.field(pytree_node=False, default=None)
+    data: Row | None = None
+    initial_policy: Policy | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.views, Mapping) and not isinstance(self.views, FrozenDict):
+            object.__setattr__(self, "views", FrozenDict(self.views))  # part of jit's cache key
 
     def init(self, key: Array) -> TrainState:
         """Reset the envs, make the networks and fill the replay with `warmup_steps` steps."""
         self.validate()
-        state: TrainState = self._init(key)
+        if self.algorithm._offline and self.data is None:
+            raise ValueError(f"{type(self.algorithm).__name__} needs data to learn from; give data")
+        data = None if self.data is None else streams.require_fit(self.data, self.env)
+        state: TrainState = self.replace(data=data)._init(key)
         return state
 
     def run(self, state: TrainState, iterations: int | Array) -> tuple[TrainState, Metrics]:
@@ -80,12 +104,13 @@ class Trainer(flax.struct.PyTreeNode):
         if not isinstance(iterations, Array):
             require_integer("iterations", iterations)
 
-        result: tuple[TrainState, Metrics] = self._run(state, iterations)
+        started = self.replace(data=None, initial_policy=None)
+        result: tuple[TrainState, Metrics] = started._run(state, iterations)
         return result
 
     def policy(self, state: TrainState) -> Policy:
         """The deterministic policy that `state` has learned."""
-        return Policy(self.algorithm, state.learner, state.normalizer)
+        return Policy(self.algorithm, state.learner, state.normalizer, views=input_views(self))
 
     def validate(self) -> None:
         """Raise ValueError for a setting out of range. `init` and `run` call this."""
@@ -95,17 +120,22 @@ class Trainer(flax.struct.PyTreeNode):
             raise ValueError(f"algorithm must be one like maqac.MASAC(), not {self.algorithm!r}")
         settings.validate(self)
         settings.validate(self.algorithm)
-        smallest = self.num_envs * (self.n_step + 1)
+        if self.views is not None and self.history != 1:
+            raise ValueError("history is short for a set of views: give history or views, not both")
+        reach = look_back(input_views(self))
+        smallest = self.num_envs * (self.n_step + 1 + reach)
         if self.replay_size < smallest:
+            earlier = f" + {reach} steps of history" if reach else ""
             raise ValueError(
-                f"replay_size must be at least num_envs * (n_step + 1) = {smallest}, "
+                f"replay_size must be at least num_envs * (n_step + 1{earlier}) = {smallest}, "
                 f"not {self.replay_size}"
             )
+        starts.validate(self, input_views(self))
 
     @property
     def warmup_iterations(self) -> int:
         """How often `init` steps every env."""
-        return math.ceil(self.warmup_steps / self.num_envs)
+        return 0 if self.algorithm._offline else math.ceil(self.warmup_steps / self.num_envs)
 
     @property
     def _collector(self) -> Collector:
@@ -118,30 +148,43 @@ class Trainer(flax.struct.PyTreeNode):
             return random_action(key, self.env.spec, obs)
 
         key, reset_key, learner_key = jax.random.split(key, 3)
-        collector = self._collector.init(reset_key, stagger=self.stagger_episodes)
+        collector = self._collector.init(
+            reset_key, stagger=self.stagger_episodes, views=input_views(self)
+        )
         timestep = collector.timestep
-        obs = jax.tree.map(lambda x: x[0], timestep.obs)
+        obs = jax.tree.map(lambda x: x[0], _learners_obs(collector))
         example = Row(timestep, act_randomly(key, timestep.obs))
         state = TrainState(
             key=key,
             collector=collector,
             replay=Replay.empty(example, size=self.replay_size),
             normalizer=Normalizer.create(
-                obs, observations=self.normalize_observations, rewards=self.normalize_rewards
+                obs,
+                observations=self.normalize_observations,
+                rewards=self.normalize_rewards,
+                images=not self.algorithm._encoder_width,
             ),
             learner=self.algorithm.init(learner_key, self.env.spec, obs),
             ended=optax.tree.zeros_like(_episode_totals(timestep, collector.cut_at)),
         )
-        warmed_up: TrainState = jax.lax.fori_loop(
-            0, self.warmup_iterations, lambda _, s: self._collect(s, act_randomly), state
-        )
+        state = starts.start(self, state, input_views(self))
+        if self.algorithm._offline:
+            return state
+
+        def warm_up(_: Array, state: TrainState) -> TrainState:
+            if self.initial_policy is None:
+                return self._collect(state, act_randomly)
+            return self._collect(state, self.policy(state).replace(explore=True))
+
+        warmed_up: TrainState = jax.lax.fori_loop(0, self.warmup_iterations, warm_up, state)
         return warmed_up
 
     @jax.jit
     def _run(self, state: TrainState, iterations: Array) -> tuple[TrainState, Metrics]:
         def iterate(_: Array, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
             state, sums = carry
-            state = self._collect(state, self.policy(state).replace(explore=True))
+            if not self.algorithm._offline:
+                state = self._collect(state, self.policy(state).replace(explore=True))
             state, metrics = self._learn(state)
             return state, optax.tree.add(sums, metrics)
 
@@ -160,7 +203,9 @@ class Trainer(flax.struct.PyTreeNode):
             key=key,
             collector=collector,
             replay=state.replay.add(row),
-            normalizer=state.normalizer.update(row.timestep),
+            normalizer=state.normalizer.update(
+                row.timestep.replace(obs=_learners_obs(state.collector))
+            ),
             ended=optax.tree.add(
                 state.ended, _episode_totals(row.timestep, state.collector.cut_at)
             ),
@@ -175,6 +220,7 @@ class Trainer(flax.struct.PyTreeNode):
             batch_size=self.updates_per_step * self.batch_size,
             gamma=self.algorithm.gamma,
             n_step=self.n_step,
+            views=input_views(self),
         )
         batches = jax.tree.map(
             lambda x: x.reshape(self.updates_per_step, self.batch_size, *x.shape[1:]),
@@ -186,6 +232,24 @@ class Trainer(flax.struct.PyTreeNode):
             (jax.random.split(update_key, self.updates_per_step), batches),
         )
         return state.replace(key=key, learner=learner), jax.tree.map(jnp.mean, metrics)
+
+
+def input_views(trainer: Trainer) -> Views | None:
+    """The views that the learner gets; None if it gets the env's observation as it is."""
+    views = last_steps(trainer.history) if trainer.views is None else trainer.views
+    return None if views is None else team_views(views)
+
+
+def steps_per_iteration(trainer: Trainer) -> int:
+    """Runs are measured in env steps, or in updates if the learner takes no env steps."""
+    return trainer.updates_per_step if trainer.algorithm._offline else trainer.num_envs
+
+
+def _learners_obs(collector: CollectorState) -> Observation:
+    """[E, ...]: what the learner is about to act on, before normalisation."""
+    if collector.history is None:
+        return collector.timestep.obs
+    return jax.vmap(History.observation)(collector.history)
 
 
 def _episode_totals(timestep: TimeStep, cut_at: Array) -> Metrics:

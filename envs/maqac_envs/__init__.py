@@ -1,6 +1,8 @@
 """Environments as pure functions. Users import these names from `maqac.envs`."""
 
+from maqac_envs.adapters.gymnasium import to_gymnasium
 from maqac_envs.adapters.jaxmarl import from_jaxmarl
+from maqac_envs.adapters.pettingzoo import to_pettingzoo
 from maqac_envs.checker import check
 from maqac_envs.mujoco.base import Robot
 from maqac_envs.mujoco.split import Split
@@ -25,4 +27,6 @@ __all__ = [
     "from_jaxmarl",
     "make",
     "random_action",
+    "to_gymnasium",
+    "to_pettingzoo",
 ]

@@ -1,16 +1,18 @@
 """Learners, by the name that `--algo` takes."""
 
 from maqac.algorithms.base import Algorithm
+from maqac.algorithms.bc import BC
 from maqac.algorithms.hasac import HASAC
 from maqac.algorithms.maddpg import MADDPG
 from maqac.algorithms.masac import MASAC
 from maqac.algorithms.matd3 import MATD3
 
-__all__ = ["ALGORITHMS", "HASAC", "MADDPG", "MASAC", "MATD3", "Algorithm"]
+__all__ = ["ALGORITHMS", "BC", "HASAC", "MADDPG", "MASAC", "MATD3", "Algorithm"]
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     "masac": MASAC,
     "matd3": MATD3,
     "maddpg": MADDPG,
     "hasac": HASAC,
+    "bc": BC,
 }

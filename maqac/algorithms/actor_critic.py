@@ -65,6 +65,10 @@ class ActorCritic(Algorithm, kw_only=True):
     critic_sees_agent_state: bool = settings.switch(
         False, "give critics the agents' observations beside the global state"
     )
+    encoder_width: int = settings.count(
+        16, "channels of the convolutions that read images; 0 flattens them", minimum=0
+    )
+    critic_warmup: int = settings.count(0, "updates before the actor's first step", minimum=0)
     model: nn.Module | None = flax.struct.field(pytree_node=False, default=None)
     initial_params: ArrayTree = None  # for the model, in place of random ones
 
@@ -98,9 +102,10 @@ class ActorCritic(Algorithm, kw_only=True):
         def actors_part(state: LearnerState) -> dict[str, ArrayTree]:
             return {name: getattr(state, name) for name in ("actor", "log_alpha", "actor_metrics")}
 
+        due = stepped.updates % self.actor_delay == 0
         state = stepped.replace(
             **replace_if(
-                stepped.updates % self.actor_delay == 0,
+                due & (stepped.updates > self.critic_warmup) if self.critic_warmup else due,
                 lambda: actors_part(self._actor_step(actor_key, stepped, batch.obs)),
                 actors_part(stepped),
             )
@@ -150,6 +155,10 @@ class ActorCritic(Algorithm, kw_only=True):
             state.actor.params, key, state, obs
         )
         return state.actor.descend(gradients, self.actor_lr), {"actor_loss": value, **metrics}
+
+    @property
+    def _encoder_width(self) -> int:
+        return building.encoder_width(self)
 
     @classmethod
     def _serves(cls, spec: EnvSpec) -> bool:

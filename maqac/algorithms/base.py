@@ -1,7 +1,7 @@
 """The protocol of a learner, and the optimiser step that learners share."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 import optax
 from flax.struct import PyTreeNode
@@ -18,6 +18,8 @@ class Algorithm(PyTreeNode, abc.ABC, kw_only=True):
 
     gamma: float = settings.real(0.99, settings.UNIT, "discount per step")
 
+    _offline: ClassVar[bool] = False  # it learns from a trainer's `data` alone
+
     @abc.abstractmethod
     def init(self, key: Array, spec: EnvSpec, obs: Observation) -> Any:
         """A fresh state for an env with this `spec`, one of whose observations is `obs`."""
@@ -29,6 +31,11 @@ class Algorithm(PyTreeNode, abc.ABC, kw_only=True):
     @abc.abstractmethod
     def update(self, key: Array, state: Any, batch: Batch) -> tuple[Any, dict[str, Array]]:
         """Learn from one batch; return the new state and scalar metrics."""
+
+    @property
+    def _encoder_width(self) -> int:
+        """Above 0 if the networks read images as uint8, which the normaliser must then leave."""
+        return 0
 
 
 class Trainable(PyTreeNode):

@@ -12,6 +12,7 @@ from jax import Array
 from maqac import settings
 from maqac.algorithms.team import Team
 from maqac.networks import ContinuousMAQAC, DiscreteMAQAC
+from maqac.networks.models import MAQAC
 from maqac_envs import EnvSpec, Observation, random_action
 from maqac_envs.types import ArrayTree
 
@@ -30,7 +31,20 @@ MODEL_SETTINGS = (
     "agent_id",
     "critic_action",
     "critic_sees_agent_state",
+    "encoder_width",
 )
+
+
+def encoder_width(algorithm: "ActorCritic") -> int:
+    """The setting, unless the user's model or weights say otherwise."""
+    if algorithm.model is not None:
+        return algorithm.model.encoder_width if isinstance(algorithm.model, MAQAC) else 0
+    names = [
+        jax.tree_util.keystr(p) for p, _ in jax.tree.leaves_with_path(algorithm.initial_params)
+    ]
+    if names and not any("encoder" in name for name in names):  # trained on flattened images
+        return 0
+    return algorithm.encoder_width
 
 
 def make_team(algorithm: "ActorCritic", spec: EnvSpec, obs: Observation) -> Team:
@@ -69,6 +83,7 @@ def make_team(algorithm: "ActorCritic", spec: EnvSpec, obs: Observation) -> Team
         "agent_id": algorithm.agent_id,
         "critic_action": algorithm.critic_action,
         "critic_sees_agent_state": algorithm.critic_sees_agent_state,
+        "encoder_width": encoder_width(algorithm),
     }
     if spec.discrete:
         return Team(DiscreteMAQAC(**options), spec, one_value)

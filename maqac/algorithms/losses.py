@@ -70,3 +70,24 @@ def critic_loss(q: Array, target: Array, mask: Array) -> Array:
 def temperature_loss(log_alpha: Array, entropy: Array, target_entropy: Array) -> Array:
     """L = log_alpha * (entropy - target): alpha falls while the entropy is above its target."""
     return log_alpha * (entropy - target_entropy)
+
+
+def cloning_loss(mean: Array, sigma: Array, action: Array, mask: Array) -> tuple[Array, Array]:
+    """L = mean e^2 + sigma^2 (log sigma + e^2 / (2 sigma^2)), e = mean - action; and mean e^2.
+
+    The second term fits sigma to the error's size. Its e and its leading sigma^2 are constants,
+    so the mean gets plain least squares, and a small sigma gives no large gradient.
+    """
+    chex.assert_equal_shape([mean, sigma, action, mask])
+    square = jnp.where(mask, mean - action, 0) ** 2
+    fixed = jax.lax.stop_gradient
+    spread = fixed(sigma**2) * jnp.log(sigma) + 0.5 * fixed(square) * (fixed(sigma) / sigma) ** 2
+    return masked_mean(square + spread, mask), masked_mean(square, mask)
+
+
+def cross_entropy(logit: Array, action: Array, legal: Array, active: Array) -> Array:
+    """L = -mean log p(action), p = softmax over `legal`, for active agents that chose legally."""
+    chex.assert_equal_shape([logit, legal])
+    chosen = jax.nn.one_hot(action, logit.shape[-1], dtype=bool) & legal
+    log_prob = jax.nn.log_softmax(jnp.where(legal, logit, -1e30))
+    return -masked_mean(jnp.where(chosen, log_prob, 0).sum(axis=-1), active & chosen.any(axis=-1))

@@ -1,6 +1,7 @@
 """Train a policy and write its run folder."""
 
 import argparse
+import json
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +14,7 @@ from maqac.runs.loop import execute
 from maqac.runs.summaries import format_return
 from maqac.trainer import Trainer
 from maqac.tuned import DEFAULT_ALGORITHM, DEFAULT_ENV
-from maqac_envs.registry import TASKS
+from maqac_envs.registry import make
 
 
 def integer(text: str) -> int:
@@ -24,16 +25,44 @@ def integer(text: str) -> int:
     return int(value)
 
 
+def env_option(text: str) -> tuple[str, Any]:
+    """NAME=VALUE, where the value is JSON or else plain text."""
+    name, equals, value = text.partition("=")
+    if not equals or name in ("id", "engine"):
+        raise argparse.ArgumentTypeError(
+            f"expected one of the task's options as NAME=VALUE, like agent_obsk=2, not {text!r}"
+        )
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, default = parser.add_argument, "(default: %(default)s)"
-    add("--env", metavar="ID", default=DEFAULT_ENV, help=f"one of: {', '.join(TASKS)} {default}")
+    add("--env", metavar="ID", default=DEFAULT_ENV, help=f"a task from `maqac envs` {default}")
+    add(
+        "--env-option",
+        metavar="NAME=VALUE",
+        type=env_option,
+        action="append",
+        default=[],
+        help="an option of the task, such as agent_obsk=full or obs=rgb; may be repeated",
+    )
     add(
         "--algo",
         metavar="NAME",
         default=DEFAULT_ALGORITHM,
         help=f"one of: {', '.join(ALGORITHMS)} {default}",
     )
-    add("--steps", metavar="N", type=integer, help="stop after N env steps")
+    add("--data", metavar="DIR", help="a dataset, for bc to clone or to start the replay with")
+    add("--init", metavar="RUN", help="a run folder whose actor the learner starts from")
+    add(
+        "--steps",
+        metavar="N",
+        type=integer,
+        help=f"stop after N env steps; for bc, N updates (default: {plans.DEFAULT_UPDATES})",
+    )
     add(
         "--minutes",
         metavar="M",
@@ -87,10 +116,11 @@ def _add_settings(parser: argparse.ArgumentParser, title: str, owners: Mapping[s
 
 
 def run(arguments: dict[str, Any], started: float) -> None:
-    env, algorithm, out = (arguments.pop(name) for name in ("env", "algo", "out"))
-    names = ("steps", "minutes", "seed", "engine", "eval_every", "eval_episodes")
+    id, engine, algorithm, out = (arguments.pop(name) for name in ("env", "engine", "algo", "out"))
+    env = make(id, engine=engine, **dict(arguments.pop("env_option")))
+    names = ("steps", "minutes", "seed", "eval_every", "eval_episodes", "data", "init")
     options = {name: arguments.pop(name) for name in names}
-    plan = plans.make_plan(env, algorithm, **options, overrides=arguments)
+    plan = plans.make_plan(env, algorithm, **options, engine="auto", overrides=arguments)
     folder = RunFolder(plan, out)
     result = execute(plan, folder, started=started, progress=True)
 
@@ -98,6 +128,8 @@ def run(arguments: dict[str, Any], started: float) -> None:
         f"\nEvaluation return: {format_return(result.eval_return)} "
         f"(mean of {plan.eval_episodes} episodes, after {result.steps:,} steps)"
     )
+    if "eval_score" in folder.records[-1]:
+        print(f"Score:             {folder.records[-1]['eval_score']:.3f}")
     if "eval_win" in folder.records[-1]:
         print(f"Episodes won:      {folder.records[-1]['eval_win']:.1%}")
     if diverged := sum(record.get("diverged", 0) for record in folder.records):

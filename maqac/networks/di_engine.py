@@ -18,6 +18,7 @@ _DI_ENGINES_OPTIONS = {
     "agent_id": False,
     "critic_action": "own",
     "critic_sees_agent_state": False,
+    "encoder_width": 0,
 }
 
 

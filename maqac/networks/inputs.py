@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from maqac.networks.images import is_image
 from maqac_envs import Observation
 
 Data = Mapping[str, Any] | Observation
@@ -51,6 +52,20 @@ class Inputs:
                 f"{name} has {features.shape[-1]} features, and the model was built for {size}"
             )
         return features
+
+    def features_and_images(self, name: str, size: int) -> tuple[Array, list[Array]]:
+        """The entry, of `size` numbers in all, as features [..., F] and images [..., C, H, W].
+
+        Any axes between the agents' and C, such as a history's, become further channels.
+        """
+        features, leaves = self.features(name, size), jax.tree.leaves(self.get(name))
+        leading = features.shape[:-1]
+        images = [x for x in leaves if is_image(x, len(leading))]
+        if not images:
+            return features, []
+        rest = [x.reshape(*leading, -1) for x in leaves if not is_image(x, len(leading))]
+        features = jnp.concatenate([features[..., :0], *rest], -1, dtype=jnp.float32)
+        return features, [x.reshape(*leading, -1, *x.shape[-2:]) for x in images]
 
 
 def _entries(data: Data, name: str) -> dict[str, Any]:

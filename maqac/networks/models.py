@@ -38,6 +38,7 @@ class MAQAC(nn.Module):
     agent_id: bool = False  # tell the actor and each agent's critic which agent they serve
     critic_action: str = "own"  # or "joint"
     critic_sees_agent_state: bool = False  # beside the global state
+    encoder_width: int = 0  # channels of the encoder for uint8 images; 0 flattens them
 
     def __post_init__(self) -> None:
         for name in ("agent_obs_shape", "global_obs_shape", "action_shape"):
@@ -45,6 +46,7 @@ class MAQAC(nn.Module):
         for part in ("actor", "critic"):
             for name, minimum in [(f"{part}_head_hidden_size", 1), (f"{part}_head_layer_num", 0)]:
                 require_integer(name, getattr(self, name), minimum=minimum)
+        require_integer("encoder_width", self.encoder_width, minimum=0)
         for field in dataclasses.fields(self):
             if field.type is bool and not isinstance(value := getattr(self, field.name), bool):
                 raise ValueError(f"{field.name} must be True or False, not {value!r}")
@@ -91,27 +93,40 @@ class MAQAC(nn.Module):
     def _agent_state(self, inputs: Inputs) -> Array:
         return inputs.features("agent_state", _size(self.agent_obs_shape))
 
-    def _global_state(self, inputs: Inputs) -> Array:
-        return inputs.features("global_state", _size(self.global_obs_shape))
+    def _read(self, inputs: Inputs, name: str) -> tuple[Array, list[Array]]:
+        """The features and the images of "agent_state" or "global_state"."""
+        size = _size(self.agent_obs_shape if name == "agent_state" else self.global_obs_shape)
+        if self.encoder_width:
+            return inputs.features_and_images(name, size)
+        return inputs.features(name, size), []
+
+    def _seen_by(self, critics: Critics, inputs: Inputs, name: str) -> Array:
+        features, images = self._read(inputs, name)
+        return jnp.concatenate([features, critics.encode(name, images)], -1) if images else features
 
     def _actor_outputs(self, inputs: Inputs, size: int) -> Array:
-        x = self._agent_state(inputs)
+        x, images = self._read(inputs, "agent_state")
         mlp = (MLP if self.share_actor else MLPPerAgent)(
             self.actor_head_hidden_size,
             self.actor_head_layer_num + 1,
             size,
             self.activation,
             layer_norm=self.actor_norm and self.norm_type == "LN",
+            encoder_width=self.encoder_width,
             name="actor",
         )
-        return mlp(jnp.concatenate([x, agent_ids(x)], -1) if self.agent_id else x)
+        return mlp(jnp.concatenate([x, agent_ids(x)], -1) if self.agent_id else x, images)
 
-    def _agent_views(self, inputs: Inputs, state: Array) -> list[Array]:
+    def _agent_views(self, critics: Critics, inputs: Inputs, state: Array) -> list[Array]:
         """What each agent's critic knows besides actions, given its global `state` [..., A, F]."""
-        views = [state, self._agent_state(inputs)] if self.critic_sees_agent_state else [state]
+        views = [state, *self._agent_state_if_seen(critics, inputs)]
         return [*views, agent_ids(state)] if self.agent_id else views
 
-    def _critic_outputs(self, features: list[Array], size: int, *, twin: bool) -> Array:
+    def _agent_state_if_seen(self, critics: Critics, inputs: Inputs) -> list[Array]:
+        seen = self.critic_sees_agent_state
+        return [self._seen_by(critics, inputs, "agent_state")] if seen else []
+
+    def _critics(self, size: int, *, twin: bool) -> Critics:
         mlp = functools.partial(
             MLP,
             self.critic_head_hidden_size,
@@ -120,8 +135,7 @@ class MAQAC(nn.Module):
             self.activation,
             layer_norm=self.norm_type == "LN",
         )
-        q = Critics(2 if twin else 1, mlp, name="critic")(jnp.concatenate(features, -1))
-        return q if twin else q[0]
+        return Critics(2 if twin else 1, mlp, self.encoder_width, name="critic")
 
 
 class DiscreteMAQAC(MAQAC):
@@ -145,7 +159,8 @@ class DiscreteMAQAC(MAQAC):
 
     def _critic(self, inputs: Inputs) -> dict[str, Any]:
         actions, joint = _size(self.action_shape), self.critic_action == "joint"
-        state = self._global_state(inputs)
+        critics = self._critics(actions, twin=self.twin_critic)
+        state = self._seen_by(critics, inputs, "global_state")
         leading = state.shape[:-1]
         if "action_mask" in inputs.entries:
             leading = jnp.shape(inputs.get("action_mask"))[:-1]
@@ -154,11 +169,11 @@ class DiscreteMAQAC(MAQAC):
         # As in DI-engine, a state with no agent axis gives values with none, if it can.
         if state.ndim > len(leading) or joint or self.agent_id or self.critic_sees_agent_state:
             state = for_each_agent(state, leading)
-        features = self._agent_views(inputs, state)
+        features = self._agent_views(critics, inputs, state)
         if joint:
             chosen = jax.nn.one_hot(inputs.get("action"), actions, dtype=jnp.float32)
             features.append(joint_actions(jnp.zeros_like(chosen), chosen))
-        return {"q_value": self._critic_outputs(features, actions, twin=self.twin_critic)}
+        return {"q_value": _values(critics, features)}
 
     def _blank_action(self, leading: tuple[int, ...]) -> Array:
         return jnp.zeros(leading, jnp.int32)
@@ -195,21 +210,27 @@ class ContinuousMAQAC(MAQAC):
         return {"logit": (mu, jnp.exp(jnp.clip(log_sigma, *_LOG_SIGMA_RANGE)))}
 
     def _critic(self, inputs: Inputs) -> dict[str, Any]:
-        state = self._global_state(inputs)
+        critics = self._critics(1, twin=self.twin_critic)
+        state = self._seen_by(critics, inputs, "global_state")
         action = inputs.features("action", _size(self.action_shape))
         each = for_each_agent(state, action.shape[:-1])  # which also checks the leading axes
         if self.value_per == "team":
-            seen = [self._agent_state(inputs)] if self.critic_sees_agent_state else []
+            seen = self._agent_state_if_seen(critics, inputs)
             features = [x.reshape(*action.shape[:-2], 1, -1) for x in (state, *seen, action)]
         else:
-            features = self._agent_views(inputs, each)
+            features = self._agent_views(critics, inputs, each)
             if self.critic_action == "joint":
                 action = joint_actions(action, inputs.entries.get("other_action", action))
             features.append(action)
-        return {"q_value": self._critic_outputs(features, 1, twin=self.twin_critic)[..., 0]}
+        return {"q_value": _values(critics, features)[..., 0]}
 
     def _blank_action(self, leading: tuple[int, ...]) -> Array:
         return jnp.zeros((*leading, _size(self.action_shape)))
+
+
+def _values(critics: Critics, features: list[Array]) -> Array:
+    q = critics(jnp.concatenate(features, -1))
+    return q if critics.count > 1 else q[0]
 
 
 def _size(shape: Any) -> int:

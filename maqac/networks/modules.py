@@ -1,12 +1,14 @@
 """The layers that models are made of. They act on the last axis, with any leading axes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from maqac.networks.images import Encoder
 
 
 class MLP(nn.Module):
@@ -17,9 +19,13 @@ class MLP(nn.Module):
     output_size: int
     activation: Callable[[Array], Array]
     layer_norm: bool
+    encoder_width: int = 0
 
     @nn.compact
-    def __call__(self, inputs: Array) -> Array:
+    def __call__(self, inputs: Array, images: Sequence[Array] = ()) -> Array:
+        if images:
+            seen = Encoder(self.encoder_width, name="encoder")(images)
+            inputs = jnp.concatenate([inputs, seen], axis=-1)
         x = inputs.reshape(-1, inputs.shape[-1])  # XLA's CPU kernels are fastest on matrices
         for index in range(self.depth):
             x = _dense(x, self.width, f"hidden_{index}")
@@ -30,7 +36,7 @@ class MLP(nn.Module):
 
 
 MLPPerAgent = nn.vmap(
-    MLP, in_axes=-2, out_axes=-2, variable_axes={"params": 0}, split_rngs={"params": True}
+    MLP, in_axes=(-2, -4), out_axes=-2, variable_axes={"params": 0}, split_rngs={"params": True}
 )
 """An MLP of its own for each agent of [..., A, F]; every parameter gains a leading axis A."""
 
@@ -40,6 +46,12 @@ class Critics(nn.Module):
 
     count: int
     mlp: Callable[..., MLP]
+    encoder_width: int
+
+    @nn.compact
+    def encode(self, source: str, images: Sequence[Array]) -> Array:
+        """Features of the images in `source`, which all the copies share."""
+        return Encoder(self.encoder_width, name=f"{source}_encoder")(images)
 
     @nn.compact
     def __call__(self, inputs: Array) -> Array:

@@ -16,14 +16,17 @@ from maqac import settings
 from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.algorithms.building import MODEL_SETTINGS
 from maqac.networks import ContinuousMAQAC, DiscreteMAQAC
-from maqac.runs import layouts
+from maqac.runs.migrations import FORMAT_VERSION, migrate
 from maqac.runs.plan import Plan
-from maqac_envs import EnvSpec, Observation
+from maqac.trainer import input_views
+from maqac_envs import EnvSpec, Observation, layouts
 from maqac_envs.registry import Task, make
 from maqac_envs.validation import require_known
+from maqac_rollout import views
+from maqac_rollout.history import team_views
+from maqac_rollout.views import Views
 
 FILENAME = "config.json"
-FORMAT_VERSION = 1  # of the whole run folder
 
 _PACKAGES = ("jax", "flax", "optax", "mujoco-core", "mujoco-mjx", "gymnasium", "jaxmarl", "numpy")
 _MODELS = {kind.__name__: kind for kind in (ContinuousMAQAC, DiscreteMAQAC)}
@@ -33,6 +36,7 @@ def describe(plan: Plan) -> bytes:
     """The contents of `config.json`."""
     env, algorithm = plan.trainer.env, plan.trainer.algorithm
     obs = jax.eval_shape(lambda: env.reset(jax.random.key(0)))[1].obs
+    inputs = input_views(plan.trainer)
     config = {
         "format_version": FORMAT_VERSION,
         "env": {
@@ -44,6 +48,7 @@ def describe(plan: Plan) -> bytes:
         },
         "algorithm": _describe_algorithm(algorithm),
         "trainer": settings.values(plan.trainer),
+        "views": None if inputs is None else views.to_json(inputs),
         **{name: value for name, value in vars(plan).items() if name != "trainer"},
         "device": jax.local_devices()[0].device_kind,
         "versions": {
@@ -66,6 +71,8 @@ class Config:
     algorithm: Algorithm | None  # None for the user's own algorithm or module
     normalize_observations: bool
     normalize_rewards: bool
+    views: Views | None  # None if the learner saw the observation as it is
+    flat_images: bool  # the built-in model had no encoder
 
     @classmethod
     def read(cls, run_dir: Path) -> "Config":
@@ -76,6 +83,7 @@ class Config:
             stored = json.loads(path.read_bytes())
             version = stored["format_version"]
             if version <= FORMAT_VERSION:
+                migrate(stored)
                 return cls._parse(stored)
         except KeyError as error:
             raise ValueError(f"{path} is damaged: it lacks {error}") from error
@@ -88,7 +96,7 @@ class Config:
 
     @classmethod
     def _parse(cls, stored: dict[str, Any]) -> "Config":
-        env, trainer = stored["env"], stored["trainer"]
+        env, trainer, inputs = stored["env"], stored["trainer"], stored["views"]
         spec = EnvSpec(**env["spec"])
         agent_state, global_state = (
             layouts.zeros_from_json(env[name]) for name in ("agent_state", "global_state")
@@ -102,6 +110,8 @@ class Config:
             algorithm=_parse_algorithm(**stored["algorithm"]),
             normalize_observations=trainer["normalize_observations"],
             normalize_rewards=trainer["normalize_rewards"],
+            views=None if inputs is None else team_views(views.from_json(inputs)),
+            flat_images=stored["algorithm"]["settings"].get("encoder_width") == 0,
         )
 
     def make_env(self, engine: str | None) -> Task:
@@ -127,6 +137,8 @@ def _describe_algorithm(algorithm: Algorithm) -> dict[str, Any]:
     names = {kind: name for name, kind in ALGORITHMS.items()}
     model = getattr(algorithm, "model", None)
     values = settings.values(algorithm)
+    if "encoder_width" in values:  # which `initial_params` may overrule
+        values["encoder_width"] = algorithm._encoder_width
     described: dict[str, Any] | None = None
     if model is not None:
         values = {name: value for name, value in values.items() if name not in MODEL_SETTINGS}

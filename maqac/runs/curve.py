@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 
-def draw_curve(records: list[dict[str, Any]], title: str) -> bytes:
-    """A PNG of the evaluation and training returns against env steps."""
+def draw_curve(records: list[dict[str, Any]], title: str, unit: str) -> bytes:
+    """A PNG of the evaluation and training returns against steps, which count `unit`."""
     # Imported here because it takes a second, which `maqac eval` and errors need not wait for.
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
@@ -23,7 +23,7 @@ def draw_curve(records: list[dict[str, Any]], title: str) -> bytes:
     axes.fill_between(steps, mean - spread, mean + spread, alpha=0.2, linewidth=0)
     if (known := np.isfinite(training)).any():
         axes.plot(steps[known], training[known], ".--", label="training (with exploration)")
-    axes.set(title=title, xlabel="env steps", ylabel="episode return")
+    axes.set(title=title, xlabel=unit, ylabel="episode return")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
     axes.legend()

@@ -26,6 +26,7 @@ class RunFolder:
         stored = json.loads(description)
         env, algorithm = (stored["env"]["id"] or "custom", stored["algorithm"]["name"] or "custom")
         self.title = f"{algorithm} on {env}, seed {plan.seed}"
+        self._unit = "updates" if plan.trainer.algorithm._offline else "env steps"
         self.records: list[dict[str, Any]] = []
         if out is None:
             stem = f"{env}-{algorithm}-seed{plan.seed}-{time.strftime('%Y%m%d-%H%M%S')}"
@@ -51,7 +52,7 @@ class RunFolder:
         self.records.append(record)
         lines = "".join(json_line(record) + "\n" for record in self.records)
         write_atomically(self.path / _METRICS, lines.encode())
-        write_atomically(self.path / _CURVE, draw_curve(self.records, self.title))
+        write_atomically(self.path / _CURVE, draw_curve(self.records, self.title, self._unit))
 
 
 def _claim(path: Path) -> bool:

@@ -6,12 +6,14 @@ from typing import Any
 
 import jax
 
+from maqac import settings
 from maqac.algorithms import Algorithm
 from maqac.normalization import Normalizer
 from maqac.policy import Policy
 from maqac.runs import checkpoints
 from maqac.runs.config import Config
 from maqac_envs import Env
+from maqac_rollout.history import History
 
 
 def load(
@@ -37,14 +39,21 @@ def load(
             f"{folder} was trained with an algorithm or module of your own; in Python, call "
             "maqac.load with algorithm= set to that algorithm"
         )
+    if config.flat_images and "encoder_width" in settings.declared(chosen):
+        chosen = chosen.replace(encoder_width=0)
 
     def fresh() -> dict[str, Any]:
         obs = env.reset(jax.random.key(0))[1].obs if env else config.observation
+        obs = History.start(config.views, obs).observation()
         return {
             "learner": chosen.init(jax.random.key(0), config.spec, obs),
             "normalizer": Normalizer.create(
-                obs, observations=config.normalize_observations, rewards=config.normalize_rewards
+                obs,
+                observations=config.normalize_observations,
+                rewards=config.normalize_rewards,
+                images=not chosen._encoder_width,
             ),
         }
 
-    return Policy(chosen, **checkpoints.restore(checkpoints.latest(folder), jax.eval_shape(fresh)))
+    saved = checkpoints.restore(checkpoints.latest(folder), jax.eval_shape(fresh))
+    return Policy(chosen, **saved, views=config.views)

@@ -19,10 +19,10 @@ from maqac.runs.interrupts import deferred_signals
 from maqac.runs.plan import Plan, make_plan
 from maqac.runs.progress import Progress
 from maqac.runs.summaries import summarize_chunks, summarize_evaluation
-from maqac.trainer import EPISODE_MEANS, Metrics, Trainer
+from maqac.trainer import EPISODE_MEANS, Metrics, Trainer, steps_per_iteration
 from maqac.tuned import DEFAULT_ALGORITHM, DEFAULT_ENV
 from maqac_envs import Env
-from maqac_rollout import Evaluation, evaluate
+from maqac_rollout import Evaluation, Row, evaluate
 
 # Iterations per compiled call. Results do not depend on it; the delay of Ctrl-C does.
 _CHUNK = 32
@@ -52,6 +52,8 @@ def train(
     eval_every: int | None = None,
     eval_episodes: int | None = None,
     progress: bool = True,
+    data: str | os.PathLike[str] | Row | None = None,
+    init: str | os.PathLike[str] | Policy | None = None,
     **settings: Any,
 ) -> TrainResult:
     """Train one seed and write its run folder. This is `maqac train`.
@@ -59,7 +61,8 @@ def train(
     Args:
         env: a task id, or an env with `spec.max_steps` set.
         algorithm: a name, or an instance, whose settings stay as they are, untuned.
-        steps: stop after this many env steps, rounded up to a multiple of `num_envs`.
+        steps: stop after this many env steps, rounded up to a multiple of `num_envs`. For BC,
+            which steps no env, it counts updates: 20,000 with neither limit.
         minutes: return after this much wall time, compilation included. With neither limit, 5.
         seed: decides every random draw.
         engine: the physics engine for a task id.
@@ -68,6 +71,9 @@ def train(
             of `steps` if that is less, down to 10,000.
         eval_episodes: episodes per evaluation. By default 10, or 256 of up to 200 steps.
         progress: whether to print.
+        data: a dataset's folder, or rows. BC clones it, and other learners start their replay
+            with it.
+        init: a run folder or a policy, whose actor the learner starts from.
         **settings: any setting of `Trainer` or of the algorithm, by name. The others take the
             values that `make_trainer` gives them.
 
@@ -86,6 +92,8 @@ def train(
         eval_every=eval_every,
         eval_episodes=eval_episodes,
         overrides=settings,
+        data=data,
+        init=init,
     )
     return execute(plan, RunFolder(plan, out), started=started, progress=progress)
 
@@ -111,7 +119,8 @@ class _Loop:
         trainer = plan.trainer
         key = jax.random.key(plan.seed)
         self.state = trainer.init(key)
-        self.steps = self.warmup_steps = trainer.warmup_iterations * trainer.num_envs
+        self.stride = steps_per_iteration(trainer)
+        self.steps = self.warmup_steps = trainer.warmup_iterations * self.stride
         self.chunks: list[tuple[int, Metrics]] = []  # since the last evaluation
         self.training_seconds = self.recording_seconds = 0.0
 
@@ -142,8 +151,8 @@ class _Loop:
 
     def _next_chunk(self) -> int:
         """Iterations to go before the loop must look up again; 0 when the run is over."""
-        plan, num_envs = self.plan, self.plan.trainer.num_envs
-        steps = min(_CHUNK * num_envs, plan.eval_every - self.steps % plan.eval_every)
+        plan = self.plan
+        steps = min(_CHUNK * self.stride, plan.eval_every - self.steps % plan.eval_every)
         if plan.steps is not None:
             steps = min(steps, plan.steps - self.steps)
         if not self.training_seconds:
@@ -152,19 +161,19 @@ class _Loop:
             reserve = 1.25 * self.recording_seconds + _SECONDS_TO_EXIT
             seconds = 60 * plan.minutes - self._elapsed() - reserve
             steps = min(steps, int(seconds * self._rate()))
-        return max(math.ceil(steps / num_envs), 0)
+        return max(math.ceil(steps / self.stride), 0)
 
     def _train(self, iterations: int) -> None:
         start = time.monotonic()
         self.state, metrics = self.advance(self.plan.trainer, self.state, iterations)
         metrics = jax.device_get(metrics)
         self.training_seconds += time.monotonic() - start
-        self.steps += iterations * self.plan.trainer.num_envs
+        self.steps += iterations * self.stride
         self.chunks.append((iterations, metrics))
         broken = [k for k, v in metrics.items() if k not in EPISODE_MEANS and not np.isfinite(v)]
         if broken:
             self._fail(", ".join(broken))
-        if self.steps > self.warmup_steps + self.plan.trainer.num_envs:  # one call gives no rate
+        if self.steps > self.warmup_steps + self.stride:  # one call gives no rate
             self._show()
 
     def _record(self) -> None:

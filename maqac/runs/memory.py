@@ -6,8 +6,10 @@ from pathlib import Path
 import jax
 import psutil
 
-from maqac.trainer import Trainer
+from maqac.trainer import Trainer, input_views
 from maqac_envs.types import ArrayTree
+from maqac_rollout.history import History
+from maqac_rollout.views import look_back
 
 # What a process holds beyond the replay, mostly for compiling.
 _HOST_OVERHEAD = 2**29
@@ -18,9 +20,9 @@ _OWN_CGROUPS = Path("/proc/self/cgroup")
 def require_memory(trainer: Trainer) -> None:
     """Raise ValueError if the replay, the batches or the networks exceed the free memory."""
     # Traced at the smallest size, since an absurd one would overflow the trace's own indices.
-    rows = trainer.n_step + 1
-    tiny = trainer.replace(num_envs=1, replay_size=rows, warmup_steps=0)
-    state = jax.eval_shape(lambda: tiny.init(jax.random.key(0)))
+    rows = trainer.n_step + 1 + look_back(input_views(trainer))
+    tiny = trainer.replace(num_envs=1, replay_size=rows, warmup_steps=0, data=None)
+    state = jax.eval_shape(lambda: tiny._init(jax.random.key(0)))
     row_bytes, free = _bytes(state.replay.rows) / rows, free_bytes()
     if _bytes(state.learner) > free:
         raise ValueError(
@@ -28,9 +30,13 @@ def require_memory(trainer: Trainer) -> None:
             f"{free / 1e9:,.1f} GB are free; lower their width or depth"
         )
     sampled_rows = 2 * trainer.batch_size * trainer.updates_per_step
+    sampled_bytes = row_bytes
+    if state.collector.history is not None:  # a sampled row carries its whole window
+        seen = jax.eval_shape(jax.vmap(History.observation), state.collector.history)
+        sampled_bytes = _bytes(seen)
     for name, value, needed in [
         ("replay_size", trainer.replay_size, trainer.replay_size * row_bytes),
-        ("batch_size", trainer.batch_size, sampled_rows * row_bytes),
+        ("batch_size", trainer.batch_size, sampled_rows * sampled_bytes),
     ]:
         if needed > free:
             raise ValueError(

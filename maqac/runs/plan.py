@@ -1,20 +1,25 @@
 """Resolve and check everything about a run before anything is compiled or written."""
 
 import dataclasses
+import os
 from typing import Any
 
 import numpy as np
 
 from maqac import settings
 from maqac.algorithms import Algorithm
+from maqac.policy import Policy
+from maqac.runs import sources
 from maqac.runs.memory import require_memory
 from maqac.trainer import Trainer
 from maqac.tuned import make_trainer
 from maqac_envs import Env, make
 from maqac_envs.checker import check_structure
 from maqac_envs.validation import require_integer
+from maqac_rollout import Row, load_dataset, streams
 
 DEFAULT_MINUTES = 5.0
+DEFAULT_UPDATES = 20_000  # for a learner that takes no env steps, and would only overfit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +32,8 @@ class Plan:
     minutes: float | None
     eval_every: int
     eval_episodes: int
+    data: str | None = None  # where the trainer's `data` came from
+    init: str | None = None  # and its `initial_policy`
 
 
 def make_plan(
@@ -40,28 +47,36 @@ def make_plan(
     eval_every: int | None,
     eval_episodes: int | None,
     overrides: dict[str, Any],
+    data: sources.Folder | Row | None = None,
+    init: sources.Folder | Policy | None = None,
 ) -> Plan:
     """Fill in the defaults that `maqac.train` documents; raise ValueError for a mistake."""
     if steps is not None:
         require_integer("steps", steps)
-    elif minutes is None:
-        minutes = DEFAULT_MINUTES
     if minutes is not None:
         settings.require_real("minutes", minutes, settings.POSITIVE)
-    if eval_every is None:
-        eval_every = 100_000 if steps is None else min(max(steps // 10, 10_000), 100_000)
-    require_integer("eval_every", eval_every)
+    if eval_every is not None:
+        require_integer("eval_every", eval_every)
     require_seed(seed)
 
-    trainer = _make_trainer(env, algorithm, engine, overrides)
-    if steps is not None:
+    inherited = sources.init_settings(init, algorithm, overrides)
+    trainer = _make_trainer(env, algorithm, engine, inherited | overrides)
+    trainer = _with_data(trainer, data, grow="replay_size" not in overrides)
+    offline = trainer.algorithm._offline
+    if steps is None and minutes is None:
+        steps, minutes = (DEFAULT_UPDATES, None) if offline else (None, DEFAULT_MINUTES)
+    if eval_every is None:
+        fewest = 1000 if offline else 10_000
+        eval_every = 100_000 if steps is None else min(max(steps // 10, fewest), 100_000)
+    if steps is not None and not offline:
         trainer = _fit_warmup(trainer, steps, chosen_by_user="warmup_steps" in overrides)
     if eval_episodes is None:
         eval_episodes = default_episodes(trainer.env)
     require_integer("eval_episodes", eval_episodes)
     check_structure(trainer.env)
     require_memory(trainer)
-    return Plan(trainer, seed, steps, minutes, eval_every, eval_episodes)
+    origins = sources.where(data), sources.where(init)
+    return Plan(trainer, seed, steps, minutes, eval_every, eval_episodes, *origins)
 
 
 def default_episodes(env: Env) -> int:
@@ -89,6 +104,23 @@ def _make_trainer(
             raise ValueError(f"{name} must be one number; to sweep it, vmap over maqac.Trainer")
     if env.spec.max_steps is None:
         raise ValueError("evaluation needs episodes that end: wrap the env in TimeLimit")
+    return trainer
+
+
+def _with_data(trainer: Trainer, data: sources.Folder | Row | None, *, grow: bool) -> Trainer:
+    """With `grow`, the replay keeps all its room for new rows."""
+    if data is None:
+        if trainer.algorithm._offline:
+            raise ValueError(
+                f"{type(trainer.algorithm).__name__} learns from a dataset; give data, a folder "
+                "from `maqac expert` or rollout.save_dataset"
+            )
+        return trainer
+    rows = load_dataset(data) if isinstance(data, str | os.PathLike) else data
+    rows = streams.require_fit(rows, trainer.env)
+    room = rows.timestep.last.size if grow else 0
+    trainer = trainer.replace(data=rows, replay_size=trainer.replay_size + room)
+    trainer.validate()
     return trainer
 
 

@@ -1,8 +1,26 @@
-"""Collection, replay and evaluation. Users import these names from `maqac.rollout`."""
+"""Rollouts, views, replay and datasets. Users import these names from `maqac.rollout`."""
 
 from maqac_rollout.collection import Collector, collect
+from maqac_rollout.connector import ViewConnector
+from maqac_rollout.datasets import load_dataset, save_dataset
 from maqac_rollout.evaluation import Evaluation, evaluate
+from maqac_rollout.open_loop import Rollout, rollout
 from maqac_rollout.replay import Replay
 from maqac_rollout.types import Batch, Row
+from maqac_rollout.views import View
 
-__all__ = ["Batch", "Collector", "Evaluation", "Replay", "Row", "collect", "evaluate"]
+__all__ = [
+    "Batch",
+    "Collector",
+    "Evaluation",
+    "Replay",
+    "Rollout",
+    "Row",
+    "View",
+    "ViewConnector",
+    "collect",
+    "evaluate",
+    "load_dataset",
+    "rollout",
+    "save_dataset",
+]

@@ -12,7 +12,9 @@ from maqac_envs import Env, TimeStep
 from maqac_envs.branching import replace_if
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
+from maqac_rollout.history import History, act, views_of
 from maqac_rollout.types import PolicyFn, Row
+from maqac_rollout.views import Views
 
 _FIRST_PART = 20  # a ramp starts at max_steps // 20
 
@@ -22,6 +24,7 @@ class CollectorState(PyTreeNode):
     timestep: TimeStep  # [E, ...]: what the next actions will be chosen from
     cut_at: Array  # int32 [E]: the step at which the running episode is cut short, or -1
     age: Array  # int32 [E]: steps made, counted up to `Collector.ramp`
+    history: History | None = None  # [E, ...], if a policy with views is to act
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,15 +49,20 @@ class Collector:
         if self.ramp and self.env.spec.max_steps is None:
             raise ValueError("a ramp of episode lengths needs a limit: wrap the env in TimeLimit")
 
-    def init(self, key: Array, *, stagger: bool = False) -> CollectorState:
+    def init(
+        self, key: Array, *, stagger: bool = False, views: Views | None = None
+    ) -> CollectorState:
         """Reset every env.
 
         With `stagger`, the first episodes are truncated at points spread evenly over their
         length. Envs that would run in lockstep then deliver every part of an episode, fresh starts
         included, all the time.
+
+        With `views=policy.views`, the state keeps that policy's history, whichever policy acts.
         """
         keys = jax.random.split(key, self.num_envs)
         state = jax.vmap(lambda key: self._reset(key, jnp.int32(0)))(keys)
+        state = _with_history(state, views)
         if not stagger or self.env.spec.max_steps is None:
             return state
         length = self.env.spec.max_steps // (_FIRST_PART if self.ramp else 1)
@@ -72,12 +80,23 @@ class Collector:
     def step(
         self, key: Array, state: CollectorState, policy: PolicyFn
     ) -> tuple[CollectorState, Row]:
-        """Advance every env once, and return the rows [E, ...] that it acted on."""
+        """Advance every env once, and return the rows [E, ...] that it acted on.
+
+        Rows hold the env's own observations, also for a policy with views.
+        """
+        if state.history is None and views_of(policy) is not None:
+            steps = state.timestep.step
+            if isinstance(steps, jax.core.Tracer) or np.any(jax.device_get(steps)):
+                raise ValueError(
+                    "this policy needs its history: start with "
+                    "collector.init(key, views=policy.views)"
+                )
+            state = _with_history(state, views_of(policy))
 
         def step_one(keys: Array, state: CollectorState) -> tuple[CollectorState, Row]:
-            timestep = state.timestep
+            timestep, history = state.timestep, state.history
             timestep = timestep.replace(last=timestep.last | (timestep.step == state.cut_at))
-            action = policy(keys[0], timestep.obs)
+            action = act(policy, keys[0], timestep.obs, history)
             age = jnp.minimum(state.age + 1, self.ramp)
             outcome = self.env.step(keys[1], state.env_state, action)
             stepped = CollectorState(*outcome, state.cut_at, age)
@@ -88,9 +107,18 @@ class Collector:
                     metrics={**timestep.metrics, "diverged": diverged},
                 )
             state = replace_if(timestep.last, lambda: self._reset(keys[2], age), stepped)
+            if history is not None:
+                state = state.replace(history=history.push(action, state.timestep))
             return state, Row(timestep, action)
 
         return jax.vmap(step_one)(jax.random.split(key, (self.num_envs, 3)), state)
+
+
+def _with_history(state: CollectorState, views: Views | None) -> CollectorState:
+    if views is None:
+        return state
+    start = jax.vmap(lambda obs: History.start(views, obs))
+    return state.replace(history=start(state.timestep.obs))
 
 
 def collect(key: Array, env: Env, policy: PolicyFn, *, steps: int, num_envs: int = 1) -> Row:
@@ -100,7 +128,7 @@ def collect(key: Array, env: Env, policy: PolicyFn, *, steps: int, num_envs: int
     reset_key, step_key = jax.random.split(key)
     _, rows = jax.lax.scan(
         lambda state, key: collector.step(key, state, policy),
-        collector.init(reset_key),
+        collector.init(reset_key, views=views_of(policy)),
         jax.random.split(step_key, steps),
     )
     by_env: Row = jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), rows)

@@ -5,8 +5,11 @@ import jax.numpy as jnp
 from flax.struct import PyTreeNode
 from jax import Array
 
+from maqac_envs import Observation
 from maqac_envs.validation import require_integer
+from maqac_rollout.history import observe, team_views
 from maqac_rollout.types import Batch, Row
+from maqac_rollout.views import Views, look_back
 from maqac_rollout.windows import Window, n_step_transition
 
 # A final row starts no transition, so each sample takes the first of a few draws that is not one.
@@ -14,7 +17,7 @@ _DRAWS = 4
 
 
 class Replay(PyTreeNode):
-    """Each observation is stored once; n-step transitions are put together when sampled."""
+    """Each observation is stored once; n-step transitions and views are built when sampled."""
 
     rows: Row  # [E, T, ...], without metrics
     head: Array  # int32 []: the slot that the next row goes to
@@ -42,26 +45,55 @@ class Replay(PyTreeNode):
         return Replay(rows, (self.head + 1) % capacity, jnp.minimum(self.filled + 1, capacity))
 
     def sample(
-        self, key: Array, *, batch_size: int, gamma: Array | float, n_step: int = 1
+        self,
+        key: Array,
+        *,
+        batch_size: int,
+        gamma: Array | float,
+        n_step: int = 1,
+        views: Views | None = None,
     ) -> Batch:
         """Draw transitions uniformly, with replacement.
 
         A window ends early at its episode's last row and at the newest row. If no transition is
         found for a sample (the replay is empty, or episodes are a few steps long), all of its
         agents are inactive.
+
+        With `views`, both observations are those that a policy with these views acts on. A row
+        whose history the ring no longer holds starts no transition.
         """
         require_integer("batch_size", batch_size)
         require_integer("n_step", n_step)
         last = self.rows.timestep.last
         num_envs, capacity = last.shape
+        views = None if views is None else team_views(views)
+        reach = look_back(views)
+        if reach + 2 > capacity:
+            raise ValueError(
+                f"views that look {reach} steps back need a replay of at least "
+                f"{(reach + 2) * num_envs} rows, not {capacity * num_envs}"
+            )
         starts_per_env = jnp.maximum(self.filled - 1, 1)  # the newest row has no successor yet
+
+        def observation(env: Array, slot: Array) -> Observation:
+            if views is not None:
+                return observe(views, self.rows, lambda offset: (env, (slot + offset) % capacity))
+            obs: Observation = jax.tree.map(lambda x: x[env, slot], self.rows.timestep.obs)
+            return obs
 
         def transition(draws: Array) -> Batch:
             ages, envs = jnp.divmod(draws, num_envs)
             slots = (self.head - self.filled + ages) % capacity
-            chosen = jnp.argmin(last[envs, slots])
-            window = Window.ahead(last, self.head, envs[chosen], slots[chosen], n_step)
-            return n_step_transition(self.rows, window, gamma)
+            unfit = last[envs, slots]
+            if reach:
+                lost = ages < jnp.minimum(self.rows.timestep.step[envs, slots], reach)
+                unfit |= lost
+                # If no draw is fit, the newest row stands in: it starts no transition.
+                slots = jnp.where(lost, (self.head - 1) % capacity, slots)
+            chosen = jnp.argmin(unfit)
+            env = envs[chosen]
+            window = Window.ahead(last, self.head, env, slots[chosen], n_step)
+            return n_step_transition(self.rows, window, gamma, lambda slot: observation(env, slot))
 
         draws = jax.random.randint(key, (batch_size, _DRAWS), 0, num_envs * starts_per_env)
         return jax.vmap(transition)(draws)

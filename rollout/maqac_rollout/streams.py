@@ -37,15 +37,20 @@ def with_agents(rows: Row, count: int) -> Row:
     return _map(lambda x: _padded(x, 2, count - agents) if x.shape[2:3] == (agents,) else x, rows)
 
 
+def require_rows(rows: Row) -> None:
+    """Refuse anything but rows with an env axis and a time axis."""
+    if not isinstance(rows, Row) or np.ndim(rows.timestep.last) != 2 or not rows.action.size:
+        raise ValueError(
+            "data must be rows [envs, steps, ...], as rollout.collect and rollout.load_dataset give"
+        )
+
+
 def require_fit(rows: Row, env: Env, *, exact: bool = False) -> Row:
     """`rows` in the containers of `env`'s own rows; ValueError if it could not have made them.
 
     Unless `exact`, they may have fewer agents than the env has slots.
     """
-    if not isinstance(rows, Row) or np.ndim(rows.timestep.last) != 2 or not rows.action.size:
-        raise ValueError(
-            "data must be rows [envs, steps, ...], as rollout.collect and rollout.load_dataset give"
-        )
+    require_rows(rows)
 
     def example() -> Row:
         timestep = env.reset(jax.random.key(0))[1]

@@ -1,12 +1,18 @@
-"""Read runs of consecutive rows from a ring, without leaving the episode."""
+"""Read the rows around a step, without leaving its episode."""
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax.struct import PyTreeNode
 from jax import Array
 
+from maqac_envs import Observation
+from maqac_envs.branching import select
 from maqac_envs.types import ArrayTree
 from maqac_rollout.types import Batch, Row
+from maqac_rollout.views import OBS, View, offsets
 
 
 class Window(PyTreeNode):
@@ -20,22 +26,51 @@ class Window(PyTreeNode):
     def ahead(cls, last: Array, head: Array, env: Array, start: Array, n: int) -> "Window":
         """The window from slot `start` of a ring with flags `last` [E, T] and write head `head`."""
         capacity = last.shape[1]
-        offsets = jnp.arange(n + 1)
-        slots = (start + offsets) % capacity
+        steps = jnp.arange(n + 1)
+        slots = (start + steps) % capacity
         ends = last[env, slots]
         rows_after_start = (head - 1 - start) % capacity
-        return cls(env, slots, (offsets <= rows_after_start) & ~_any_earlier(ends))
+        return cls(env, slots, (steps <= rows_after_start) & ~_any_earlier(ends))
 
     def read(self, column: ArrayTree, offset: Array | int | slice) -> ArrayTree:
         """The entries of `column` [E, T, ...] at `offset` steps from the start."""
         return jax.tree.map(lambda x: x[self.env, self.slots[offset]], column)
 
 
-def n_step_transition(rows: Row, window: Window, gamma: Array | float) -> Batch:
+def read_view(
+    view: View,
+    entry: Callable[[Array], ArrayTree],
+    *,
+    past: Array,
+    future: Array | None = None,
+    initial: ArrayTree = None,
+) -> ArrayTree:
+    """`view` at a step. Acting, training batches and replay all read through this function.
+
+    `entry(offset)` gives the column's entry that many steps later. It counts from `past` steps
+    back to `future` steps ahead. Earlier, an observation repeats the first one, and any other
+    column is `initial`, by default zero. Later, everything is zero.
+    """
+
+    def at(offset: Array) -> ArrayTree:
+        value = entry(jnp.clip(offset, -past, future))
+        zeros = jax.tree.map(jnp.zeros_like, value)
+        if view.data_col != OBS:
+            value = select(offset < -past, zeros if initial is None else initial, value)
+        return value if future is None else select(offset > future, zeros, value)
+
+    shifts = jnp.asarray(np.asarray(offsets(view), np.int32))
+    return jax.vmap(at)(shifts) if len(shifts) > 1 else at(shifts[0])
+
+
+def n_step_transition(
+    rows: Row, window: Window, gamma: Array | float, observe: Callable[[Array], Observation]
+) -> Batch:
     """One transition over the k rows that `window` reaches after its start.
 
     reward = sum_{j=1..k} gamma^(j-1) r_j and discount = gamma^k, for each agent. An agent that
     terminates at row j has no rewards after j and a discount of 0. With k = 0, nobody is active.
+    `observe(slot)` gives the observation of a row in the window.
     """
     timesteps, later = rows.timestep, slice(1, None)
     reached = window.reached[later, None]
@@ -45,13 +80,13 @@ def n_step_transition(rows: Row, window: Window, gamma: Array | float) -> Batch:
         reached & ~_any_earlier(terminated), window.read(timesteps.reward, later), 0
     )
     powers = jnp.asarray(gamma, rewards.dtype) ** jnp.arange(len(window.slots))
-    obs = window.read(timesteps.obs, 0)
+    obs = observe(window.slots[0])
     return Batch(
         obs=obs.replace(active=obs.active & (steps > 0)),
         action=window.read(rows.action, 0),
         reward=(powers[:-1, None] * rewards).sum(axis=0),
         discount=jnp.where(terminated.any(axis=0), 0, powers[steps]),
-        next_obs=window.read(timesteps.obs, steps),
+        next_obs=observe(window.slots[steps]),
     )
 
 

@@ -10,7 +10,8 @@ from maqac.rollout import Batch
 from tests.probes import lane, small
 
 KEY = jax.random.key(0)
-LEARNERS = [*ALGORITHMS, "discrete masac"]
+ACTOR_CRITICS = [name for name in ALGORITHMS if name != "bc"]
+LEARNERS = [*ACTOR_CRITICS, "discrete masac"]
 
 update = jax.jit(lambda algorithm, state, batch: algorithm.update(KEY, state, batch))
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from maqac import settings
-from maqac.algorithms import ALGORITHMS
 from maqac.envs import EnvSpec
 from tests.algorithms.batches import (
+    ACTOR_CRITICS,
     KEY,
     LEARNERS,
     fix_noise,
@@ -151,7 +151,7 @@ def test_duplicating_a_batch_leaves_the_losses_unchanged(learner, shape, monkeyp
     chex.assert_trees_all_close(metrics(batch), metrics(twice), rtol=1e-3, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ACTOR_CRITICS)
 def test_every_float_setting_is_a_leaf_that_can_be_traced(name):
     algorithm, state, batch = made_up(name)
     floats = [value for value in settings.values(algorithm).values() if type(value) is float]

@@ -11,8 +11,9 @@ import pytest
 
 import maqac
 from maqac.envs import Observation
-from maqac.runs import checkpoints, memory
+from maqac.runs import checkpoints, config, memory, migrations
 from maqac.runs.folder import write_atomically
+from maqac.runs.plan import Plan
 from tests.probes import Probe, small_trainer
 
 DATA = Path(__file__).parent.parent / "data"
@@ -39,10 +40,25 @@ def test_format_1_opens_and_acts_as_it_did(run, cheetah):
     np.testing.assert_allclose(maqac.load(run)(jax.random.key(0), obs), frozen["action"], atol=1e-5)
 
 
+def test_format_1_migrates_to_all_that_a_new_run_stores_and_stays_on_disk(run):
+    before = (run / "config.json").read_bytes()
+    migrations.migrate(old := json.loads(before))
+    new = json.loads(config.describe(Plan(small_trainer(Probe()), 0, 1, None, 1, 1)))
+    assert old["format_version"] == new["format_version"] == 2
+    assert (old["trainer"]["history"], old["views"]) == (1, None)
+    assert set(old) == set(new)
+    assert set(old["trainer"]) == set(new["trainer"])
+    assert set(old["algorithm"]["settings"]) == set(new["algorithm"]["settings"])
+    assert config.Config.read(run).views is None
+    assert (run / "config.json").read_bytes() == before
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ('"format_version": 1', '"format_version": 99', "format version 99.*upgrade maqac"),
+        ('"format_version": 1', '"format_version": 0', "damaged: there is no format version 0"),
+        ('"format_version": 1', '"format_version": 2', "damaged: it lacks 'views'"),
         ('"trainer": {', '"trainer": ', "config.json is damaged"),
         ('"spec"', '"specs"', "damaged: it lacks 'spec'"),
         ('"action_size": 3', '"action_size": 4', "does not fit the run's settings"),

@@ -47,6 +47,8 @@ class Robot(Env):
         engine: str = "auto",
         derived: Sequence[str] = (),
     ) -> None:
+        if isinstance(model, str) and model.lstrip().startswith("<"):
+            raise ValueError("model is XML text; pass mujoco.MjModel.from_xml_string(text)")
         if isinstance(model, str | os.PathLike):
             model = mujoco.MjModel.from_xml_path(os.fspath(model))
         if not isinstance(model, mujoco.MjModel):

@@ -38,6 +38,8 @@ class Physics(abc.ABC):
 
     def __init__(self, model: mujoco.MjModel, substeps: int, derived: Sequence[str]) -> None:
         require_integer("substeps", substeps)
+        if isinstance(derived, str):
+            raise ValueError(f"derived must be a list of names, like [{derived!r}]")
         for name in derived:
             require_known("derived field", name, DERIVED)
         self.model = copy.copy(model)

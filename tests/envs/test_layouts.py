@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maqac.runs import layouts
+from maqac_envs import layouts
 
 ARRAYS = st.builds(
     np.ones, st.lists(st.integers(1, 3), max_size=3), st.sampled_from(["float32", "uint8", "bool"])

@@ -1,0 +1,30 @@
+"""Bring the `config.json` of an older run folder up to date, in memory only."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def _from_1(stored: dict[str, Any]) -> None:
+    """A policy of format 1 sees the present alone, flattens images and began from nothing."""
+    algorithm = stored["algorithm"]
+    if "actor_delay" in algorithm["settings"]:  # one of maqac's learners, or built on one
+        algorithm["settings"]["critic_warmup"] = 0
+        if algorithm["model"] is None:
+            algorithm["settings"]["encoder_width"] = 0
+    stored["trainer"]["history"] = 1
+    stored["views"] = stored["data"] = stored["init"] = None
+
+
+# Each entry changes a config of its version into one of the next.
+_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_1}
+
+FORMAT_VERSION = max(_STEPS) + 1  # of the whole run folder
+
+
+def migrate(stored: dict[str, Any]) -> None:
+    """Change `stored`, of any version up to `FORMAT_VERSION`, into that version."""
+    if type(version := stored["format_version"]) is not int or version < 1:
+        raise ValueError(f"there is no format version {version!r}")
+    for older in range(version, FORMAT_VERSION):
+        _STEPS[older](stored)
+    stored["format_version"] = FORMAT_VERSION

@@ -1,0 +1,209 @@
+"""One agent's views, step by step while it acts and for a whole episode when it trains."""
+
+import json
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.struct import PyTreeNode
+from jax import Array
+from jax.typing import ArrayLike
+
+from maqac_envs.branching import select
+from maqac_envs.types import ArrayTree
+from maqac_envs.validation import require_integer, require_shape
+from maqac_rollout import columns
+from maqac_rollout import views as declared
+from maqac_rollout.views import OBS, View, Views, look_back
+from maqac_rollout.windows import read_view
+
+Columns = Mapping[str, ArrayTree]
+
+_RECURRENT = "state_out"
+_SEQ_LENS = "seq_lens"
+
+
+class ConnectorState(PyTreeNode):
+    recent: dict[str, ArrayTree]  # [L, ...] per column that acting reads, the newest entry last
+    steps: Array  # int32 []: actions taken, counted up to the longest look-back
+
+
+class ViewConnector:
+    """Builds `views` with pure methods. A state serves one agent in one env; vmap for more.
+
+    Args:
+        views: by name.
+        initial: one step of each column, which gives its shape, its dtype and its value before
+            the episode. Observations before the episode repeat the first one instead. A column
+            whose name starts with "state_out" makes the policy recurrent, which adds `seq_lens`.
+        max_seq_len: the longest run of rows in a recurrent policy's training batch.
+    """
+
+    def __init__(self, views: Views, *, initial: Columns, max_seq_len: int = 20) -> None:
+        self.views = declared.resolve(views)
+        require_integer("max_seq_len", max_seq_len)
+        self.max_seq_len = int(max_seq_len)
+        _require_columns("initial", initial)
+        with jax.ensure_compile_time_eval():  # so that a connector made under jit outlives it
+            self.initial = {name: columns.as_arrays(name, x) for name, x in initial.items()}
+        self._recurrent = any(name.startswith(_RECURRENT) for name in initial)
+        if self._recurrent and _SEQ_LENS in views:
+            raise ValueError(f"view {_SEQ_LENS!r}: a recurrent policy gets its own; rename it")
+        self._acting = {k: v for k, v in self.views.items() if v.used_for_compute_actions}
+        self._reach: dict[str, int] = {}  # the look-back into each column that acting reads
+        for name, view in self._acting.items():
+            column = str(view.data_col)
+            if column not in initial:
+                raise ValueError(f"view {name!r}: initial has no column {column!r}; add it there")
+            self._reach[column] = max(self._reach.get(column, 0), look_back({name: view}))
+
+    def reset(
+        self,
+        first_obs: ArrayTree,
+        *,
+        state: ConnectorState | None = None,
+        mask: ArrayLike | None = None,
+    ) -> ConnectorState:
+        """The state at an episode's start.
+
+        With `state` and a boolean `mask`, only where the mask holds, and `state` elsewhere. The
+        mask's axes, if it has any, lead those of `first_obs` and `state`.
+        """
+        if (state is None) != (mask is None):
+            raise ValueError("a masked reset needs both state and mask")
+        if state is not None and mask is not None:
+            mask = jnp.asarray(mask, bool)
+            require_shape("mask", mask, state.steps.shape)
+            if mask.ndim:
+                return jax.vmap(self.reset)(first_obs, state=state, mask=mask)
+            return select(mask, self.reset(first_obs), state)
+        first = self._conformed({**self.initial, OBS: first_obs})
+        recent = {
+            column: columns.repeat(first[column], reach + (column == OBS))
+            for column, reach in self._reach.items()
+        }
+        return ConnectorState(recent, jnp.int32(0))
+
+    def push(self, state: ConnectorState, step: Columns) -> ConnectorState:
+        """Take in a step's action, reward and so on, with the observation that followed as "obs".
+
+        Columns that no acting view reads are accepted, and take no room.
+        """
+        _require_columns("step", step, OBS, *self._reach)
+        _require_one(state)
+        recent = columns.append(state.recent, self._conformed(step))
+        return ConnectorState(recent, jnp.minimum(state.steps + 1, look_back(self._acting)))
+
+    def for_action(self, state: ConnectorState) -> dict[str, ArrayTree]:
+        """The views that are `used_for_compute_actions`, with no batch axis."""
+        _require_one(state)
+
+        def read(view: View, column: str) -> ArrayTree:
+            return self._read(view, state.recent[column], self._reach[column], past=state.steps)
+
+        inputs = {name: read(view, str(view.data_col)) for name, view in self._acting.items()}
+        return inputs | ({_SEQ_LENS: jnp.int32(1)} if self._recurrent else {})
+
+    def for_training(self, episode: Columns, *, start: int = 0) -> dict[str, ArrayTree]:
+        """Every view whose column `episode` has, with one row for each step from `start` on.
+
+        `episode` holds T + 1 observations and T entries of each other column. Views that are not
+        `used_for_training` are here too, for post-processing; `for_learner` drops them.
+        """
+        _require_columns("episode", episode, OBS)
+        require_integer("start", start, minimum=0)
+        stored, steps = self._stored(episode)
+        if start > steps:
+            raise ValueError(f"start must be at most the episode's {steps} steps, not {start}")
+
+        def read(view: View, column: str) -> ArrayTree:
+            final = steps if column == OBS else steps - 1
+            times = jnp.arange(start, steps, view.batch_repeat_value)
+            return jax.vmap(
+                lambda t: self._read(view, stored[column], t, past=t, future=final - t)
+            )(times)
+
+        batch = {k: read(v, v.data_col) for k, v in self.views.items() if v.data_col in stored}
+        if self._recurrent:
+            left = np.arange(steps - start, 0, -self.max_seq_len)
+            batch[_SEQ_LENS] = jnp.asarray(np.minimum(left, self.max_seq_len), jnp.int32)
+        return batch
+
+    def for_learner(self, batch: Columns) -> dict[str, ArrayTree]:
+        """`batch` without the views that are not `used_for_training`."""
+        hidden = {name for name, view in self.views.items() if not view.used_for_training}
+        return {name: value for name, value in batch.items() if name not in hidden}
+
+    def to_json(self) -> str:
+        """The configuration, for `from_json`."""
+        return json.dumps(
+            {
+                "views": declared.to_json(self.views),
+                "initial": columns.to_json(self.initial),
+                "max_seq_len": self.max_seq_len,
+            }
+        )
+
+    @classmethod
+    def from_json(cls, text: str) -> "ViewConnector":
+        """The connector whose `to_json` gave `text`."""
+        try:
+            stored = json.loads(text)
+            views, initial = declared.from_json(stored["views"]), stored["initial"]
+            return cls(views, initial=columns.from_json(initial), max_seq_len=stored["max_seq_len"])
+        except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
+            raise ValueError(f"this is not the JSON of a ViewConnector: {error!r}") from error
+
+    def _read(
+        self,
+        view: View,
+        stored: ArrayTree,
+        now: Array | int,
+        *,
+        past: Array,
+        future: Array | None = None,
+    ) -> ArrayTree:
+        def entry(offset: Array) -> ArrayTree:
+            return jax.tree.map(lambda x: x[now + offset], stored)
+
+        initial = self.initial.get(str(view.data_col))
+        return read_view(view, entry, past=past, future=future, initial=initial)
+
+    def _conformed(self, step: Columns) -> dict[str, ArrayTree]:
+        return {name: columns.conform(name, step[name], self.initial[name]) for name in self._reach}
+
+    def _stored(self, episode: Columns) -> tuple[dict[str, ArrayTree], int]:
+        """The columns of `episode` that some view reads, and its number of steps."""
+        needed = {OBS, *(view.data_col for view in self.views.values())}
+        stored = {
+            name: columns.conform(name, x, self.initial[name], axes=1)
+            if name in self.initial
+            else columns.as_arrays(name, x)
+            for name, x in episode.items()
+            if name in needed
+        }
+        found = {name: {x.shape[:1] for x in jax.tree.leaves(xs)} for name, xs in stored.items()}
+        steps = max(sum(max(found[OBS], default=())) - 1, 0)
+        for name, lengths in found.items():
+            if lengths != {(steps + (name == OBS),)}:
+                raise ValueError(
+                    f"an episode has T + 1 observations and T of the rest, but with T = {steps}, "
+                    f"column {name!r} has length {' and '.join(str(sum(x)) for x in lengths)}"
+                )
+        if not steps:  # JAX cannot index an empty array, not even for no rows
+            stored = jax.tree.map(lambda x: jnp.zeros((1, *x.shape[1:]), x.dtype), stored)
+        return stored, steps
+
+
+def _require_columns(what: str, given: Columns, *needed: str) -> None:
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise ValueError(f"{what} must be a dict from column names to arrays")
+    for name in needed:
+        if given.get(name) is None:
+            raise ValueError(f"{what} has no {name!r}; it has {', '.join(map(repr, given))}")
+
+
+def _require_one(state: ConnectorState) -> None:
+    if state.steps.ndim:
+        raise ValueError(f"this is a batch of states, {state.steps.shape}; use jax.vmap")

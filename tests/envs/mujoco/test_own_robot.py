@@ -1,0 +1,115 @@
+"""`Robot` and `Split` on a model of the user's, against plain MuJoCo."""
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+
+from maqac import envs
+from tests.envs.mujoco.references import KEY, our_episode
+
+XML = """
+<mujoco>
+  <worldbody>
+    <body name="upper">
+      <joint name="shoulder" axis="0 1 0" damping="0.1"/>
+      <geom size="0.05" pos="0.3 0 0"/>
+      <body pos="0.3 0 0">
+        <joint name="elbow" axis="0 1 0" damping="0.1"/>
+        <geom size="0.05" pos="0.3 0 0"/>
+        <site name="hand" pos="0.3 0 0"/>
+      </body>
+    </body>
+  </worldbody>
+  <actuator>
+    <motor name="strong" joint="shoulder" ctrlrange="-1 3"/>
+    <motor joint="elbow"/>
+  </actuator>
+  <sensor><velocimeter site="hand"/></sensor>
+</mujoco>"""
+MODEL = mujoco.MjModel.from_xml_string(XML)
+FIELDS = ("site_xpos", "xquat", "sensordata")
+
+
+class Arm(envs.Robot):
+    def observe(self, physics):
+        return jnp.concatenate([physics.qpos, *(physics.derived[name].ravel() for name in FIELDS)])
+
+    def reward(self, before, ctrl, after):
+        return after.qpos[0] - before.qpos[0] + ctrl[0]
+
+    def healthy(self, physics):
+        return physics.qpos[0] < 0.6
+
+    def observe_locally(self, physics, actuators, depth):
+        return physics.qpos[actuators[0] :]
+
+
+@pytest.mark.parametrize("engine", ["c", "mjx"])
+def test_a_robot_from_a_file_follows_plain_mujoco(engine, tmp_path):
+    (tmp_path / "arm.xml").write_text(XML)
+    robot = Arm(tmp_path / "arm.xml", substeps=10, engine=engine, derived=FIELDS)
+    env = envs.Split(robot, [["elbow"], ["strong"]], agent_obsk=0)
+    actions = np.random.default_rng(0).uniform(-1, 1, (15, 2, 1)).astype(np.float32)
+    start = np.array([0.1, -0.2]), np.array([0.5, 1.0])
+    ours = jax.device_get(jax.jit(lambda: our_episode(env, start, actions))())
+
+    data = mujoco.MjData(MODEL)
+    data.qpos, data.qvel = start
+    mujoco.mj_forward(MODEL, data)
+    for step in range(len(actions) + 1):
+        if step:
+            before = data.qpos[0]
+            data.ctrl = 1 + 2 * actions[step - 1, 1, 0], actions[step - 1, 0, 0]
+            mujoco.mj_step(MODEL, data, nstep=10)
+            np.testing.assert_allclose(
+                ours.reward[step], data.qpos[0] - before + data.ctrl[0], atol=1e-4
+            )
+        state = np.concatenate([data.qpos, *(getattr(data, name).ravel() for name in FIELDS)])
+        np.testing.assert_allclose(ours.obs.global_state[step, 0], state, atol=1e-4)
+        local = [[data.qpos[1], 0], data.qpos]
+        np.testing.assert_allclose(ours.obs.agent_state[step], local, atol=1e-4)
+        assert (ours.terminated[step] == (data.qpos[0] >= 0.6)).all()
+    assert ours.last[-1]
+
+
+class Bare(envs.Robot):
+    def observe(self, physics):
+        return physics.qpos
+
+    def reward(self, before, ctrl, after):
+        return ctrl  # not a scalar
+
+
+def step_once(env):
+    return jax.eval_shape(lambda: env.step(KEY, env.reset(KEY)[0], jnp.zeros((1, 2))))
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: Bare("missing.xml"), "missing.xml"),
+        (lambda: Bare(XML), "from_xml_string"),
+        (lambda: Bare(None), "model must be an MjModel or a path"),
+        (lambda: Bare(mujoco.MjModel.from_xml_string("<mujoco/>")), "no actuators"),
+        (lambda: Bare(MODEL, substeps=0), "substeps must be"),
+        (lambda: Bare(MODEL, derived=["xposs"]), "did you mean 'xpos'"),
+        (lambda: Bare(MODEL, derived="xpos"), r"derived must be a list"),
+        (lambda: step_once(Bare(MODEL)), r"reward must have shape \(\)"),
+        (lambda: envs.Split(envs.TimeLimit(Bare(MODEL), 5), [[0], [1]]), "needs a bare Robot"),
+        (lambda: envs.Split(Bare(MODEL), [[0], [1]], agent_obsk=1).reset(KEY), "must be 'full'"),
+        (
+            lambda: Bare(
+                mujoco.MjModel.from_xml_string(
+                    XML.replace("<worldbody>", '<option integrator="implicit"/><worldbody>')
+                ),
+                engine="mjx",
+            ),
+            "MJX cannot run this model.*IMPLICIT",
+        ),
+    ],
+)
+def test_a_mistake_is_named(attempt, message):
+    with pytest.raises(ValueError, match=message):
+        attempt()
