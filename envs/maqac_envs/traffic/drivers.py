@@ -16,14 +16,15 @@ from maqac_envs.traffic.roundabout import ARMS, GIVE_WAY, MERGE, RING, SPACING, 
 
 DT = 0.1
 
-_CRUISE = 9.0  # m/s
+_CRUISE, _PACE = 9.0, 5.5  # m/s on an arm, and about the speed on the ring
 _CORNERING = 2.0  # m/s² sideways
 _SLOWING = 0.6  # m/s² ahead of a curve
 _ACCELERATION, _BRAKING, _HARDEST_BRAKING = 1.3, 1.6, 4.0  # m/s²
 _STANDING_GAP, _HEADWAY = 2.0, 1.1  # m, s
 _RESPONSE = 0.4  # the share of a change in acceleration that is made in one step
 _PARTING = 8.0  # m past a fork, after which a car is out of the other branch's way
-_LEAD, _LAG = 1.6, 1.0  # s by which to enter before, or after, a car on the ring
+_LEAD, _LAG = 2.2, 1.2  # s by which to enter before, or after, a car on the ring
+_CLEAR = 6.0  # m that a car on the ring must be ahead, to enter behind it
 _SPAWN_GAP = 20.0  # m
 
 
@@ -101,13 +102,16 @@ def _pressure(speed: float, gap: float, other_speed: float) -> float:
 
 def _obstacles(car: Car, present: list[Car]) -> Iterator[tuple[float, float]]:
     """The gap to each thing ahead, and its speed."""
+    room = GIVE_WAY - car.distance
     for other in present:
         for start, end, shift in _shared(car.route, other.route):
             ahead = other.distance + shift - car.distance
             if ahead > 0 and start <= other.distance <= end:
-                yield ahead - (car.length + other.length) / 2, other.speed
-    room = GIVE_WAY - car.distance
-    can_stop = car.speed**2 < 2 * _BRAKING * 1.5 * (room + 0.5)
+                gap = ahead - (car.length + other.length) / 2
+                if other.route.entry != car.route.entry:  # it blocks nothing before the line
+                    gap = max(gap, room + _STANDING_GAP)
+                yield gap, other.speed
+    can_stop = car.speed**2 < 2 * _BRAKING * (room + 0.5)
     if can_stop and any(_has_priority(other, car) for other in present):
         yield room + _STANDING_GAP, 0.0
 
@@ -121,16 +125,18 @@ def _has_priority(other: Car, car: Car) -> bool:
     away = (car.route.joins - other.route.joins) % RING + MERGE - other.distance
     if away < 0:
         return False
-    lead = _time_to_cover(away, other.speed) - _time_to_cover(MERGE - car.distance, car.speed)
-    return -_LAG < lead < _LEAD
+    own = MERGE - car.distance
+    lead = _time_to_cover(away, other.speed) - _time_to_cover(own, car.speed)
+    return lead < _LEAD and (lead > -_LAG or own - away < _CLEAR)
 
 
 def _time_to_cover(distance: float, speed: float) -> float:
-    """For a car that speeds up to the pace of the ring."""
-    pace = max(speed, 6.0)
-    reached = min(pace, math.sqrt(speed**2 + 2 * _ACCELERATION * distance))
+    """For a car that settles at the pace of the ring."""
+    if speed > _PACE:
+        return 2 * distance / (speed + _PACE)
+    reached = min(_PACE, math.sqrt(speed**2 + 2 * _ACCELERATION * distance))
     rest = distance - (reached**2 - speed**2) / (2 * _ACCELERATION)
-    return (reached - speed) / _ACCELERATION + rest / pace
+    return (reached - speed) / _ACCELERATION + rest / _PACE
 
 
 @functools.cache
