@@ -17,6 +17,7 @@ from maqac_envs.mujoco.reacher import Reacher
 from maqac_envs.mujoco.split import Partition, Split
 from maqac_envs.mujoco.walker import Walker
 from maqac_envs.physics import resolve_engine
+from maqac_envs.traffic import env as traffic
 from maqac_envs.types import Env
 from maqac_envs.validation import require_integer, require_known
 from maqac_envs.wrappers import ActionRepeat, TimeLimit, Wrapper
@@ -94,6 +95,7 @@ TASKS = {
     "smax-2s3z": _Entry(functools.partial(make_smax, "2s3z")),
     "smax-3s5z": _Entry(functools.partial(make_smax, "3s5z")),
     "smax-5m_vs_6m": _Entry(functools.partial(make_smax, "5m_vs_6m")),
+    "traffic": _Entry(traffic.Traffic, traffic.DEFAULTS),
 }
 
 

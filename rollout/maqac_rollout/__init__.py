@@ -6,6 +6,9 @@ from maqac_rollout.datasets import load_dataset, save_dataset
 from maqac_rollout.evaluation import Evaluation, evaluate
 from maqac_rollout.open_loop import Rollout, rollout
 from maqac_rollout.replay import Replay
+from maqac_rollout.traffic.expert import generate_expert_data
+from maqac_rollout.traffic.loaders import load_expert_data, load_expert_data_raw
+from maqac_rollout.traffic.scores import evaluate_driving
 from maqac_rollout.types import Batch, Row
 from maqac_rollout.views import View
 
@@ -20,7 +23,11 @@ __all__ = [
     "ViewConnector",
     "collect",
     "evaluate",
+    "evaluate_driving",
+    "generate_expert_data",
     "load_dataset",
+    "load_expert_data",
+    "load_expert_data_raw",
     "rollout",
     "save_dataset",
 ]

@@ -1,0 +1,1 @@
+"""Cars on recorded routes: recordings, their reader, and the `traffic` env."""

@@ -1,0 +1,90 @@
+"""Every recorded car in flat tables, which a step reads only for the cars in its slots.
+
+Shapes: V cars, in the order in which they enter; N recorded rows, car after car; P route poses.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from maqac_envs.traffic.boxes import AnyArray
+from maqac_envs.traffic.recording import Track
+from maqac_envs.traffic.routes import Route
+
+
+class Bodies(NamedTuple):
+    """Cars at one moment, with any leading shape."""
+
+    pose: AnyArray  # [..., 4]: x, y, heading, curvature
+    speed: AnyArray  # [...]
+    size: AnyArray  # [..., 2]: length, width
+
+    @property
+    def boxes(self) -> AnyArray:
+        return self.pose.__array_namespace__().concat([self.pose[..., :3], self.size], axis=-1)
+
+    def take(self, index: AnyArray) -> "Bodies":
+        return Bodies(*(field[index] for field in self))
+
+
+class Cars(NamedTuple):
+    """NumPy float64 tables on the host, and JAX float32 ones in the env."""
+
+    first: AnyArray  # int [V]: frames count from the first of the car's recording
+    last: AnyArray  # int [V]
+    size: AnyArray  # [V, 2]: length, width
+    route_length: AnyArray  # [V]
+    first_pose: AnyArray  # int [V]: where its route starts in `poses`
+    segments: AnyArray  # int [V]: one less than its poses
+    poses: AnyArray  # [P, 4]: x, y, heading, curvature
+    first_row: AnyArray  # int [V]: where its rows start in `progress` and `speed`
+    progress: AnyArray  # [N]
+    speed: AnyArray  # [N]
+
+    @classmethod
+    def build(cls, tracks: Sequence[Track], routes: Sequence[Route], first_frame: int) -> "Cars":
+        poses = np.array([len(route.poses) for route in routes])
+        rows = np.array([len(route.progress) for route in routes])
+        first = np.array([track.first_frame - first_frame for track in tracks])
+        return cls(
+            first=first,
+            last=first + rows - 1,
+            size=np.array([(track.length, track.width) for track in tracks], float),
+            route_length=np.array([route.length for route in routes]),
+            first_pose=np.cumsum(poses) - poses,
+            segments=poses - 1,
+            poses=np.concatenate([route.poses for route in routes]),
+            first_row=np.cumsum(rows) - rows,
+            progress=np.concatenate([route.progress for route in routes]),
+            speed=np.concatenate([route.speed for route in routes]),
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence["Cars"]) -> "Cars":
+        """The cars of several recordings, one after another."""
+        cars: Cars = jax.tree.map(lambda *tables: np.concatenate(tables), *parts)
+        poses, rows = cars.segments + 1, cars.last - cars.first + 1
+        return cars._replace(first_pose=np.cumsum(poses) - poses, first_row=np.cumsum(rows) - rows)
+
+    def row(self, car: AnyArray, frame: AnyArray) -> AnyArray:
+        """The row of `car` that is nearest to `frame`."""
+        first = self.first[car]
+        return self.first_row[car] + (frame - first).clip(0, self.last[car] - first)
+
+    def pose(self, car: AnyArray, progress: AnyArray) -> AnyArray:
+        """[..., 4] on the route, which goes straight on past its ends."""
+        xp = self.poses.__array_namespace__()
+        length, segments = self.route_length[car], self.segments[car]
+        inside = progress.clip(0, length)
+        place = inside / xp.maximum(length, 1e-6) * segments
+        segment = xp.minimum(place.astype(segments.dtype), segments - 1)
+        before, after = (self.poses[self.first_pose[car] + segment + end] for end in (0, 1))
+        pose = before + (place - segment)[..., None] * (after - before)
+        beyond, heading = progress - inside, pose[..., 2]
+        x, y = pose[..., 0] + beyond * xp.cos(heading), pose[..., 1] + beyond * xp.sin(heading)
+        return xp.stack([x, y, heading, xp.where(abs(beyond) > 1, 0, pose[..., 3])], axis=-1)
+
+    def bodies(self, car: AnyArray, progress: AnyArray, speed: AnyArray) -> Bodies:
+        return Bodies(self.pose(car, progress), speed, self.size[car])

@@ -1,0 +1,1 @@
+"""Expert data from traffic recordings, and closed-loop scores of a driver."""

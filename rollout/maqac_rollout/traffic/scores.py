@@ -1,0 +1,174 @@
+"""Score a driver in closed loop against the recordings. Shapes: E episodes, T rows, A agents."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from maqac_envs import Env, TimeStep
+from maqac_envs.branching import select
+from maqac_envs.traffic import observations
+from maqac_envs.traffic.env import Traffic
+from maqac_envs.traffic.slots import TrafficState
+from maqac_envs.traffic.snapshots import inner_state, traffic_of
+from maqac_envs.types import ArrayTree
+from maqac_envs.validation import require_integer, require_known
+from maqac_rollout.history import History, act, views_of
+from maqac_rollout.types import PolicyFn
+
+HORIZON = 10.0  # s
+_BIN_EDGES = np.arange(-3.875, 4, 0.25)  # m/s^2; 0 is mid-bin, and the outer bins are open
+
+
+def constant_speed(env: Traffic, state: TrafficState) -> Array:
+    """Accelerations [A] that keep every car at the speed with which it appeared."""
+    return jnp.zeros(env.spec.num_agents)
+
+
+def idm(env: Traffic, state: TrafficState) -> Array:
+    """Accelerations [A] of the Intelligent Driver Model, behind the next car on the own path.
+
+    a = a_max (1 - (v / v_0)^4 - ((s_0 + max(0, v T + v dv / (2 sqrt(a_max b)))) / gap)^2)
+    """
+    desired_speed, standing_gap, headway, acceleration, braking = 8.0, 2.0, 1.2, 1.5, 2.0
+    gap, closing = env.look(state, observations.leader, observations.NEAR_PATH)
+    speed = state.speed[: env.spec.num_agents]
+    dynamic = speed * headway + speed * closing / (2 * (acceleration * braking) ** 0.5)
+    pressure = ((standing_gap + jnp.maximum(dynamic, 0)) / jnp.maximum(gap, 0.1)) ** 2
+    free = 1 - (speed / desired_speed) ** 4
+    wish: Array = acceleration * (free - jnp.where(gap < observations.SIGHT, pressure, 0))
+    return wish
+
+
+BASELINES = {"idm": idm, "constant_speed": constant_speed}
+
+
+def evaluate_driving(
+    key: Array, env: Env, policy: PolicyFn | str, *, episodes: int = 64
+) -> dict[str, float]:
+    """`success`, `rmse_10s_m` and `acceleration_jsd` of `policy` on a `traffic` env.
+
+    `policy` may also be the baseline "idm" or "constant_speed". One key gives every policy the
+    same episodes, which are also those of `evaluate`. A score that no car qualifies for is NaN.
+    This compiles its own rollout and finishes on the host, so do not jit it.
+    """
+    require_integer("episodes", episodes)
+    traffic = traffic_of(env)
+    if isinstance(policy, str):
+        require_known("baseline", policy, BASELINES)
+    play = jax.jit(jax.vmap(lambda key: _play(key, env, policy)))
+    states: Any = jax.device_get(play(jax.random.split(key, episodes)))
+    trips = _trips(traffic, states)
+    return {
+        "success": float(1 - states.failed[:, -1].sum() / states.entered[:, -1].sum()),
+        "rmse_10s_m": _position_error(traffic, states, trips),
+        "acceleration_jsd": jensen_shannon(*_accelerations(traffic, states, trips)),
+    }
+
+
+def jensen_shannon(first: NDArray[Any], second: NDArray[Any]) -> float:
+    """The divergence in bits, from 0 to 1, between the histograms of two sets of accelerations."""
+    if not len(first) or not len(second):
+        return float("nan")
+    p, q = (
+        np.bincount(np.digitize(sample, _BIN_EDGES), minlength=len(_BIN_EDGES) + 1) / len(sample)
+        for sample in (first, second)
+    )
+    mean = (p + q) / 2
+    return float(sum(x[x > 0] @ np.log2(x[x > 0] / mean[x > 0]) for x in (p, q)) / 2)
+
+
+def _play(key: Array, env: Env, policy: PolicyFn | str) -> TrafficState:
+    """The states [T] of one episode; its final state repeats to the end."""
+    traffic = traffic_of(env)
+    Carry = tuple[Array, ArrayTree, TimeStep, History | None]
+
+    def step(carry: Carry, _: None) -> tuple[Carry, TrafficState]:
+        key, state, timestep, history = carry
+        key, action_key, step_key = jax.random.split(key, 3)
+        if isinstance(policy, str):
+            wish = BASELINES[policy](traffic, inner_state(state))
+            action = (wish / traffic.max_acceleration)[:, None]
+        else:
+            action = act(policy, action_key, timestep.obs, history)
+        outcome, following = env.step(step_key, state, action)
+        state = select(timestep.last, state, outcome)
+        following = following.replace(last=following.last | timestep.last)
+        carry = key, state, following, history and history.push(action, following)
+        return carry, inner_state(state)
+
+    key, reset_key = jax.random.split(key)
+    state, first = env.reset(reset_key)
+    views = None if isinstance(policy, str) else views_of(policy)
+    history = None if views is None else History.start(views, first.obs)
+    longest = max(int(scene.cars.last.max()) for scene in traffic.scenes) + 1
+    steps = min(env.spec.max_steps or longest, longest)
+    _, rest = jax.lax.scan(step, (key, state, first, history), length=steps)
+    states: TrafficState = jax.tree.map(
+        lambda x, xs: jnp.concatenate([x[None], xs]), inner_state(state), rest
+    )
+    return states
+
+
+class _Trips(NamedTuple):
+    """One entry for each controlled car of each episode."""
+
+    episode: Any
+    slot: Any
+    car: Any
+    start: Any  # the frame from which the recording has it in this episode
+    end: Any  # and up to which, had the episode run its full length
+    first_row: Any  # it holds its slot from this row
+    last_row: Any  # up to this one
+
+
+def _trips(env: Traffic, states: Any) -> _Trips:
+    cars = jax.device_get(env.tables.cars)
+    # Slot by slot, a car's rows are consecutive.
+    episode, slot, row = np.nonzero(states.controlled.swapaxes(1, 2))
+    car = states.car[episode, row, slot]
+    first = np.flatnonzero(np.diff(car, prepend=-1) | np.diff(episode, prepend=-1))
+    last_row = row[np.append(first[1:], len(row)) - 1]
+    episode, slot, car, reset = episode[first], slot[first], car[first], states.frame[:, 0]
+    start = np.maximum(cars.first[car], reset[episode])
+    # An episode that ended because its one car left would otherwise have gone on.
+    cut_short = env.one_car & ~states.present[:, -1, 0]
+    final = np.where(cut_short, reset.astype(np.int64) + env.max_steps, states.frame[:, -1])
+    end = np.minimum(cars.last[car], final[episode])
+    return _Trips(episode, slot, car, start, end, row[first], last_row)
+
+
+def _position_error(env: Traffic, states: Any, trips: _Trips) -> float:
+    tables = jax.device_get(env.tables)
+    raw = np.concatenate([scene.recorded_boxes[:, :2] for scene in env.scenes])
+    errors = []
+    for trip in map(_Trips._make, zip(*trips, strict=True)):
+        dt, frames = tables.dt[states.scene[trip.episode, 0]], states.frame[trip.episode]
+        frame = trip.start + round(HORIZON / dt)
+        if frame > trip.end:
+            continue
+        row = np.clip(np.searchsorted(frames, frame, "right") - 1, trip.first_row, trip.last_row)
+        at = trip.episode, row, trip.slot
+        # A car that has left goes straight on at its last speed.
+        coasted = states.present[at] * states.speed[at] * (frame - frames[row]) * dt
+        pose = tables.cars.pose(trip.car, np.asarray(states.progress[at] + coasted))
+        errors.append(pose[:2] - raw[tables.cars.row(trip.car, np.asarray(frame))])
+    return float(np.sqrt(np.square(errors).sum(axis=1).mean())) if errors else float("nan")
+
+
+def _accelerations(env: Traffic, states: Any, trips: _Trips) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Those that the controlled cars achieved, and those of the same cars in the recording."""
+    tables = jax.device_get(env.tables)
+    dt = tables.dt[states.scene[:, 0]]
+    seconds = np.diff(states.frame, axis=1)[..., None] * dt[:, None, None]
+    drove = (states.present & states.controlled)[:, :-1] & (seconds > 0)
+    driven = (np.diff(states.speed, axis=1) / np.where(seconds > 0, seconds, 1))[drove]
+    first, last = (tables.cars.row(trips.car, frame) for frame in (trips.start, trips.end))
+    recorded = [
+        np.diff(tables.cars.speed[start : end + 1]) / dt[episode]
+        for start, end, episode in zip(first, last, trips.episode, strict=True)
+    ]
+    return driven, np.concatenate(recorded)
