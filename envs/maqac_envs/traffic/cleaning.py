@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from maqac_envs.traffic.columns import MAX_SPEED, MEASURES, Rows
 from maqac_envs.traffic.frames import number_frames
-from maqac_envs.traffic.recording import Floats, Track, wrap_angle
+from maqac_envs.traffic.recording import Track, wrap_angle
 from maqac_envs.traffic.table import MAX_ROWS
 
 MAX_AT_ONCE = 200
@@ -136,12 +136,14 @@ def _flipped(rows: Rows, dt: float) -> NDArray[np.bool_]:
     slow ones by counting the half-turns that the heading has jumped since a fast one.
     """
     heading = rows["psi_rad"]
-    forward: Floats = rows["vx"] * np.cos(heading) + rows["vy"] * np.sin(heading)
-    turned: NDArray[np.bool_] = np.cumsum(np.cos(np.diff(heading, prepend=heading[0])) < 0) % 2 == 1
+    forward = rows["vx"] * np.cos(heading) + rows["vy"] * np.sin(heading)
+    turned = np.cumsum(np.cos(np.diff(heading, prepend=heading[0])) < 0) % 2 == 1
     fast = np.flatnonzero(abs(forward) > _FORWARD_SPEED)
     if len(fast):
         judge = fast[np.maximum(fast.searchsorted(np.arange(len(rows)), "right") - 1, 0)]
-        return np.not_equal(turned != turned[judge], forward[judge] < 0)
-    travel = dt * np.where(turned, -forward, forward).sum()
-    backwards = travel < 0 if abs(travel) > _LONGEST_REVERSAL else turned.mean() > 0.5
-    return np.not_equal(turned, backwards)
+        backwards = turned[judge] != (forward[judge] < 0)
+    else:
+        travel = dt * np.where(turned, -forward, forward).sum()
+        backwards = travel < 0 if abs(travel) > _LONGEST_REVERSAL else turned.mean() > 0.5
+    flipped: NDArray[np.bool_] = turned != backwards
+    return flipped

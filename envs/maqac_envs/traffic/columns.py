@@ -34,6 +34,7 @@ _RANGES = {
     "length": (0.1, 100),
     "width": (0.1, 100),
 }
+_VEHICLES = ("car", "truck", "bus")
 _NOT_A_VEHICLE = re.compile(r"pedestrian|person|bicycl|^\s*(cyclist|bike)", re.IGNORECASE)
 
 
@@ -66,7 +67,7 @@ def read_rows(path: Path) -> tuple[Rows, Counter[int | None], int]:
     notes, mark = 0, None
     for block in read_blocks(path, (*COLUMNS, "case_id")):
         measures = [block.cells[name] for name in MEASURES if name in block.cells]
-        mark = mark or decimal_mark(itertools.chain(*zip(*measures, strict=True)))
+        mark = mark or decimal_mark(itertools.chain.from_iterable(zip(*measures, strict=True)))
         columns = {
             name: parse_numbers(cells, mark or ".", whole=name not in MEASURES)
             for name, cells in block.cells.items()
@@ -87,7 +88,7 @@ def read_rows(path: Path) -> tuple[Rows, Counter[int | None], int]:
 
 
 def _pedestrians(block: Block, columns: dict[str, Floats]) -> NDArray[np.bool_]:
-    """Those whose type says so, and those with a position, a text id and no size."""
+    """Those whose type says so, and those of no known type with a text id and no size."""
     blank = np.full(len(block.lines), np.nan)
     kinds = block.cells.get("agent_type", ("",) * len(blank))
     walks = {kind: bool(_NOT_A_VEHICLE.search(kind)) for kind in set(kinds)}
@@ -96,7 +97,8 @@ def _pedestrians(block: Block, columns: dict[str, Floats]) -> NDArray[np.bool_]:
         sized = (columns.get("length", blank) > 0) | (columns.get("width", blank) > 0)
         placed = np.isfinite(columns.get("x", blank))
         for row in np.flatnonzero(np.isnan(columns["track_id"]) & placed & ~sized & ~walking):
-            walking[row] = bool(block.cells["track_id"][row].strip())
+            named = bool(block.cells["track_id"][row].strip())
+            walking[row] = named and kinds[row].strip().lower() not in _VEHICLES
     return walking
 
 

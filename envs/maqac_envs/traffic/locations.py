@@ -22,7 +22,7 @@ _SPLIT = re.compile(r"(?<=.)_(train|val|test|obs)$")  # version 1.2 has <locatio
 
 def location_name(loc: int | str) -> str:
     """The location that a number from 0 to 4 stands for. Any other text is a name already."""
-    if isinstance(loc, str) and not re.fullmatch(r"[-+]?[0-9]*", loc):
+    if isinstance(loc, str) and not re.fullmatch(r"([-+]?[0-9]+)?", loc):
         return loc
     if isinstance(loc, str | numbers.Integral) and not isinstance(loc, bool) and loc != "":
         number = int(loc)

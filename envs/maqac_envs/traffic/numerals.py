@@ -1,7 +1,9 @@
 """Numbers from cells of text, with a decimal point or a decimal comma."""
 
 import contextlib
+import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -9,10 +11,10 @@ import numpy as np
 from maqac_envs.traffic.recording import Floats
 
 _OTHER_MARK = {".": ",", ",": "."}
-_THOUSANDS = r"[-+]?[1-9][0-9]{0,2}(?:%s[0-9]{3})+"
-_WHOLE_IN_THOUSANDS = re.compile(_THOUSANDS % "[.,]")
+_DECIMAL = re.compile(r"[-+]?[0-9., ]*([.,])[0-9]+([eE][-+]?[0-9]+)?")
+_THOUSANDS_OR_NOT = re.compile(r"[-+]?[1-9][0-9]{0,2}((\.[0-9]{3})+|(,[0-9]{3})+)")
 _IN_THOUSANDS = {
-    mark: re.compile(f"({_THOUSANDS % f'[{other} ]'})([{mark}][0-9]*)?")
+    mark: re.compile(rf"([-+]?[1-9][0-9]{{0,2}}(?:[{other} ][0-9]{{3}})+)([{mark}][0-9]*)?")
     for mark, other in _OTHER_MARK.items()
 }
 # A minus sign, and what Switzerland and France put between thousands.
@@ -20,14 +22,11 @@ _PLAIN = str.maketrans("\u2212'\u2019\u00a0\u202f", "-    ")
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that the first telling cell uses. Alone, 1,046 could be either kind of number."""
-    for cell in cells:
-        match = re.fullmatch(r"[-+]?[0-9., ]*([.,])[0-9]+([eE][-+]?[0-9]+)?", _plain(cell))
-        if match and not _WHOLE_IN_THOUSANDS.fullmatch(match[0]):
-            return match[1]
-        if match and "." in cell and "," in cell:
-            return match[1]
-    return None
+    """The mark that most of the first telling cells use. Alone, 1,046 does not tell."""
+    marked = (_DECIMAL.fullmatch(_plain(cell)) for cell in cells if "." in cell or "," in cell)
+    telling = (match[1] for match in marked if match and not _THOUSANDS_OR_NOT.fullmatch(match[0]))
+    votes = Counter(itertools.islice(telling, 100))
+    return votes.most_common(1)[0][0] if votes else None
 
 
 def parse_numbers(cells: Sequence[str], mark: str, *, whole: bool) -> Floats:
@@ -39,8 +38,9 @@ def parse_numbers(cells: Sequence[str], mark: str, *, whole: bool) -> Floats:
     joined = "\n".join(cells)
     if _OTHER_MARK[mark] not in joined and "_" not in joined:
         plain = cells if mark == "." else [cell.replace(",", ".") for cell in cells]
+        plain = plain if all(plain) else [cell or "nan" for cell in plain]
         with contextlib.suppress(ValueError):
-            return np.array([cell or "nan" for cell in plain], np.float64)
+            return np.fromiter(map(float, plain), np.float64, len(plain))
     return np.array([_parse(cell, mark, whole) for cell in cells], np.float64)
 
 

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from maqac_envs.traffic.lanelet import RoadMap
 from maqac_envs.traffic.recording import Floats
@@ -78,7 +79,7 @@ def _route(entry: int, exit: int) -> Route:
     )
 
 
-def _points(values: np.typing.ArrayLike) -> Floats:
+def _points(values: ArrayLike) -> Floats:
     return np.stack([np.real(np.asarray(values)), np.imag(np.asarray(values))], axis=1)
 
 

@@ -43,8 +43,8 @@ def synthetic_recording(
     ids = labels.integers(1, 4, len(cars)).cumsum()
     order = np.argsort(np.arange(len(cars)) + labels.uniform(0, 3, len(cars)))
     tracks = tuple(
-        _track(int(id), cars[index], float(noise), flaws)
-        for id, index in zip(ids, order, strict=True)
+        _track(int(label), cars[index], float(noise), flaws)
+        for label, index in zip(ids, order, strict=True)
     )
     rows = sum(len(track.position) for track in tracks)
     return Recording(recording_name(LOCATION, seed), LOCATION, int(seed), None, DT, tracks, rows)
@@ -55,7 +55,7 @@ def _require_between(name: str, value: object, low: float, high: float) -> None:
         raise ValueError(f"{name} must be a number from {low:g} to {high:,g}, not {value!r}")
 
 
-def _track(id: int, car: Car, noise: float, random: np.random.Generator) -> Track:
+def _track(label: int, car: Car, noise: float, random: np.random.Generator) -> Track:
     distance, speed = np.array(car.distances), np.array(car.speeds)
     if noise:
         back = noise * _reversals(speed, random)
@@ -72,7 +72,7 @@ def _track(id: int, car: Car, noise: float, random: np.random.Generator) -> Trac
         position = position[np.maximum.accumulate(np.where(held, 0, np.arange(len(speed))))]
     # Adding zero turns -0.0 into 0.0.
     motion = [values.round(3) + 0.0 for values in (position, velocity, wrap_angle(heading))]
-    return Track(id, car.first_frame, motion[0], motion[1], motion[2], car.length, car.width)
+    return Track(label, car.first_frame, motion[0], motion[1], motion[2], car.length, car.width)
 
 
 def _reversals(speed: Floats, random: np.random.Generator) -> Floats:

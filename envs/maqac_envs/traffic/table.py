@@ -5,7 +5,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
@@ -17,7 +17,9 @@ MAX_BYTES = 250_000_000
 MAX_ROWS = 2_000_000
 HEADER_LINES = 100  # the header is among the first so many
 _DELIMITERS = ",;\t|"
-_BLOCK_ROWS = 4096  # as text, a row takes ten times the memory that it takes as numbers
+_MAX_COLUMNS = 16_384  # as in a spreadsheet
+_NUMBER = re.compile(r"\W*\d")
+_BLOCK_ROWS = 256  # small enough to stay in the cache, which reads twice as fast as 4,096
 
 
 def refusal(path: Path, line: int, column: str | None, problem: str) -> ValueError:
@@ -31,16 +33,17 @@ class Block:
 
     lines: NDArray[np.int64]  # [n]: where each row starts in the file, from 1
     cells: dict[str, tuple[str, ...]]  # [n] for each known column that the file has
-    notes: int  # rows left out for holding a remark or the header again
+    notes: int  # rows left out for holding text and no numbers
 
 
 def read_blocks(path: Path, known: Collection[str]) -> Iterator[Block]:
     """The `known` columns of a file, in at least one block."""
     try:
         with _open(path) as text:
-            line, delimiter, header = _find_header(path, text, known)
+            top = list(itertools.islice(text, HEADER_LINES))
+            line, delimiter, header = _find_header(path, top, known)
             places = {name: header.index(name) for name in known if name in header}
-            rows = _rows(path, text, line, delimiter)
+            rows = _rows(path, itertools.chain(top[line:], text), line, delimiter)
             while True:
                 block = list(itertools.islice(rows, _BLOCK_ROWS))
                 yield _block(path, block, header, places)
@@ -72,26 +75,28 @@ def _column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip().strip("\ufeff\"'").lower())
 
 
-def _find_header(path: Path, text: TextIO, known: Collection[str]) -> tuple[int, str, list[str]]:
-    """The first line that names several known columns, and the delimiter that shows them."""
-    empty = True
-    for line in range(1, HEADER_LINES + 1):
-        content = text.readline(csv.field_size_limit())
-        empty &= not content.strip()
-        for delimiter in _DELIMITERS:
-            cells = next(csv.reader([content], delimiter=delimiter, skipinitialspace=True), [])
-            header = [_column_name(cell) for cell in cells]
-            if len(set(header).intersection(known)) < 3:
-                continue
-            for name in known:
-                if header.count(name) > 1:
-                    raise refusal(path, line, name, "the header has it twice; delete one")
-            return line, delimiter, header
-    problem = "is empty" if empty else f"has no header in its first {HEADER_LINES} lines"
-    raise ValueError(f"{path} {problem}; give a CSV file with the columns {', '.join(known)}")
+def _find_header(path: Path, top: list[str], known: Collection[str]) -> tuple[int, str, list[str]]:
+    """The line and delimiter that show the most known columns. A title may name some, too."""
+    found, line, delimiter, header = 2, 0, "", []
+    for (number, content), between in itertools.product(enumerate(top, 1), _DELIMITERS):
+        start = content[: csv.field_size_limit()]
+        cells = next(csv.reader([start], delimiter=between, skipinitialspace=True), [])
+        names = [_column_name(cell) for cell in cells[:_MAX_COLUMNS]]
+        if (count := len(set(names).intersection(known))) > found:
+            found, line, delimiter, header = count, number, between, names
+    if not header:
+        filled = any(content.strip() for content in top)
+        problem = f"has no header in its first {HEADER_LINES} lines" if filled else "is empty"
+        raise ValueError(f"{path} {problem}; give a track file, with track_id, x, y and the rest")
+    for name in known:
+        if header.count(name) > 1:
+            raise refusal(path, line, name, "the header has it twice; delete one")
+    return line, delimiter, header
 
 
-def _rows(path: Path, text: TextIO, header: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(
+    path: Path, text: Iterable[str], header: int, delimiter: str
+) -> Iterator[tuple[int, list[str]]]:
     # Without `strict`, a stray quote would swallow the rest of the file into one cell.
     reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = header + 1
@@ -133,8 +138,9 @@ def _block(
 
 
 def _is_note(filled: list[str], names: Collection[str]) -> bool:
+    """A remark, a row of units or the header again."""
     if filled[0].startswith("#") and filled[0][1:2] in " #":  # not a spreadsheet's #N/A
         return len(filled) < len(names)
-    if len(filled) == 1:
-        return any(character.isalpha() for character in filled[0])
-    return filled[-1][-1].isalpha() and set(map(_column_name, filled)).issuperset(names)
+    if len(filled) == 1 and any(character.isalpha() for character in filled[0]):
+        return True
+    return not any(_NUMBER.match(cell) for cell in filled)
