@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from maqac.cli.train import env_option, integer
-from maqac_envs.traffic.locations import track_files
-from maqac_envs.traffic.synthetic import LOCATION
-from maqac_envs.validation import require_integer
-from maqac_rollout.traffic.expert import Expert, Summary, describe_collisions
+from maqac_rollout.traffic.expert import Expert, choose_sources
+from maqac_rollout.traffic.summaries import Summary, describe_collisions
 
 _MAX_COUNT = 100_000
 
@@ -85,32 +83,15 @@ def run(arguments: dict[str, Any], started: float) -> None:
 
 def _sources(arguments: dict[str, Any]) -> list[Any]:
     """Paths, or seeds of synthetic recordings."""
-    files, root, loc, track, all_tracks, count = (
-        arguments[key] for key in ("files", "root", "loc", "track", "all_tracks", "count")
-    )
-    if count is not None and (files or root):
+    files, count = arguments["files"] or None, arguments["count"]
+    if count is not None and (files or arguments["root"]):
         raise ValueError("--count makes synthetic recordings; leave it out, or give no files")
-    if files:
-        if root or all_tracks or loc is not None or track is not None:
-            raise ValueError(
-                "give either track files or --root with --loc, --track and --all-tracks, not both"
-            )
-        return list(files)
-    if all_tracks and track is not None:
-        raise ValueError("give either --track or --all-tracks, not both")
-    if root:
-        return track_files(root, loc=loc or 0, track=track or 0, all_tracks=all_tracks)
-    if all_tracks or loc not in (None, LOCATION):
-        raise ValueError(
-            "--loc and --all-tracks need --root, the folder that holds recorded_trackfiles/; "
-            "for several synthetic recordings use --count"
-        )
-    track, count = track or 0, 1 if count is None else count
-    require_integer("--track", track, minimum=0)
-    require_integer("--count", count)
-    if count > _MAX_COUNT:
-        raise ValueError(f"--count must be at most {_MAX_COUNT:,}, not {count:,}")
-    return list(range(track, track + count))
+    sources = choose_sources(files, *(arguments[k] for k in ("root", "loc", "track", "all_tracks")))
+    if count is None:
+        return sources
+    if not 1 <= count <= _MAX_COUNT:
+        raise ValueError(f"--count must be from 1 to {_MAX_COUNT:,}, not {count:,}")
+    return list(range(sources[0], sources[0] + count))
 
 
 def _describe(summary: Summary) -> str:

@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 import math
+import textwrap
 from typing import Any, NamedTuple
 
 import jax
@@ -54,7 +55,10 @@ def run(arguments: dict[str, Any], started: float) -> None:
         rows.append((id, *map(str, cells), letter))
 
     lines = [*_table(rows), "", _LEGEND, "Options of maqac.envs.make, with their defaults:"]
-    lines += [f"  {letter}  {options}" for options, letter in letters.items()]
+    for options, letter in letters.items():
+        lines += textwrap.wrap(
+            options, 80, initial_indent=f"  {letter}  ", subsequent_indent=" " * 5
+        )
     if importlib.util.find_spec("jaxmarl") is None:
         lines += ["", 'The mpe and smax tasks need JaxMARL: pip install "maqac[jaxmarl]"']
     print("\n".join(lines))

@@ -1,5 +1,6 @@
 """The `traffic` env: cars on their recorded routes choose an acceleration."""
 
+import functools
 import math
 import numbers
 from collections.abc import Callable
@@ -147,10 +148,8 @@ class Traffic(Env):
     def observe(self, state: TrafficState) -> Observation:
         """What the agents see; zeros for an inactive one."""
         if self.raw:
-            origin = self.tables.origin[state.scene]
-            seen = self.look(
-                state, lambda *sight: observations.raw_view(*sight, origin), observations.RAW_PATH
-            )
+            view = functools.partial(observations.raw_view, origin=self.tables.origin[state.scene])
+            seen = self.look(state, view, observations.RAW_PATH)
         else:
             seen = self.look(state, observations.ego_view, observations.NEAR_PATH)
         active = (state.present & state.controlled)[: self.spec.num_agents]

@@ -105,7 +105,9 @@ def _squared_distances(path: Array, x: Array, y: Array) -> Array:
 
 def _project(path: Array, x: Array, y: Array) -> tuple[Array, Array, Array]:
     """How far along `path` points lie, how far off it, and the path's heading there."""
-    index = jnp.argmin(_squared_distances(path, x, y), axis=-1)
+    # The index rides in the low digits of the distance, since argmin is many times slower on a CPU.
+    rank = (jnp.minimum(_squared_distances(path, x, y), 1e4) * 1e3).astype(jnp.int32)
+    index = (rank * len(path) + jnp.arange(len(path), dtype=jnp.int32)).min(axis=-1) % len(path)
     nearest, spacing = path[index], float(NEAR_PATH[1])
     cos, sin = jnp.cos(path[:, 2])[index], jnp.sin(path[:, 2])[index]
     x, y = x - nearest[..., 0], y - nearest[..., 1]

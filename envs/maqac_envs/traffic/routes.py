@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from maqac_envs.traffic.recording import Floats, Track
+from maqac_envs.traffic.recording import Floats, Track, wrap_angle
 from maqac_envs.traffic.smoothing import smooth_motion, smooth_positions
 
 _SAMPLE_SPACING = 0.2  # m between the points that the env interpolates
@@ -20,6 +20,9 @@ _CORNER = 0.5  # cosine of a turn too sharp to have been steered
 _STEERED = 2.0  # m: the direction of a shorter leg says little about the body's heading
 _KNOT_SPACINGS = (3.0, 1.5, 0.75)  # m; the first that fits is used
 _FIT_TOLERANCE = 0.1  # m
+_CRAWL = 2.0  # m/s
+_HEADING_TOLERANCE = 0.1  # rad
+_MAX_CURVATURE = 0.5  # 1/m, beyond what any vehicle can steer
 _SPEED_TOLERANCE = 0.25  # m/s between the first recorded speed and what the positions show
 
 
@@ -55,7 +58,9 @@ def fit_route(track: Track, origin: Floats, dt: float, *, chords: bool = False) 
             recorded = speed[0]
             progress, speed = smooth_motion(distance, dt)
             speed[0] += np.clip(recorded - speed[0], -_SPEED_TOLERANCE, _SPEED_TOLERANCE)
-    return Route(_poses(vertices, places, track.heading, most), length, progress, speed)
+    poses = _poses(vertices, places, track.heading, most)
+    poses[:, 2] += _crawl_correction(poses[:, 2], places, distance, track.heading, dt)
+    return Route(poses, length, progress, speed)
 
 
 def _chord_sum(points: Floats) -> Floats:
@@ -141,11 +146,34 @@ def _spline(vertices: Floats, places: Floats, most: int) -> Floats:
             break
     (dx, dy), (ddx, ddy) = spline(places, 1).T, spline(places, 2).T
     curvature = (dx * ddy - dy * ddx) / np.maximum(np.hypot(dx, dy), 0.1) ** 3
+    curvature = curvature.clip(-_MAX_CURVATURE, _MAX_CURVATURE)
     return np.column_stack([spline(places), np.arctan2(dy, dx), curvature])
 
 
 def _interpolate(places: Floats, reached: Floats, vertices: Floats) -> Floats:
     return np.column_stack([np.interp(places, reached, column) for column in vertices.T])
+
+
+def _crawl_correction(
+    fitted: Floats, places: Floats, distance: Floats, recorded: Floats, dt: float
+) -> Floats:
+    """What to add to the `fitted` headings [p] where a waiting car's position drifted sideways.
+
+    The recorded headings [n] decide there, provided that they agree with the route at speed.
+    """
+    cells, cell = np.unique(np.searchsorted(places, distance), return_inverse=True)
+
+    def at_places(per_frame: Floats) -> Floats:
+        means = np.bincount(cell, per_frame) / np.bincount(cell)
+        return np.asarray(np.interp(np.arange(len(places)), cells, means))
+
+    # Doubled angles ignore flips.
+    doubled = np.arctan2(at_places(np.sin(2 * recorded)), at_places(np.cos(2 * recorded)))
+    error = wrap_angle(doubled - 2 * fitted) / 2
+    crawling = at_places(1.0 * (np.diff(distance, append=np.inf) < _CRAWL * dt)) > 0.5
+    if crawling.all() or np.median(abs(error[~crawling])) > _HEADING_TOLERANCE:
+        return np.zeros(len(places))
+    return np.where(crawling, error - error.clip(-_HEADING_TOLERANCE, _HEADING_TOLERANCE), 0)
 
 
 def _standing_heading(recorded: Floats, travel: Floats) -> float:

@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from maqac_envs.branching import select
 from maqac_envs.traffic.recording import Floats
 from maqac_envs.traffic.scenes import Scene
 from maqac_envs.traffic.slots import advance
+from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_known
 
 _STIFFNESS = 2.0  # rad/s of the smooth controller's critically damped loop
@@ -78,18 +80,14 @@ def _smooth(scene: Scene, first: Floats, last: Floats) -> Law:
 
 
 @jax.jit
-def _scan(inputs: tuple[Law, Array, Array, Array], dt: Array) -> tuple[Array, Array, Array]:
+def _scan(inputs: tuple[Law, Array, Array, Array], dt: Array) -> Motion:
     """Cars that follow a recording ignore each other, so one scan takes them one after another."""
 
-    def step(
-        state: tuple[Array, Array], row: tuple[Law, Array, Array, Array]
-    ) -> tuple[tuple[Array, Array], tuple[Array, Array, Array]]:
+    def step(state: ArrayTree, row: ArrayTree) -> tuple[ArrayTree, Motion]:
         law, enters, *entry = row
-        progress, speed = (
-            jnp.where(enters, new, old) for new, old in zip(entry, state, strict=True)
-        )
+        progress, speed = select(enters, tuple(entry), state)
         correction = (law.progress - progress) * law.progress_gain
         acceleration = correction + (law.speed - speed) * law.speed_gain + law.feedforward
-        return advance(progress, speed, acceleration, dt), (progress, speed, acceleration)
+        return advance(progress, speed, acceleration, dt), Motion(progress, speed, acceleration)
 
     return jax.lax.scan(step, (jnp.zeros(()), jnp.zeros(())), inputs)[1]

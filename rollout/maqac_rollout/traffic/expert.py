@@ -12,26 +12,30 @@ import numpy as np
 from maqac_envs.archives import SUFFIX
 from maqac_envs.files import require_new
 from maqac_envs.registry import make
-from maqac_envs.traffic import observations
-from maqac_envs.traffic.boxes import boxes_overlap
+from maqac_envs.traffic import observations, synthetic
 from maqac_envs.traffic.cars import Bodies
 from maqac_envs.traffic.env import DEFAULTS, check_options
-from maqac_envs.traffic.scenes import Integers, Scene
+from maqac_envs.traffic.locations import track_files
+from maqac_envs.traffic.scenes import Scene
 from maqac_envs.traffic.snapshots import traffic_of
 from maqac_envs.traffic.sources import as_list, load_scenes
 from maqac_envs.traffic.storage import pack_scene
-from maqac_envs.validation import require_known
+from maqac_envs.validation import require_integer, require_known
 from maqac_rollout.datasets import write_entry
 from maqac_rollout.traffic.controllers import Motion, check_controller, replay
 from maqac_rollout.traffic.rows import expert_rows
+from maqac_rollout.traffic.summaries import Summary, describe_collisions, summarize
 
-Summary = dict[str, Any]
 _PATH_CHUNK = 4096  # rows, to bound the temporary arrays
 
 
 def generate_expert_data(
     recordings: Any = None,
     *,
+    root: str | os.PathLike[str] | None = None,
+    loc: int | str | None = None,
+    track: int | None = None,
+    all_tracks: bool = False,
     out: str | os.PathLike[str] = "expert_data",
     controller: str = "smooth",
     mu: float = 0.0,
@@ -44,15 +48,20 @@ def generate_expert_data(
 
     Args:
         recordings: a track file, the seed of a synthetic recording, a `Recording`, another
-            dataset, or a list of these. By default the synthetic recording of seed 0.
+            dataset, or a list of these. By default the synthetic recording of seed `track`.
+        root: in place of `recordings`, the folder that holds `recorded_trackfiles/`.
+        loc: a location under `root`, by name or from 0 to 4; by default 0.
+        track: the number of its track file; by default 0.
+        all_tracks: take every track file of the location.
         out: the dataset's folder. An existing entry is never replaced.
         controller: "smooth" for labels to learn from, or "exact" for `intersim`'s.
         mu: the exact controller's penalty on acceleration.
         strict: refuse a recording whose replay has a collision, instead of warning.
         **env_options: those of `make("traffic")`, which shape the stored timesteps.
     """
+    expert = Expert(Path(out), controller, mu, strict, env_options)
     summaries, errors = [], []
-    for outcome in Expert(Path(out), controller, mu, strict, env_options).run(recordings):
+    for outcome in expert.run(choose_sources(recordings, root, loc, track, all_tracks)):
         if isinstance(outcome, ValueError):
             errors.append(outcome)
             continue
@@ -65,6 +74,31 @@ def generate_expert_data(
         more = f" (and {len(errors) - 1} more failed)" if len(errors) > 1 else ""
         raise ValueError(f"{errors[0]}{more}") from errors[0]
     return summaries
+
+
+def choose_sources(
+    recordings: Any,
+    root: str | os.PathLike[str] | None,
+    loc: int | str | None,
+    track: int | None,
+    all_tracks: bool,
+) -> list[Any]:
+    """What was given, or else track files under `root`, or else one synthetic seed."""
+    if recordings is not None:
+        if all_tracks or any(choice is not None for choice in (root, loc, track)):
+            raise ValueError("give either track files, or a root with a loc and a track, not both")
+        return as_list(recordings)
+    if all_tracks and track is not None:
+        raise ValueError("ask for either one track or all tracks, not both")
+    track = 0 if track is None else track
+    require_integer("track", track, minimum=0)
+    if root is not None:
+        return track_files(root, loc=0 if loc is None else loc, track=track, all_tracks=all_tracks)
+    if all_tracks or loc not in (None, synthetic.LOCATION):
+        raise ValueError(
+            "a location's tracks need a root (--root), the folder that holds recorded_trackfiles/"
+        )
+    return [track]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,9 +118,9 @@ class Expert:
             require_known("env option", name, options)
         check_options(**{**options, **self.env_options})
 
-    def run(self, recordings: Any) -> Iterator[Summary | ValueError]:
+    def run(self, sources: list[Any]) -> Iterator[Summary | ValueError]:
         """Each recording's summary as soon as it is known, and each error in its place."""
-        for source in as_list(0 if recordings is None else recordings):
+        for source in sources:
             try:
                 scenes = load_scenes([source])
             except ValueError as error:
@@ -114,7 +148,7 @@ class Expert:
             road_map, map_error = scene.road_map, None
         except ValueError as error:  # only pictures need it
             road_map, map_error = None, f"{recording.name} is saved without its map: {error}"
-        summary = _summarize(scene, motion, bodies, collided) | {"map_error": map_error}
+        summary = summarize(scene, motion, bodies, collided) | {"map_error": map_error}
         summary |= {"controller": self.controller, "mu": float(self.mu)}
         if self.strict and len(collided):
             return summary | {"entry": None}
@@ -128,51 +162,6 @@ class Expert:
             arrays=arrays | _table(scene, motion, bodies),
         )
         return summary | {"entry": str(entry)}
-
-
-def describe_collisions(summary: Summary) -> str:
-    collisions = summary["collisions"]
-    recorded, first = sum(collision["in_recording"] for collision in collisions), collisions[0]
-    return (
-        f"{summary['name']} has {len(collisions)} collision{'s' * (len(collisions) > 1)} "
-        f"({recorded} in the recording too), the first between cars {first['ids'][0]} and "
-        f"{first['ids'][1]} at frame {first['frames'][0]}"
-    )
-
-
-def _summarize(scene: Scene, motion: Motion, bodies: Bodies, collided: Integers) -> Summary:
-    recording, frame = scene.recording, scene.row_frame
-    deviation = np.linalg.norm(bodies.pose[:, :2] - scene.recorded_boxes[:, :2], axis=1)
-    actions = motion.acceleration[(frame > 0) & (frame < frame.max())]  # those that are loaded
-    return {
-        **{name: getattr(recording, name) for name in ("name", "location", "track", "case")},
-        "rows": len(actions),
-        "recorded_rows": len(frame),
-        "vehicles": len(scene.tracks),
-        "max_deviation_m": float(deviation.max()),
-        "action_std": float(actions.std()) if len(actions) else 0.0,
-        "collisions": _collisions(scene, collided),
-        "repairs": dict(recording.repairs),
-    }
-
-
-def _collisions(scene: Scene, collided: Integers) -> list[dict[str, Any]]:
-    """One for each pair of cars and unbroken run of frames, the earliest first."""
-    if not len(collided):
-        return []
-    collided = collided[np.lexsort((collided[:, 0], *scene.row_car[collided].T))]
-    pair, frame = scene.row_car[collided], scene.row_frame[collided[:, 0]]
-    breaks = np.flatnonzero((np.diff(frame) != 1) | np.diff(pair, axis=0).any(axis=1)) + 1
-    recorded = boxes_overlap(*scene.recorded_boxes[collided.T])
-    runs = [
-        {
-            "frames": (frame[run] + scene.tracks[0].first_frame).tolist(),
-            "ids": sorted(int(scene.tracks[car].id) for car in pair[run[0]]),
-            "in_recording": bool(recorded[run].any()),
-        }
-        for run in np.split(np.arange(len(frame)), breaks)
-    ]
-    return sorted(runs, key=lambda run: (run["frames"][0], run["ids"]))
 
 
 def _table(scene: Scene, motion: Motion, bodies: Bodies) -> dict[str, Any]:

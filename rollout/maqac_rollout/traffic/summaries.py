@@ -1,0 +1,57 @@
+"""How well a replay kept to its recording, as an object that JSON can hold."""
+
+from typing import Any
+
+import numpy as np
+
+from maqac_envs.traffic.boxes import boxes_overlap
+from maqac_envs.traffic.cars import Bodies
+from maqac_envs.traffic.scenes import Integers, Scene
+from maqac_rollout.traffic.controllers import Motion
+
+Summary = dict[str, Any]
+
+
+def describe_collisions(summary: Summary) -> str:
+    collisions = summary["collisions"]
+    recorded, first = sum(collision["in_recording"] for collision in collisions), collisions[0]
+    return (
+        f"{summary['name']} has {len(collisions)} collision{'s' * (len(collisions) > 1)} "
+        f"({recorded} in the recording too), the first between cars {first['ids'][0]} and "
+        f"{first['ids'][1]} at frame {first['frames'][0]}"
+    )
+
+
+def summarize(scene: Scene, motion: Motion, bodies: Bodies, collided: Integers) -> Summary:
+    recording, frame = scene.recording, scene.row_frame
+    deviation = np.linalg.norm(bodies.pose[:, :2] - scene.recorded_boxes[:, :2], axis=1)
+    actions = motion.acceleration[(frame > 0) & (frame < frame.max())]  # those that are loaded
+    return {
+        **{name: getattr(recording, name) for name in ("name", "location", "track", "case")},
+        "rows": len(actions),
+        "recorded_rows": len(frame),
+        "vehicles": len(scene.tracks),
+        "max_deviation_m": float(deviation.max()),
+        "action_std": float(actions.std()) if len(actions) else 0.0,
+        "collisions": _collisions(scene, collided),
+        "repairs": dict(recording.repairs),
+    }
+
+
+def _collisions(scene: Scene, collided: Integers) -> list[dict[str, Any]]:
+    """One for each pair of cars and unbroken run of frames, the earliest first."""
+    if not len(collided):
+        return []
+    collided = collided[np.lexsort((collided[:, 0], *scene.row_car[collided].T))]
+    pair, frame = scene.row_car[collided], scene.row_frame[collided[:, 0]]
+    breaks = np.flatnonzero((np.diff(frame) != 1) | np.diff(pair, axis=0).any(axis=1)) + 1
+    recorded = boxes_overlap(*scene.recorded_boxes[collided.T])
+    runs = [
+        {
+            "frames": (frame[run] + scene.tracks[0].first_frame).tolist(),
+            "ids": sorted(int(scene.tracks[car].id) for car in pair[run[0]]),
+            "in_recording": bool(recorded[run].any()),
+        }
+        for run in np.split(np.arange(len(frame)), breaks)
+    ]
+    return sorted(runs, key=lambda run: (run["frames"][0], run["ids"]))
