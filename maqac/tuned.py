@@ -25,14 +25,41 @@ _LARGE_SMAX = _DISCRETE | {
     "tau": 0.02,
     "target_entropy_fraction": 0.2,
 }
+# A fall does not end an episode, so long ones would fill the replay from the ground.
+_UPRIGHT: dict[str, Any] = {"ramp_steps": 2_000_000, "gamma": 0.98, "n_step": 5}
 
 TUNED: dict[str, dict[str, Any]] = {
+    "mujoco-inverted-pendulum": {"ramp_steps": 400_000},
+    "mujoco-reacher": {"gamma": 0.95},
+    "mujoco-pusher": {"gamma": 0.95},
+    "mujoco-halfcheetah": {"ramp_steps": 400_000},
+    "mujoco-ant": {
+        "ramp_steps": 1_000_000,
+        "gamma": 0.98,
+        "tau": 0.02,
+        "actor_lr": 1e-3,
+        "critic_lr": 1e-3,
+        "initial_temperature": 0.02,
+        "target_entropy_per_dim": -1.2,
+    },
+    "mujoco-hopper": _UPRIGHT | {"target_entropy_per_dim": 0.0},
+    "mujoco-walker": _UPRIGHT,
     "mamujoco-halfcheetah-2x3": {"ramp_steps": 400_000},
     "smax-3m": _DISCRETE | {"n_step": 2, "gamma": 0.95},
     "smax-2s3z": _LARGE_SMAX,
     "smax-3s5z": _LARGE_SMAX | {"replay_size": 50_000},
     "smax-5m_vs_6m": _LARGE_SMAX,
     "mpe-simple-spread": _DISCRETE | {"gamma": 0.9, "value_per": "team"},
+    # A slot means nothing, so nothing may depend on it. The observation is scaled already.
+    "traffic": {
+        "agent_id": False,
+        "critic_action": "own",
+        "normalize_observations": False,
+        "num_envs": 8,
+        "batch_size": 32,
+        "replay_size": 20_000,
+        "warmup_steps": 1600,
+    },
 }
 
 

@@ -14,7 +14,8 @@ from maqac.runs.loading import load
 from maqac.runs.plan import default_episodes, require_seed
 from maqac.runs.summaries import format_return, summarize_evaluation
 from maqac_envs.validation import require_integer
-from maqac_rollout import evaluate
+from maqac_rollout import evaluate, evaluate_driving
+from maqac_rollout.traffic.scores import BASELINES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="episodes to play (default: 10, or 256 if they have at most 200 steps)",
     )
     add("--engine", metavar="E", help="physics: auto, c or mjx (default: the run's own)")
+    add("--data", metavar="DIR", help="traffic recordings to drive on (default: the run's own)")
     add("--seed", metavar="K", type=integer, default=0, help=f"decides the episodes {default}")
     add("--json", action="store_true", help="print one JSON object")
 
@@ -35,13 +37,20 @@ def run(arguments: dict[str, Any], started: float) -> None:
     folder, episodes, seed = (arguments[name] for name in ("run_dir", "episodes", "seed"))
     folder = folder.expanduser()
     require_seed(seed)
-    env = Config.read(folder).make_env(arguments["engine"])
+    env = Config.read(folder).make_env(arguments["engine"], arguments["data"])
     episodes = default_episodes(env) if episodes is None else episodes
     require_integer("episodes", episodes)
     step, policy = int(checkpoints.latest(folder).name), load(folder)
     score = jax.jit(lambda key, policy: evaluate(key, env, policy, episodes=episodes))
     evaluation = score(jax.random.key(seed), policy)
     summary = summarize_evaluation(evaluation)
+    drivers = {}
+    if env.id == "traffic":
+        drivers = {
+            name: evaluate_driving(jax.random.key(seed), env, driver, episodes=episodes)
+            for name, driver in [("policy", policy), *((name, name) for name in BASELINES)]
+        }
+        summary |= drivers["policy"] | {"baselines": {name: drivers[name] for name in BASELINES}}
     engine = env.options.get("engine")
     if arguments["json"]:
         print(json_line({**summary, "env": env.id, "engine": engine, "step": step, "seed": seed}))
@@ -53,5 +62,17 @@ def run(arguments: dict[str, Any], started: float) -> None:
         f"Return: {mean} (s.d. {spread}) over "
         f"{episodes} episodes of {summary['length_mean']:,.0f} steps on average"
     )
+    if drivers:
+        _print_drivers(drivers)
+        return
     for name in evaluation.metrics:
         print(f"{name.capitalize()}: {summary[name]:.3g}")
+
+
+def _print_drivers(drivers: dict[str, dict[str, float]]) -> None:
+    print(f"\n{'Driver':16}{'Success':>8}{'RMSE at 10 s':>15}{'Acceleration JSD':>19}")
+    for name, scores in drivers.items():
+        print(
+            f"{name.replace('_', ' '):16}{scores['success']:8.1%}{scores['rmse_10s_m']:13.2f} m"
+            f"{scores['acceleration_jsd']:19.3f}"
+        )

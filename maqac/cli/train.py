@@ -14,7 +14,6 @@ from maqac.runs.loop import execute
 from maqac.runs.summaries import format_return
 from maqac.trainer import Trainer
 from maqac.tuned import DEFAULT_ALGORITHM, DEFAULT_ENV
-from maqac_envs.registry import make
 
 
 def integer(text: str) -> int:
@@ -40,7 +39,11 @@ def env_option(text: str) -> tuple[str, Any]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, default = parser.add_argument, "(default: %(default)s)"
-    add("--env", metavar="ID", default=DEFAULT_ENV, help=f"a task from `maqac envs` {default}")
+    add(
+        "--env",
+        metavar="ID",
+        help=f"a task from `maqac envs` (default: that of --data or --init, or {DEFAULT_ENV})",
+    )
     add(
         "--env-option",
         metavar="NAME=VALUE",
@@ -116,20 +119,22 @@ def _add_settings(parser: argparse.ArgumentParser, title: str, owners: Mapping[s
 
 
 def run(arguments: dict[str, Any], started: float) -> None:
-    id, engine, algorithm, out = (arguments.pop(name) for name in ("env", "engine", "algo", "out"))
-    env = make(id, engine=engine, **dict(arguments.pop("env_option")))
-    names = ("steps", "minutes", "seed", "eval_every", "eval_episodes", "data", "init")
+    env, algorithm, out = (arguments.pop(name) for name in ("env", "algo", "out"))
+    env_options = dict(arguments.pop("env_option"))
+    names = ("steps", "minutes", "seed", "engine", "eval_every", "eval_episodes", "data", "init")
     options = {name: arguments.pop(name) for name in names}
-    plan = plans.make_plan(env, algorithm, **options, engine="auto", overrides=arguments)
+    plan = plans.make_plan(env, algorithm, **options, env_options=env_options, overrides=arguments)
     folder = RunFolder(plan, out)
     result = execute(plan, folder, started=started, progress=True)
 
     print(
         f"\nEvaluation return: {format_return(result.eval_return)} "
-        f"(mean of {plan.eval_episodes} episodes, after {result.steps:,} steps)"
+        f"(mean of {plan.eval_episodes} episodes, after {result.steps:,} {folder.unit})"
     )
     if "eval_score" in folder.records[-1]:
         print(f"Score:             {folder.records[-1]['eval_score']:.3f}")
+    elif "eval_success" in folder.records[-1]:
+        print(f"Success:           {folder.records[-1]['eval_success']:.1%}")
     if "eval_win" in folder.records[-1]:
         print(f"Episodes won:      {folder.records[-1]['eval_win']:.1%}")
     if diverged := sum(record.get("diverged", 0) for record in folder.records):

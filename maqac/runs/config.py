@@ -6,7 +6,7 @@ import importlib.metadata
 import json
 import platform
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -17,14 +17,18 @@ from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.algorithms.building import MODEL_SETTINGS
 from maqac.networks import ContinuousMAQAC, DiscreteMAQAC
 from maqac.runs.migrations import FORMAT_VERSION, migrate
-from maqac.runs.plan import Plan
 from maqac.trainer import input_views
 from maqac_envs import EnvSpec, Observation, layouts
 from maqac_envs.registry import Task, make
+from maqac_envs.traffic.sources import as_list
 from maqac_envs.validation import require_known
 from maqac_rollout import views
+from maqac_rollout.datasets import storable_options
 from maqac_rollout.history import team_views
 from maqac_rollout.views import Views
+
+if TYPE_CHECKING:
+    from maqac.runs.plan import Plan
 
 FILENAME = "config.json"
 
@@ -32,7 +36,7 @@ _PACKAGES = ("jax", "flax", "optax", "mujoco-core", "mujoco-mjx", "gymnasium", "
 _MODELS = {kind.__name__: kind for kind in (ContinuousMAQAC, DiscreteMAQAC)}
 
 
-def describe(plan: Plan) -> bytes:
+def describe(plan: "Plan") -> bytes:
     """The contents of `config.json`."""
     env, algorithm = plan.trainer.env, plan.trainer.algorithm
     obs = jax.eval_shape(lambda: env.reset(jax.random.key(0)))[1].obs
@@ -41,7 +45,7 @@ def describe(plan: Plan) -> bytes:
         "format_version": FORMAT_VERSION,
         "env": {
             "id": env.id if isinstance(env, Task) else None,
-            "options": env.options if isinstance(env, Task) else {},
+            "options": _options(env) if isinstance(env, Task) else {},
             "spec": dataclasses.asdict(env.spec),
             "agent_state": layouts.to_json(obs.agent_state),
             "global_state": layouts.to_json(obs.global_state),
@@ -114,14 +118,41 @@ class Config:
             flat_images=stored["algorithm"]["settings"].get("encoder_width") == 0,
         )
 
-    def make_env(self, engine: str | None) -> Task:
-        """The run's env, on `engine` or else on the one that it was trained on."""
+    def make_env(self, engine: str | None, recordings: str | None = None) -> Task:
+        """The run's env, with its own `engine` and `recordings` unless others are given."""
         if self.env_id is None:
             raise ValueError(
                 "this run was trained on an env of your own; in Python, pass that env and "
                 "maqac.load(folder) to maqac.rollout.evaluate"
             )
-        return make(self.env_id, **self.env_options | ({"engine": engine} if engine else {}))
+        options = self.env_options | ({"engine": engine} if engine else {})
+        if recordings is not None:
+            if "recordings" not in options:
+                raise ValueError(f"data gives traffic its recordings; {self.env_id} takes none")
+            options |= {"recordings": recordings, "slots": None}
+        try:
+            env = make(self.env_id, **options)
+        except ValueError as error:
+            if recordings is None and options.get("recordings") is not None and not engine:
+                raise ValueError(
+                    f"the run's own recordings are out of reach ({error}); name others with --data"
+                ) from error
+            raise
+        # With as many slots as in training, a policy that tells them apart can drive too.
+        if env.spec.num_agents < self.spec.num_agents and "slots" in options:
+            return make(self.env_id, **options | {"slots": self.spec.num_agents})
+        return env
+
+
+def _options(env: Task) -> dict[str, Any]:
+    """Paths become absolute, so that the run opens from any folder."""
+    options = storable_options(env.options)
+    if env.options.get("recordings") is not None:
+        given = as_list(options.get("recordings", "(given in Python)"))
+        paths = (Path(x).expanduser() if isinstance(x, str) else None for x in given)
+        pairs = zip(given, paths, strict=True)
+        options["recordings"] = [str(p.resolve()) if p and p.exists() else x for x, p in pairs]
+    return options
 
 
 def _versions() -> dict[str, str]:

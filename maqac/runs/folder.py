@@ -26,7 +26,7 @@ class RunFolder:
         stored = json.loads(description)
         env, algorithm = (stored["env"]["id"] or "custom", stored["algorithm"]["name"] or "custom")
         self.title = f"{algorithm} on {env}, seed {plan.seed}"
-        self._unit = "updates" if plan.trainer.algorithm._offline else "env steps"
+        self.unit = "updates" if plan.trainer.algorithm._offline else "steps"
         self.records: list[dict[str, Any]] = []
         if out is None:
             stem = f"{env}-{algorithm}-seed{plan.seed}-{time.strftime('%Y%m%d-%H%M%S')}"
@@ -52,7 +52,7 @@ class RunFolder:
         self.records.append(record)
         lines = "".join(json_line(record) + "\n" for record in self.records)
         write_atomically(self.path / _METRICS, lines.encode())
-        write_atomically(self.path / _CURVE, draw_curve(self.records, self.title, self._unit))
+        write_atomically(self.path / _CURVE, draw_curve(self.records, self.title, self.unit))
 
 
 def _claim(path: Path) -> bool:
@@ -73,9 +73,13 @@ def _claim(path: Path) -> bool:
 
 def json_line(record: dict[str, Any]) -> str:
     """Strict JSON, which has no NaN: a number that is not finite becomes null."""
-    return json.dumps(
-        {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record.items()}
-    )
+
+    def strict(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: strict(part) for name, part in value.items()}
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return json.dumps(strict(record))
 
 
 def write_atomically(path: Path, contents: bytes) -> None:

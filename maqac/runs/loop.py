@@ -20,7 +20,7 @@ from maqac.runs.plan import Plan, make_plan
 from maqac.runs.progress import Progress
 from maqac.runs.summaries import summarize_chunks, summarize_evaluation
 from maqac.trainer import EPISODE_MEANS, Metrics, Trainer, steps_per_iteration
-from maqac.tuned import DEFAULT_ALGORITHM, DEFAULT_ENV
+from maqac.tuned import DEFAULT_ALGORITHM
 from maqac_envs import Env
 from maqac_rollout import Evaluation, Row, evaluate
 
@@ -41,7 +41,7 @@ class TrainResult:
 
 
 def train(
-    env: str | Env = DEFAULT_ENV,
+    env: str | Env | None = None,
     algorithm: str | Algorithm = DEFAULT_ALGORITHM,
     *,
     steps: int | None = None,
@@ -59,7 +59,8 @@ def train(
     """Train one seed and write its run folder. This is `maqac train`.
 
     Args:
-        env: a task id, or an env with `spec.max_steps` set.
+        env: a task id, or an env with `spec.max_steps` set. By default the task that `data` or
+            `init` came from, or else "mamujoco-halfcheetah-2x3".
         algorithm: a name, or an instance, whose settings stay as they are, untuned.
         steps: stop after this many env steps, rounded up to a multiple of `num_envs`. For BC,
             which steps no env, it counts updates: 20,000 with neither limit.

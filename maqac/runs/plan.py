@@ -13,8 +13,9 @@ from maqac.runs import sources
 from maqac.runs.memory import require_memory
 from maqac.trainer import Trainer
 from maqac.tuned import make_trainer
-from maqac_envs import Env, make
+from maqac_envs import Env
 from maqac_envs.checker import check_structure
+from maqac_envs.registry import Task
 from maqac_envs.validation import require_integer
 from maqac_rollout import Row, load_dataset, streams
 
@@ -37,7 +38,7 @@ class Plan:
 
 
 def make_plan(
-    env: str | Env,
+    env: str | Env | None,
     algorithm: str | Algorithm,
     *,
     steps: int | None,
@@ -49,6 +50,7 @@ def make_plan(
     overrides: dict[str, Any],
     data: sources.Folder | Row | None = None,
     init: sources.Folder | Policy | None = None,
+    env_options: dict[str, Any] | None = None,
 ) -> Plan:
     """Fill in the defaults that `maqac.train` documents; raise ValueError for a mistake."""
     if steps is not None:
@@ -59,8 +61,13 @@ def make_plan(
         require_integer("eval_every", eval_every)
     require_seed(seed)
 
+    if env is None or isinstance(env, str):
+        env = sources.make_env(env, engine, env_options or {}, data, init)
+    elif engine != "auto":
+        raise ValueError("engine goes with an env id; for an env object, pass it to envs.make")
+    sources.require_same_actions(env, data, init)
     inherited = sources.init_settings(init, algorithm, overrides)
-    trainer = _make_trainer(env, algorithm, engine, inherited | overrides)
+    trainer = _make_trainer(env, algorithm, inherited | overrides)
     trainer = _with_data(trainer, data, grow="replay_size" not in overrides)
     offline = trainer.algorithm._offline
     if steps is None and minutes is None:
@@ -81,6 +88,8 @@ def make_plan(
 
 def default_episodes(env: Env) -> int:
     """Episodes per evaluation. Short ones are cheap and vary much, as a win rate does."""
+    if isinstance(env, Task) and env.id == "traffic":
+        return 32 if env.spec.num_agents > 1 else 256  # a score is over all the cars in them
     return 256 if (env.spec.max_steps or 0) <= 200 else 10
 
 
@@ -91,13 +100,7 @@ def require_seed(seed: int) -> None:
         raise ValueError(f"seed must be below 2**32, not {seed}")
 
 
-def _make_trainer(
-    env: str | Env, algorithm: str | Algorithm, engine: str, overrides: dict[str, Any]
-) -> Trainer:
-    if isinstance(env, str):
-        env = make(env, engine=engine)
-    elif engine != "auto":
-        raise ValueError("engine goes with an env id; for an env object, pass it to envs.make")
+def _make_trainer(env: Env, algorithm: str | Algorithm, overrides: dict[str, Any]) -> Trainer:
     trainer = make_trainer(env, algorithm, **overrides)
     for name, value in settings.values(trainer.algorithm).items():
         if np.ndim(value):

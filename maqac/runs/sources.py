@@ -2,17 +2,34 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from maqac import settings
 from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.algorithms.bc import ACTOR_SETTINGS
 from maqac.policy import Policy
+from maqac.runs.config import Config
+from maqac.runs.loading import load
+from maqac.tuned import DEFAULT_ENV
+from maqac_envs import Env, make
+from maqac_envs.archives import entry_paths, read_archive
+from maqac_envs.registry import Task
+from maqac_rollout.datasets import storable_options
 
 Folder = str | os.PathLike[str]
 
 # Updates in which random critics catch up with a trained actor, which they would else undo.
 _CRITIC_WARMUP = 5000
+# Options that change what an action means but no shape, so that a mismatch would go unnoticed.
+_ACTION_OPTIONS = ("max_acceleration", "partition")
+
+
+class _Origin(NamedTuple):
+    """The env behind a dataset's entry or a run."""
+
+    path: Path
+    id: str | None
+    options: dict[str, Any]
 
 
 def where(source: Any) -> str | None:
@@ -22,12 +39,50 @@ def where(source: Any) -> str | None:
     return None if source is None else "(given in Python)"
 
 
+def make_env(id: str | None, engine: str, options: dict[str, Any], data: Any, init: Any) -> Task:
+    """The task `id`, by default the one behind `data` or `init`, with the options that it had."""
+    origins = _origins(data, init)
+    id = id or next((origin.id for origin in origins if origin.id), DEFAULT_ENV)
+    inherited = next((origin.options for origin in origins if origin.id == id), {})
+    inherited = {name: value for name, value in inherited.items() if name != "engine"}
+    if "recordings" in options:  # which may need more
+        inherited.pop("slots", None)
+    return make(id, engine=engine, **inherited | options)
+
+
+def require_same_actions(env: Env, data: Any, init: Any) -> None:
+    """Refuse a source whose actions have the env's shape, but another meaning."""
+    if not isinstance(env, Task):
+        return
+    options = storable_options(env.options)
+    for origin in _origins(data, init):
+        for name in _ACTION_OPTIONS if origin.id == env.id else ():
+            if origin.options.get(name) != options.get(name):
+                raise ValueError(
+                    f"{origin.path} was made with {name}={origin.options.get(name)}, and the env "
+                    f"has {options.get(name)}; its actions would mean something else"
+                )
+
+
+def _origins(data: Any, init: Any) -> list[_Origin]:
+    origins = []
+    for path in entry_paths(data) if isinstance(data, str | os.PathLike) else []:
+        archive = read_archive(path)
+        with archive.parsing():
+            id, options = archive.meta["env"]["id"], dict(archive.meta["env"]["options"])
+            if "recording" in archive.meta["info"]:  # traffic is driven on these same scenes
+                options["recordings"] = where(data)
+        origins.append(_Origin(path, id, options))
+    if isinstance(init, str | os.PathLike):
+        config = Config.read(Path(init).expanduser())
+        origins.append(_Origin(Path(init), config.env_id, config.env_options))
+    return origins
+
+
 def init_settings(
     init: Folder | Policy | None, algorithm: str | Algorithm, overrides: dict[str, Any]
 ) -> dict[str, Any]:
     """The policy, and the settings with which a learner named `algorithm` has an actor like it."""
-    from maqac.runs.loading import load  # which imports this module, through the plan
-
     if init is None:
         return {}
     if not isinstance(init, str | os.PathLike | Policy):

@@ -74,6 +74,39 @@ def test_a_robot_from_a_file_follows_plain_mujoco(engine, tmp_path):
     assert ours.last[-1]
 
 
+BALL = """
+<mujoco>
+  <worldbody>
+    <geom type="plane" size="1 1 .1"/>
+    <body pos="0 0 .099">
+      <joint name="x" type="slide" axis="1 0 0"/>
+      <joint type="slide" axis="0 0 1"/>
+      <geom size=".1"/>
+    </body>
+  </worldbody>
+  <actuator><motor joint="x" gear="20"/></actuator>
+</mujoco>"""
+
+
+class Ball(Arm):
+    def observe(self, physics):
+        return physics.derived["cfrc_ext"][1]
+
+
+@pytest.mark.parametrize("engine", ["c", "mjx"])
+def test_contact_forces_equal_plain_mujocos(engine):
+    model = mujoco.MjModel.from_xml_string(BALL)
+    env = Ball(model, substeps=3, engine=engine, derived=["cfrc_ext"])
+    start, actions = (np.zeros(2), np.zeros(2)), np.ones((4, 1, 1), np.float32)
+    ours = jax.jit(lambda: our_episode(env, start, actions))().obs.agent_state[-1, 0]
+    data = mujoco.MjData(model)
+    data.ctrl = 1
+    mujoco.mj_step(model, data, nstep=12)
+    mujoco.mj_rnePostConstraint(model, data)
+    assert (np.abs(data.cfrc_ext[1, 1::2]) > 0.5).all()  # a torque, friction and support
+    np.testing.assert_allclose(ours, data.cfrc_ext[1], atol=1e-3)
+
+
 class Bare(envs.Robot):
     def observe(self, physics):
         return physics.qpos

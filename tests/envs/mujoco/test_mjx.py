@@ -1,0 +1,97 @@
+"""Every robot on MJX against its live reference, over a short horizon."""
+
+import jax
+import numpy as np
+import pytest
+
+from maqac import envs
+from tests.envs.mujoco.references import (
+    NEWT,
+    mamujoco_episode,
+    newt_episode,
+    our_episode,
+    random_actions,
+)
+
+
+def slow(id):
+    return pytest.param(id, marks=pytest.mark.slow)
+
+
+def both(id, *, lanes=6, steps=20, amends=None, actions=None, engine="mjx"):
+    """Our timesteps [lanes, steps + 1, ...] and the reference's columns."""
+    env, reference = envs.make(id, engine=engine), newt_episode if id in NEWT else mamujoco_episode
+    amends = amends or [None] * lanes
+    if actions is None:
+        actions = np.stack([random_actions(env, seed, steps) for seed in range(len(amends))])
+    starts, columns = zip(
+        *(reference(id, actions[i], seed=i, amend=amend) for i, amend in enumerate(amends)),
+        strict=True,
+    )
+    starts = tuple(np.stack(x) for x in zip(*starts, strict=True))
+    ours = jax.jit(jax.vmap(lambda *x: our_episode(env, *x)))(starts, actions)
+    return jax.device_get(ours), {k: np.stack([lane[k] for lane in columns]) for k in columns[0]}
+
+
+def errors(ours, expected):
+    """Of observations and rewards, [lanes, steps + 1, ...] each."""
+    pairs = [(ours.obs.agent_state, expected["obs"]), (ours.reward, expected["reward"])]
+    return [np.abs(found.reshape(wanted.shape) - wanted) for found, wanted in pairs]
+
+
+@pytest.mark.parametrize(
+    "id",
+    [
+        "mamujoco-halfcheetah-2x3",
+        slow("mujoco-inverted-pendulum"),
+        slow("mamujoco-reacher-2x1"),
+        slow("mujoco-pusher"),
+        slow("mujoco-hopper"),
+        slow("mamujoco-walker-2x3"),
+    ],
+)
+def test_float64_follows_the_reference_to_float32_rounding(id):
+    with jax.enable_x64():
+        ours, expected = both(id)
+    assert max(error.max() for error in errors(ours, expected)) < 1e-5
+    assert (ours.terminated == expected.get("terminated", False)).all()
+
+
+@pytest.mark.parametrize("id", ["mamujoco-halfcheetah-2x3", slow("mamujoco-hopper-3x1")])
+def test_float32_follows_the_reference_in_the_median(id):
+    obs, reward = errors(*both(id))
+    assert np.median(obs) < 1e-5
+    assert np.median(reward) < 1e-4
+
+
+@pytest.mark.slow
+def test_the_ant_follows_in_flight_and_earns_the_same_on_the_ground():
+    def lift(qpos, qvel):
+        qpos[2] = 10
+
+    ours, expected = both("mamujoco-ant-4x2", amends=[lift] * 4 + [None] * 28)
+    assert max(error[:4].max() for error in errors(ours, expected)) < 1e-3
+    found, wanted = (x[4:, :, 0].sum(axis=1) for x in (ours.reward, expected["reward"]))
+    assert abs(found.mean() - wanted.mean()) < 2 * wanted.std() / np.sqrt(len(wanted))
+    # Contacts flicker even under a standing Ant, so only their number can be compared.
+    found, wanted = ours.obs.global_state[4:, :, 0, 27:], expected["state"][4:, :, 27:]
+    assert np.count_nonzero(found) == pytest.approx(np.count_nonzero(wanted), rel=0.25)
+    assert np.count_nonzero(wanted) > 500
+
+
+@pytest.mark.parametrize("engine", ["c", slow("mjx")])
+def test_a_slow_sweep_of_the_arm_pushes_the_object(engine):
+    def beside_the_object(qpos, qvel):
+        qpos[[0, 1, 3, 7, 8]] = 0.763, 1.023, -1.231, -0.02, -0.14
+
+    actions = np.zeros((2, 100, 1, 7), np.float32)
+    actions[0, :, 0, 0] = 0.025
+    ours, expected = both(
+        "mujoco-pusher", amends=[beside_the_object] * 2, actions=actions, engine=engine
+    )
+    moved, wanted = (
+        x[:, -1, 17:19] - x[:, 0, 17:19] for x in (ours.obs.agent_state[:, :, 0], expected["obs"])
+    )
+    assert np.linalg.norm(moved[0]) > 0.05
+    np.testing.assert_allclose(moved, wanted, atol=0.02)
+    assert np.linalg.norm(moved[1]) < 0.005
