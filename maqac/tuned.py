@@ -42,7 +42,8 @@ TUNED: dict[str, dict[str, Any]] = {
         "initial_temperature": 0.02,
         "target_entropy_per_dim": -1.2,
     },
-    "mujoco-hopper": _UPRIGHT | {"target_entropy_per_dim": 0.0},
+    "mujoco-hopper": _UPRIGHT
+    | {"ramp_steps": 1_000_000, "num_envs": 64, "target_entropy_per_dim": 0.0},
     "mujoco-walker": _UPRIGHT,
     "mamujoco-halfcheetah-2x3": {"ramp_steps": 400_000},
     "smax-3m": _DISCRETE | {"n_step": 2, "gamma": 0.95},

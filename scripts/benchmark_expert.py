@@ -9,14 +9,19 @@ import tempfile
 import time
 from pathlib import Path
 
-ROWS_PER_SECOND = 190  # of a synthetic recording with 0.5 arrivals a second
 ENVS, STEPS = 16, 200
 
 # Other processes do the work: a child's peak memory counts its parent's at the moment it starts.
 WRITE = """
-import sys
-from maqac_envs.traffic.synthetic import synthetic_recording, write_csv
-write_csv(synthetic_recording(seconds=float(sys.argv[2]), arrivals=0.5, noise=1), sys.argv[1])
+import dataclasses, sys
+from maqac_envs.traffic.synthetic import synthetic_recording, write_recording
+rows, tracks = int(sys.argv[2]), []
+recording = synthetic_recording(seconds=30 + rows / 150, noise=1)  # more than enough
+for track in sorted(recording.tracks, key=lambda track: track.first_frame):
+    if rows > 0:
+        tracks.append(track)
+        rows -= len(track.position)
+write_recording(dataclasses.replace(recording, tracks=tuple(tracks)), sys.argv[1])
 """
 STEP = f"""
 import sys, timeit, jax
@@ -45,7 +50,7 @@ def python(*arguments: object) -> tuple[str, float, float]:
 def measure(rows: int, step: bool) -> str:
     with tempfile.TemporaryDirectory() as folder:
         tracks, out = Path(folder, "vehicle_tracks_000.csv"), Path(folder, "expert_data")
-        python("-c", WRITE, tracks, rows / ROWS_PER_SECOND)
+        python("-c", WRITE, tracks, rows)
         line, seconds, megabytes = python("-m", "maqac", "expert", tracks, "--out", out, "--json")
         summary = json.loads(line)
         cells = [

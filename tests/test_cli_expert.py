@@ -6,7 +6,7 @@ import pytest
 
 from maqac import rollout
 from maqac.cli import main
-from maqac_envs.traffic.synthetic import write_csv
+from maqac_envs.traffic.synthetic import write_recording
 from tests.envs.traffic.handmade import drive, recording
 
 LOCATION = "DR_CHN_Roundabout_LN"
@@ -41,7 +41,7 @@ def test_synthetic_recordings_are_the_default(expert):
 
 def test_tracks_are_found_under_a_root_and_a_bad_one_stops_no_other(expert):
     for track in (0, 2):
-        write_csv(APART, FOLDER / f"vehicle_tracks_00{track}.csv")
+        write_recording(APART, FOLDER / f"vehicle_tracks_00{track}.csv")
     (FOLDER / "vehicle_tracks_001.csv").write_text("track_id,x\n1,2\n")
     status, lines, (error,) = expert("--root", "data", "--loc", 1, "--all-tracks", "--json")
     assert status == 2 and "vehicle_tracks_001.csv" in error
@@ -58,7 +58,7 @@ def test_tracks_are_found_under_a_root_and_a_bad_one_stops_no_other(expert):
 
 def test_each_case_is_an_entry_repairs_are_reported_and_options_are_passed_on(expert):
     for case in (1, 2):
-        write_csv(dataclasses.replace(APART, case=case), f"{case}.csv")
+        write_recording(dataclasses.replace(APART, case=case), f"{case}.csv")
     first, second = (Path(f"{case}.csv").read_text().splitlines(True) for case in (1, 2))
     Path("cases.csv").write_text("".join([*first, first[1], *second[1:]]))
     options = ("--controller", "exact", "--mu", 0.01, "--env-option", "control=one")
@@ -69,7 +69,7 @@ def test_each_case_is_an_entry_repairs_are_reported_and_options_are_passed_on(ex
 
 
 def test_collisions_warn_unless_strict(expert):
-    write_csv(recording(drive(1, 1, [5] * 10), drive(2, 3, [5] * 10)), "crash.csv")
+    write_recording(recording(drive(1, 1, [5] * 10), drive(2, 3, [5] * 10)), "crash.csv")
     status, (line,), (error,) = expert("crash.csv", "--strict", "--json")
     assert status == 2 and error.startswith("maqac: error: crash has 1 collision")
     assert json.loads(line)["collisions"][0]["ids"] == [1, 2] and entries() == []

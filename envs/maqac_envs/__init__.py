@@ -8,6 +8,9 @@ from maqac_envs.mujoco.base import Robot
 from maqac_envs.mujoco.split import Split
 from maqac_envs.registry import make
 from maqac_envs.sampling import random_action
+from maqac_envs.traffic.reader import read_recordings
+from maqac_envs.traffic.recording import Recording, Track
+from maqac_envs.traffic.synthetic import synthetic_recording, write_recording
 from maqac_envs.types import Env, EnvSpec, Observation, TimeStep
 from maqac_envs.wrappers import ActionRepeat, ActionScale, EpisodeStatistics, TimeLimit, Wrapper
 
@@ -18,15 +21,20 @@ __all__ = [
     "EnvSpec",
     "EpisodeStatistics",
     "Observation",
+    "Recording",
     "Robot",
     "Split",
     "TimeLimit",
     "TimeStep",
+    "Track",
     "Wrapper",
     "check",
     "from_jaxmarl",
     "make",
     "random_action",
+    "read_recordings",
+    "synthetic_recording",
     "to_gymnasium",
     "to_pettingzoo",
+    "write_recording",
 ]

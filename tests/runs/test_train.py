@@ -57,7 +57,13 @@ def test_the_run_records_the_observation_mode_and_the_engine():
     result = train(envs.make(CHEETAH, agent_obsk=0), eval_episodes=1, normalize_observations=False)
     config = json.loads((result.run_dir / "config.json").read_text())
     assert config["env"]["id"] == CHEETAH
-    assert config["env"]["options"] == {"engine": "c", "agent_obsk": 0}
+    assert config["env"]["options"] == {
+        "engine": "c",
+        "agent_obsk": 0,
+        "partition": None,
+        "obs": "state",
+        "render_size": 64,
+    }
     assert config["versions"]["jax"] == jax.__version__
     policy = maqac.load(result.run_dir)
     rows = rollout.collect(KEY, envs.make(CHEETAH, agent_obsk=0), policy, steps=2)

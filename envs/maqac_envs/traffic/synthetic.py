@@ -15,7 +15,7 @@ from maqac_envs.traffic.recording import Floats, Recording, Track, recording_nam
 from maqac_envs.traffic.roundabout import synthetic_map
 from maqac_envs.validation import require_integer
 
-__all__ = ["LOCATION", "road_map", "synthetic_map", "synthetic_recording", "write_csv"]
+__all__ = ["LOCATION", "road_map", "synthetic_map", "synthetic_recording", "write_recording"]
 
 LOCATION = "synthetic"
 
@@ -93,7 +93,7 @@ def road_map(recording: Recording) -> RoadMap | None:
     return synthetic_map() if recording.location == LOCATION else None
 
 
-def write_csv(recording: Recording, path: str | os.PathLike[str]) -> None:
+def write_recording(recording: Recording, path: str | os.PathLike[str]) -> None:
     """Write a new track file in the INTERACTION format. Every vehicle's type is "car"."""
     path = Path(path)
     if path.exists():

@@ -7,7 +7,7 @@ import pytest
 import shapely
 
 from maqac_envs.traffic.reader import read_recordings
-from maqac_envs.traffic.synthetic import road_map, synthetic_map, synthetic_recording, write_csv
+from maqac_envs.traffic.synthetic import road_map, synthetic_map, synthetic_recording, write_recording
 
 made = functools.cache(synthetic_recording)
 
@@ -123,15 +123,15 @@ def test_noise_adds_the_flaws_of_real_files_to_the_same_traffic():
 def test_a_written_file_reads_back_without_repairs(case):
     recording = dataclasses.replace(made(2, noise=1), case=case)
     path = Path("town/vehicle_tracks_001.csv")
-    write_csv(recording, path)
+    write_recording(recording, path)
     (again,) = read_recordings(path)
     assert values(again) == values(recording)
     assert (again.rows, again.dt, again.case, again.repairs) == (recording.rows, 0.1, case, {})
     assert list(path.parent.iterdir()) == [path]
     with pytest.raises(ValueError, match="exists already"):
-        write_csv(recording, path)
+        write_recording(recording, path)
     with pytest.raises(ValueError, match="cannot write"):
-        write_csv(recording, path / "below.csv")
+        write_recording(recording, path / "below.csv")
 
 
 def test_a_recording_from_elsewhere_has_its_own_map_or_none():
