@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from maqac.algorithms import BC, HASAC, MADDPG, MASAC, MATD3, Algorithm
     from maqac.policy import Policy
     from maqac.runs.loading import load
-    from maqac.runs.loop import TrainResult, train
+    from maqac.runs.training import TrainResult, train
     from maqac.trainer import Trainer, TrainState
     from maqac.tuned import make_trainer
 else:
@@ -42,12 +42,12 @@ else:
         "MATD3": "algorithms",
         "Algorithm": "algorithms",
         "Policy": "policy",
-        "TrainResult": "runs.loop",
+        "TrainResult": "runs.training",
         "TrainState": "trainer",
         "Trainer": "trainer",
         "load": "runs.loading",
         "make_trainer": "tuned",
-        "train": "runs.loop",
+        "train": "runs.training",
     }
 
     def __getattr__(name: str) -> object:

@@ -1,8 +1,10 @@
 """Collecting and learning as one pure, compiled loop."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import flax.struct
 import jax
@@ -11,7 +13,7 @@ import optax
 from flax.core import FrozenDict
 from jax import Array
 
-from maqac import settings, starts
+from maqac import settings, sharding, starts
 from maqac.algorithms import Algorithm
 from maqac.normalization import Normalizer
 from maqac.policy import Policy
@@ -52,6 +54,9 @@ class Trainer(flax.struct.PyTreeNode):
     `data`, rows from `rollout.load_dataset` or `rollout.collect`, is in the replay from the start.
     `BC` learns from it alone and steps no env. `initial_policy` hands its actor to the learner,
     and makes the warm-up's steps.
+
+    `devices`, such as `jax.devices()`, share the envs, the replay and each batch. Each samples
+    from its own envs' rows, and all hold the same weights, moved by the whole batch's gradient.
     """
 
     env: Env = flax.struct.field(pytree_node=False)
@@ -79,10 +84,13 @@ class Trainer(flax.struct.PyTreeNode):
     views: Views | None = flax.struct.field(pytree_node=False, default=None)
     data: Row | None = None
     initial_policy: Policy | None = None
+    devices: sharding.Devices | None = flax.struct.field(pytree_node=False, default=None)
 
     def __post_init__(self) -> None:
         if isinstance(self.views, Mapping) and not isinstance(self.views, FrozenDict):
             object.__setattr__(self, "views", FrozenDict(self.views))  # part of jit's cache key
+        if isinstance(self.devices, list):
+            object.__setattr__(self, "devices", tuple(self.devices))
 
     def init(self, key: Array) -> TrainState:
         """Reset the envs, make the networks and fill the replay with `warmup_steps` steps."""
@@ -131,6 +139,8 @@ class Trainer(flax.struct.PyTreeNode):
                 f"not {self.replay_size}"
             )
         starts.validate(self, input_views(self))
+        if self.devices is not None:
+            sharding.validate(self.devices, num_envs=self.num_envs, batch_size=self.batch_size)
 
     @property
     def warmup_iterations(self) -> int:
@@ -139,18 +149,20 @@ class Trainer(flax.struct.PyTreeNode):
 
     @property
     def _collector(self) -> Collector:
-        ramp = self.ramp_steps // self.num_envs
-        return Collector(EpisodeStatistics(self.env), num_envs=self.num_envs, ramp=ramp)
+        """That of each device."""
+        num_envs, ramp = self.num_envs // len(self.devices or [0]), self.ramp_steps // self.num_envs
+        return Collector(EpisodeStatistics(self.env), num_envs=num_envs, ramp=ramp)
 
     @jax.jit
     def _init(self, key: Array) -> TrainState:
         def act_randomly(key: Array, obs: Observation) -> Array:
             return random_action(key, self.env.spec, obs)
 
+        def reset(key: Array, _: None) -> CollectorState:
+            return self._collector.init(key, stagger=self.stagger_episodes, views=input_views(self))
+
         key, reset_key, learner_key = jax.random.split(key, 3)
-        collector = self._collector.init(
-            reset_key, stagger=self.stagger_episodes, views=input_views(self)
-        )
+        collector = sharding.with_own_keys(self.devices, reset, reset_key, None)
         timestep = collector.timestep
         obs = jax.tree.map(lambda x: x[0], _learners_obs(collector))
         example = Row(timestep, act_randomly(key, timestep.obs))
@@ -167,7 +179,7 @@ class Trainer(flax.struct.PyTreeNode):
             learner=self.algorithm.init(learner_key, self.env.spec, obs),
             ended=optax.tree.zeros_like(_episode_totals(timestep, collector.cut_at)),
         )
-        state = starts.start(self, state, input_views(self))
+        state = self._placed(starts.start(self, state, input_views(self)))
         if self.algorithm._offline:
             return state
 
@@ -177,7 +189,7 @@ class Trainer(flax.struct.PyTreeNode):
             return self._collect(state, self.policy(state).replace(explore=True))
 
         warmed_up: TrainState = jax.lax.fori_loop(0, self.warmup_iterations, warm_up, state)
-        return warmed_up
+        return self._placed(warmed_up)
 
     @jax.jit
     def _run(self, state: TrainState, iterations: Array) -> tuple[TrainState, Metrics]:
@@ -186,7 +198,7 @@ class Trainer(flax.struct.PyTreeNode):
             if not self.algorithm._offline:
                 state = self._collect(state, self.policy(state).replace(explore=True))
             state, metrics = self._learn(state)
-            return state, optax.tree.add(sums, metrics)
+            return self._placed(state), optax.tree.add(sums, metrics)
 
         zeros = optax.tree.zeros_like(jax.eval_shape(Trainer._learn, self, state)[1])
         state, sums = jax.lax.fori_loop(0, iterations, iterate, (state, zeros))
@@ -196,9 +208,15 @@ class Trainer(flax.struct.PyTreeNode):
             metrics[name] = ended[name] / ended["episodes"]
         return state.replace(ended=optax.tree.zeros_like(ended)), metrics
 
+    def _placed(self, state: TrainState) -> TrainState:
+        if self.devices is not None:
+            state = jax.lax.with_sharding_constraint(state, placement(self))
+        return state
+
     def _collect(self, state: TrainState, policy: PolicyFn) -> TrainState:
         key, step_key = jax.random.split(state.key)
-        collector, row = self._collector.step(step_key, state.collector, policy)
+        step = functools.partial(self._collector.step, policy=policy)
+        collector, row = sharding.with_own_keys(self.devices, step, step_key, state.collector)
         return state.replace(
             key=key,
             collector=collector,
@@ -214,18 +232,22 @@ class Trainer(flax.struct.PyTreeNode):
     @jax.jit
     def _learn(self, state: TrainState) -> tuple[TrainState, Metrics]:
         key, sample_key, update_key = jax.random.split(state.key, 3)
+        shape = self.updates_per_step, self.batch_size // len(self.devices or [0])
+
         # Sampling for all the updates at once keeps the replay out of their loop.
-        batch = state.replay.sample(
-            sample_key,
-            batch_size=self.updates_per_step * self.batch_size,
-            gamma=self.algorithm.gamma,
-            n_step=self.n_step,
-            views=input_views(self),
-        )
-        batches = jax.tree.map(
-            lambda x: x.reshape(self.updates_per_step, self.batch_size, *x.shape[1:]),
-            state.normalizer.batch(batch),
-        )
+        def sample(key: Array, own: Row | None) -> ArrayTree:
+            batch = state.replay.replace(rows=own or state.replay.rows).sample(
+                key,
+                batch_size=math.prod(shape),
+                gamma=self.algorithm.gamma,
+                n_step=self.n_step,
+                views=input_views(self),
+            )
+            batch = state.normalizer.batch(batch)
+            return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), batch)
+
+        rows = None if self.algorithm._offline else state.replay.rows  # data is whole on each
+        batches = sharding.with_own_keys(self.devices, sample, sample_key, rows, axis=1)
         learner, metrics = jax.lax.scan(
             lambda learner, inputs: self.algorithm.update(inputs[0], learner, inputs[1]),
             state.learner,
@@ -238,6 +260,15 @@ def input_views(trainer: Trainer) -> Views | None:
     """The views that the learner gets; None if it gets the env's observation as it is."""
     views = last_steps(trainer.history) if trainer.views is None else trainer.views
     return None if views is None else team_views(views)
+
+
+def placement(trainer: Trainer) -> Any:
+    """Which of the trainer's `devices` hold each part of its state, as a prefix of that state."""
+    assert trainer.devices is not None
+    whole: Any = sharding.replicated(trainer.devices)
+    by_env: Any = sharding.split(trainer.devices)
+    replay = Replay(whole if trainer.algorithm._offline else by_env, whole, whole)
+    return TrainState(whole, by_env, replay, whole, whole, whole)
 
 
 def steps_per_iteration(trainer: Trainer) -> int:

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--engine", metavar="E", help="physics: auto, c or mjx (default: the run's own)")
     add("--data", metavar="DIR", help="traffic recordings to drive on (default: the run's own)")
+    add("--cell", metavar="K", type=integer, help="the cell of a sweep, counted from 0")
     add("--seed", metavar="K", type=integer, default=0, help=f"decides the episodes {default}")
     add("--json", action="store_true", help="print one JSON object")
 
@@ -40,7 +41,7 @@ def run(arguments: dict[str, Any], started: float) -> None:
     env = Config.read(folder).make_env(arguments["engine"], arguments["data"])
     episodes = default_episodes(env) if episodes is None else episodes
     require_integer("episodes", episodes)
-    step, policy = int(checkpoints.latest(folder).name), load(folder)
+    step, policy = int(checkpoints.latest(folder).name), load(folder, cell=arguments["cell"])
     score = jax.jit(lambda key, policy: evaluate(key, env, policy, episodes=episodes))
     evaluation = score(jax.random.key(seed), policy)
     summary = summarize_evaluation(evaluation)
@@ -51,6 +52,8 @@ def run(arguments: dict[str, Any], started: float) -> None:
             for name, driver in [("policy", policy), *((name, name) for name in BASELINES)]
         }
         summary |= drivers["policy"] | {"baselines": {name: drivers[name] for name in BASELINES}}
+    if arguments["cell"] is not None:
+        summary["cell"] = arguments["cell"]
     engine = env.options.get("engine")
     if arguments["json"]:
         print(json_line({**summary, "env": env.id, "engine": engine, "step": step, "seed": seed}))

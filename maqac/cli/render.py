@@ -33,13 +33,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--engine", metavar="E", help="physics: auto, c or mjx (default: the run's own)")
     add("--data", metavar="DIR", help="traffic recordings to drive on (default: the run's own)")
+    add("--cell", metavar="K", type=integer, help="the cell of a sweep, counted from 0")
     add("--seed", metavar="K", type=integer, default=0, help=f"decides the episodes {default}")
 
 
 def run(arguments: dict[str, Any], started: float) -> None:
     size, seconds, seed = (arguments[name] for name in ("size", "seconds", "seed"))
     folder = arguments["run_dir"].expanduser()
-    out = (arguments["out"] or folder / "policy.gif").expanduser()
+    cell = arguments["cell"]
+    name = "policy.gif" if cell is None else f"policy_cell{cell}.gif"
+    out = (arguments["out"] or folder / name).expanduser()
     require_seed(seed)
     require_size("size", size)
     if not 0 < seconds <= _MAX_SECONDS:
@@ -54,7 +57,8 @@ def run(arguments: dict[str, Any], started: float) -> None:
     if env.id != "traffic":
         find_robot(env)
     require_writable(out, size)
-    rows, draw, frame_seconds = film(env, load(folder), seed=seed, size=size, seconds=seconds)
+    policy = load(folder, cell=cell)
+    rows, draw, frame_seconds = film(env, policy, seed=seed, size=size, seconds=seconds)
     console = Console()
     shown = track(rows, "Drawing", console=console, transient=True, disable=not console.is_terminal)
     write_video(out, map(draw, shown), frame_seconds=frame_seconds)

@@ -2,18 +2,23 @@
 
 import argparse
 import json
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from maqac import settings
 from maqac.algorithms import ALGORITHMS
+from maqac.cli.outcome import print_outcome
+from maqac.runs import hosts
 from maqac.runs import plan as plans
-from maqac.runs.folder import RunFolder
-from maqac.runs.loop import execute
-from maqac.runs.summaries import format_return
+from maqac.runs.training import launch
 from maqac.trainer import Trainer
 from maqac.tuned import DEFAULT_ALGORITHM, DEFAULT_ENV
+
+# The flags that `launch` takes under their own names.
+_OPTIONS = (
+    *("env", "engine", "data", "init", "out", "resume", "config", "steps", "minutes", "seed"),
+    *("seeds", "eval_every", "eval_episodes", "checkpoint_every", "tensorboard", "devices"),
+)
 
 
 def integer(text: str) -> int:
@@ -37,8 +42,18 @@ def env_option(text: str) -> tuple[str, Any]:
         return name, value
 
 
+def swept_setting(text: str) -> tuple[str, list[float]]:
+    name, _, values = text.partition("=")
+    try:
+        return name.replace("-", "_"), [float(value) for value in values.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected a setting and its values, like tau=0.01,0.05, not {text!r}"
+        ) from None
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, default = parser.add_argument, "(default: %(default)s)"
+    add = parser.add_argument
     add(
         "--env",
         metavar="ID",
@@ -55,8 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--algo",
         metavar="NAME",
-        default=DEFAULT_ALGORITHM,
-        help=f"one of: {', '.join(ALGORITHMS)} {default}",
+        help=f"one of: {', '.join(ALGORITHMS)} (default: {DEFAULT_ALGORITHM})",
     )
     add("--data", metavar="DIR", help="a dataset, for bc to clone or to start the replay with")
     add("--init", metavar="RUN", help="a run folder whose actor the learner starts from")
@@ -73,14 +87,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="stop after M minutes of wall time, compilation included "
         f"(default: {plans.DEFAULT_MINUTES:g}, unless --steps is given)",
     )
-    add("--seed", metavar="K", type=integer, default=0, help=f"decides every draw {default}")
-    add("--engine", metavar="E", default="auto", help=f"physics: auto, c or mjx {default}")
+    add("--seed", metavar="K", type=integer, help="decides every draw (default: 0)")
+    add("--engine", metavar="E", help="physics: auto, c or mjx (default: auto)")
     add("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
     add(
         "--eval-every",
         metavar="N",
         type=integer,
-        help="env steps between evaluations and checkpoints (default: 100000; less in a short run)",
+        help="env steps between evaluations (default: 100000; less in a short run)",
     )
     add(
         "--eval-episodes",
@@ -88,8 +102,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=integer,
         help="episodes per evaluation (default: 10, or 256 if they have at most 200 steps)",
     )
+    _add_experiments(parser)
     _add_settings(parser, "trainer settings", {"trainer": Trainer})
     _add_settings(parser, "algorithm settings", ALGORITHMS)
+
+
+def _add_experiments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("experiments").add_argument
+    add("--resume", action="store_true", help="go on with the run in --out")
+    add("--config", metavar="FILE", help="run a saved config.json again; flags overrule it")
+    add("--seeds", metavar="S", type=integer, help="train S seeds, from --seed on, as one program")
+    add(
+        "--sweep",
+        metavar="NAME=V1,V2",
+        type=swept_setting,
+        action="append",
+        default=[],
+        help="train every value of a float setting, as one program; may be repeated",
+    )
+    add(
+        "--checkpoint-every",
+        metavar="N",
+        type=integer,
+        help="steps between checkpoints (default: --eval-every)",
+    )
+    add("--tensorboard", action="store_true", default=None, help="also log to OUT/tensorboard")
+
+    add = parser.add_argument_group("devices and hosts").add_argument
+    add(
+        "--devices",
+        metavar="N",
+        type=integer,
+        help="devices to share the cells of a sweep (default: all), or one run's envs (default: 1)",
+    )
+    add("--distributed", action="store_true", help="join the other tasks of this srun")
+    add("--coordinator", metavar="HOST:PORT", help="without SLURM: where process 0 listens")
+    add("--processes", metavar="N", type=integer, help="without SLURM: how many take part")
+    add("--process-id", metavar="I", type=integer, help="without SLURM: this one, from 0")
 
 
 def _add_settings(parser: argparse.ArgumentParser, title: str, owners: Mapping[str, type]) -> None:
@@ -119,26 +168,24 @@ def _add_settings(parser: argparse.ArgumentParser, title: str, owners: Mapping[s
 
 
 def run(arguments: dict[str, Any], started: float) -> None:
-    env, algorithm, out = (arguments.pop(name) for name in ("env", "algo", "out"))
-    env_options = dict(arguments.pop("env_option"))
-    names = ("steps", "minutes", "seed", "engine", "eval_every", "eval_episodes", "data", "init")
-    options = {name: arguments.pop(name) for name in names}
-    plan = plans.make_plan(env, algorithm, **options, env_options=env_options, overrides=arguments)
-    folder = RunFolder(plan, out)
-    result = execute(plan, folder, started=started, progress=True)
-
-    print(
-        f"\nEvaluation return: {format_return(result.eval_return)} "
-        f"(mean of {plan.eval_episodes} episodes, after {result.steps:,} {folder.unit})"
-    )
-    if "eval_score" in folder.records[-1]:
-        print(f"Score:             {folder.records[-1]['eval_score']:.3f}")
-    elif "eval_success" in folder.records[-1]:
-        print(f"Success:           {folder.records[-1]['eval_success']:.1%}")
-    if "eval_win" in folder.records[-1]:
-        print(f"Episodes won:      {folder.records[-1]['eval_win']:.1%}")
-    if diverged := sum(record.get("diverged", 0) for record in folder.records):
-        print(f"Diverged:          {diverged:,} training episodes were cut short by the physics")
-    print(f"Run folder:        {result.run_dir}")
-    print(f"Learning curve:    {result.run_dir / 'curve.png'}")
-    print(f"Next:              maqac eval {shlex.quote(str(result.run_dir))}")
+    cluster = [arguments.pop(name) for name in ("coordinator", "processes", "process_id")]
+    if arguments.pop("distributed") or any(value is not None for value in cluster):
+        hosts.join(*cluster)
+    options = {name: arguments.pop(name) for name in _OPTIONS}
+    swept = arguments.pop("sweep")
+    for name, _ in swept:
+        if name in arguments or [other for other, _ in swept].count(name) > 1:
+            raise ValueError(f"{name} is swept, and given a second time")
+    with hosts.leaving_if_one_is_lost():
+        result, plan, position = launch(
+            **options,
+            algorithm=arguments.pop("algo"),
+            env_options=dict(arguments.pop("env_option")) or None,
+            sweep=dict(swept) or None,
+            overrides=arguments,
+            progress=True,
+            callback=None,
+            started=started,
+        )
+    if hosts.is_first():
+        print_outcome(result, plan, position)

@@ -1,10 +1,12 @@
 """Orbax checkpoints under `checkpoints/<step>`.
 
-Each is a flat mapping from a leaf's path to a host array. It names no class and no device, so
-it opens on any hardware.
+Each is a flat mapping from a leaf's path to an array. It names no class, and opens on any devices.
 """
 
+import contextlib
+import json
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,59 +19,122 @@ from maqac_envs.types import ArrayTree
 
 FOLDER = "checkpoints"
 
+_NOTES = "position"  # JSON text, as bytes
+
 Tree = TypeVar("Tree")
 
 
-def save(run_dir: Path, step: int, tree: ArrayTree) -> None:
-    """Write a checkpoint, and once it is complete, remove the older ones."""
-    arrays = {name: np.asarray(_raw(leaf)) for name, leaf in _by_name(tree).items()}
-    older = _complete(run_dir)
-    with ocp.PyTreeCheckpointer() as checkpointer:  # writes beside the target, then renames
-        checkpointer.save((run_dir / FOLDER / str(step)).resolve(), arrays)
-    for path in older:
-        shutil.rmtree(path)
+def save(run_dir: Path, step: int, tree: ArrayTree, notes: Any = None) -> None:
+    """Write a checkpoint, whole or not at all. Every process of a run calls this."""
+    arrays = {name: _raw(leaf) for name, leaf in _by_name(tree).items() if leaf.size}
+    if jax.process_count() == 1:
+        arrays = {name: np.asarray(array) for name, array in arrays.items()}
+    if notes is not None:
+        text = json.dumps(notes, default=lambda x: np.asarray(x).item())
+        arrays[_NOTES] = np.frombuffer(text.encode(), np.uint8)
+    path = run_dir / FOLDER / str(step)
+    try:
+        with ocp.PyTreeCheckpointer() as checkpointer:  # writes beside the target, then renames
+            checkpointer.save(path.resolve(), arrays)
+    except Exception as error:  # a full disk comes as almost any kind of error
+        _remove_unfinished(run_dir)
+        kept = f"; {found[-1]} is intact" if (found := complete(run_dir)) else ""
+        raise OSError(f"cannot write {path}: {_reason(error)}{kept}") from error
+
+
+def prune(run_dir: Path, *, keep: int) -> None:
+    """Remove all but the newest `keep` checkpoints, and whatever a killed save has left."""
+    _remove_unfinished(run_dir)
+    for path in complete(run_dir)[:-keep]:
+        # Renamed first, so that a half-removed one is never taken for a checkpoint.
+        shutil.rmtree(path.rename(path.with_name(f"{path.name}.removed-checkpoint-tmp")))
+
+
+def complete(run_dir: Path) -> list[Path]:
+    """The checkpoints, oldest first."""
+    paths = [path for path in (run_dir / FOLDER).glob("*") if path.name.isdecimal()]
+    return sorted(paths, key=lambda path: int(path.name))
 
 
 def latest(run_dir: Path) -> Path:
     """The newest complete checkpoint."""
-    paths = _complete(run_dir)
+    paths = complete(run_dir)
     if not paths:
         raise ValueError(f"{run_dir} has no checkpoint: its run has not reached an evaluation")
     return paths[-1]
 
 
 def restore(path: Path, like: Tree) -> Tree:
-    """The checkpoint at `path`, as a pytree with the structure and shapes of `like`."""
-    try:
-        with ocp.PyTreeCheckpointer() as checkpointer:
-            arrays = checkpointer.restore(path.resolve())
-    except Exception as error:  # Orbax reports a failed read as a bare Exception
-        reason = " ".join(str(error).split())[:160]
-        raise ValueError(f"the checkpoint {path} is damaged: {reason}") from error
+    """A pytree like `like`, whose leaves may name their devices.
+
+    Only the top-level parts that `like` has are read, so a policy loads without the replay.
+    """
+    templates = _by_name(like)
+    wanted = {name: jax.eval_shape(_raw, x) for name, x in templates.items() if x.size}
+    with _reading(path) as checkpointer:
+        stored = checkpointer.metadata(path.resolve()).item_metadata.tree
+        shapes = {name: tuple(entry.shape) for name, entry in stored.items()}
+    _require_fit(path, {name: x.shape for name, x in wanted.items()}, shapes)
+    arrays = _read(path, {name: _devices(templates[name]) for name in wanted})
 
     def leaf(name: str, template: Any) -> jax.Array:
-        expected = jax.eval_shape(_raw, template)
-        if name not in arrays or arrays[name].shape != expected.shape:
-            found = f"has shape {arrays[name].shape}" if name in arrays else "is missing"
-            raise ValueError(
-                f"the checkpoint {path} does not fit the run's settings: {name} {found}, "
-                f"expected shape {expected.shape}"
-            )
-        array = jnp.asarray(arrays[name])
+        if name not in arrays:  # Orbax stores no empty array
+            return jnp.zeros(template.shape, template.dtype, device=_devices(template))
+        array = jnp.asarray(arrays.pop(name))
         return jax.random.wrap_key_data(array) if _is_key(template) else array
 
-    leaves = [leaf(name, template) for name, template in _by_name(like).items()]
-    if unused := set(arrays) - set(_by_name(like)):
-        raise ValueError(
-            f"the checkpoint {path} does not fit the run's settings: {min(unused)} is left over"
-        )
+    leaves = [leaf(name, template) for name, template in templates.items()]
     restored: Tree = jax.tree.unflatten(jax.tree.structure(like), leaves)
     return restored
 
 
-def _complete(run_dir: Path) -> list[Path]:
-    paths = [path for path in (run_dir / FOLDER).glob("*") if path.name.isdecimal()]
-    return sorted(paths, key=lambda path: int(path.name))
+def read_notes(path: Path) -> Any:
+    """The `notes` that were saved."""
+    text = _read(path, {_NOTES: None})[_NOTES]
+    with _reading(path):
+        return json.loads(text.tobytes())
+
+
+def _read(path: Path, devices: dict[str, Any]) -> dict[str, Any]:
+    how = {
+        name: ocp.ArrayRestoreArgs(sharding=where) if where else ocp.RestoreArgs(np.ndarray)
+        for name, where in devices.items()
+    }
+    request = ocp.args.PyTreeRestore(dict.fromkeys(how, 0), how, partial_restore=True)
+    with _reading(path) as checkpointer:
+        arrays: dict[str, Any] = checkpointer.restore(path.resolve(), args=request)
+    return arrays
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[Any]:
+    try:
+        with ocp.PyTreeCheckpointer() as checkpointer:
+            yield checkpointer
+    except Exception as error:  # Orbax reports a failed read as a bare Exception
+        older = complete(path.parent.parent)[:-1]
+        way_out = f"; move it away to fall back on {older[-1]}" if older else ""
+        raise ValueError(f"the checkpoint {path} is damaged: {_reason(error)}{way_out}") from error
+
+
+def _require_fit(path: Path, wanted: dict[str, Any], stored: dict[str, Any]) -> None:
+    problem = f"the checkpoint {path} does not fit the run's settings"
+    for name, shape in wanted.items():
+        if stored.get(name) != shape:
+            found = f"has shape {stored[name]}" if name in stored else "is missing"
+            raise ValueError(f"{problem}: {name} {found}, expected shape {shape}")
+    parts = {name.split(".")[0] for name in wanted}
+    if unused := [name for name in stored if name.split(".")[0] in parts and name not in wanted]:
+        raise ValueError(f"{problem}: {min(unused)} is left over")
+
+
+def _remove_unfinished(run_dir: Path) -> None:
+    for path in (run_dir / FOLDER).glob("*-checkpoint-tmp*"):
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _reason(error: Exception) -> str:
+    return " ".join(str(error).split())[:160]
 
 
 def _by_name(tree: ArrayTree) -> dict[str, Any]:
@@ -77,6 +142,11 @@ def _by_name(tree: ArrayTree) -> dict[str, Any]:
         jax.tree_util.keystr(path, simple=True, separator="."): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
+
+
+def _devices(template: Any) -> Any:
+    where = getattr(template, "sharding", None)
+    return where if isinstance(getattr(where, "mesh", None), jax.sharding.Mesh) else None
 
 
 def _is_key(leaf: Any) -> bool:

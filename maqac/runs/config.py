@@ -5,6 +5,7 @@ import dataclasses
 import importlib.metadata
 import json
 import platform
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from maqac import settings
 from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.algorithms.building import MODEL_SETTINGS
 from maqac.networks import ContinuousMAQAC, DiscreteMAQAC
+from maqac.runs.cells import Cell, list_cells
 from maqac.runs.migrations import FORMAT_VERSION, migrate
 from maqac.trainer import input_views
 from maqac_envs import EnvSpec, Observation, layouts
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from maqac.runs.plan import Plan
 
 FILENAME = "config.json"
+FROM_PYTHON = "(given in Python)"  # stands for an object that JSON cannot hold
 
 _PACKAGES = ("jax", "flax", "optax", "mujoco-core", "mujoco-mjx", "gymnasium", "jaxmarl", "numpy")
 _MODELS = {kind.__name__: kind for kind in (ContinuousMAQAC, DiscreteMAQAC)}
@@ -61,7 +64,46 @@ def describe(plan: "Plan") -> bytes:
             **_versions(),
         },
     }
+    return as_json(config)
+
+
+def as_json(config: dict[str, Any]) -> bytes:
     return json.dumps(config, indent=2, default=lambda x: np.asarray(x).item()).encode() + b"\n"
+
+
+def read_stored(path: Path) -> dict[str, Any]:
+    """The contents of a `config.json`, in the present format."""
+    with parsing(path):
+        stored: dict[str, Any] = json.loads(path.read_bytes())
+        version = stored["format_version"]
+        if version <= FORMAT_VERSION:
+            migrate(stored)
+            return stored
+    raise ValueError(
+        f"{path} has format version {version}, and this maqac reads up to {FORMAT_VERSION}; "
+        "upgrade maqac"
+    )
+
+
+@contextlib.contextmanager
+def parsing(path: Path) -> Iterator[None]:
+    """Report what goes wrong in the block as damage to `path`."""
+    try:
+        yield
+    except KeyError as error:
+        raise ValueError(f"{path} is damaged: it lacks {error}") from error
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
+
+
+def require_resumable(run_dir: Path) -> None:
+    path = run_dir / FILENAME
+    read_stored(path)
+    if json.loads(path.read_bytes())["format_version"] == 1:
+        raise ValueError(
+            f"{run_dir} has format version 1, whose checkpoints hold no replay and no envs; start "
+            "a new run from its actor, with init"
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,26 +119,17 @@ class Config:
     normalize_rewards: bool
     views: Views | None  # None if the learner saw the observation as it is
     flat_images: bool  # the built-in model had no encoder
+    cells: list[Cell]
+    is_sweep: bool  # its arrays have a leading axis of cells
 
     @classmethod
     def read(cls, run_dir: Path) -> "Config":
         path = run_dir / FILENAME
         if not path.is_file():
-            raise ValueError(_not_a_run(run_dir))
-        try:
-            stored = json.loads(path.read_bytes())
-            version = stored["format_version"]
-            if version <= FORMAT_VERSION:
-                migrate(stored)
-                return cls._parse(stored)
-        except KeyError as error:
-            raise ValueError(f"{path} is damaged: it lacks {error}") from error
-        except (ValueError, TypeError, AttributeError) as error:
-            raise ValueError(f"{path} is damaged: {error}") from error
-        raise ValueError(
-            f"{path} has format version {version}, and this maqac reads up to {FORMAT_VERSION}; "
-            "upgrade maqac"
-        )
+            raise ValueError(not_a_run(run_dir))
+        stored = read_stored(path)
+        with parsing(path):
+            return cls._parse(stored)
 
     @classmethod
     def _parse(cls, stored: dict[str, Any]) -> "Config":
@@ -116,6 +149,8 @@ class Config:
             normalize_rewards=trainer["normalize_rewards"],
             views=None if inputs is None else team_views(views.from_json(inputs)),
             flat_images=stored["algorithm"]["settings"].get("encoder_width") == 0,
+            cells=list_cells(stored["seed"], stored["seeds"], stored["sweep"]),
+            is_sweep=stored["seeds"] > 1 or bool(stored["sweep"]),
         )
 
     def make_env(self, engine: str | None, recordings: str | None = None) -> Task:
@@ -148,7 +183,7 @@ def _options(env: Task) -> dict[str, Any]:
     """Paths become absolute, so that the run opens from any folder."""
     options = storable_options(env.options)
     if env.options.get("recordings") is not None:
-        given = as_list(options.get("recordings", "(given in Python)"))
+        given = as_list(options.get("recordings", FROM_PYTHON))
         paths = (Path(x).expanduser() if isinstance(x, str) else None for x in given)
         pairs = zip(given, paths, strict=True)
         options["recordings"] = [str(p.resolve()) if p and p.exists() else x for x, p in pairs]
@@ -193,14 +228,19 @@ def _parse_algorithm(
     if name is None or (model and model["name"] is None):
         return None
     require_known("algorithm", name, ALGORITHMS)
-    if model:
-        require_known("model", model["name"], _MODELS)
-        options = {k: tuple(v) if type(v) is list else v for k, v in model["options"].items()}
-        settings = settings | {"model": _MODELS[model["name"]](**options)}  # type: ignore[arg-type]
-    return ALGORITHMS[name](**settings)
+    return ALGORITHMS[name](**settings, **({"model": parse_model(model)} if model else {}))
 
 
-def _not_a_run(folder: Path) -> str:
+def parse_model(model: dict[str, Any] | None) -> Any:
+    """The model that was passed in; None if there was none, or if it was the user's own."""
+    if not model or model["name"] is None:
+        return None
+    require_known("model", model["name"], _MODELS)
+    options: Any = {k: tuple(v) if type(v) is list else v for k, v in model["options"].items()}
+    return _MODELS[model["name"]](**options)
+
+
+def not_a_run(folder: Path) -> str:
     if not folder.exists():
         return f"{folder} does not exist; give the folder that `maqac train` printed"
     nearby = [*sorted(folder.glob(f"*/{FILENAME}")), *(p / FILENAME for p in folder.parents[:2])]

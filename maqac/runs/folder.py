@@ -9,66 +9,126 @@ import time
 from pathlib import Path
 from typing import Any
 
-from maqac.runs import checkpoints, config
+import filelock
+
+from maqac.runs import checkpoints, config, hosts
 from maqac.runs.curve import draw_curve
 from maqac.runs.plan import Plan
-from maqac_envs.types import ArrayTree
+from maqac.runs.position import Record
 
 _METRICS = "metrics.jsonl"
 _CURVE = "curve.png"
+_LOCK = ".lock"
 
 
 class RunFolder:
-    """A new run's folder: `out`, or a fresh one under `runs/`."""
+    """A context manager that holds a folder against other processes, however this one ends.
 
-    def __init__(self, plan: Plan, out: str | os.PathLike[str] | None) -> None:
+    Of the processes of one run, the first holds it and does the writing.
+    """
+
+    path: Path
+
+    def __init__(self) -> None:
+        self._lock: filelock.BaseFileLock | None = None
+        self._is_unused = False
+
+    def create(self, plan: Plan, out: str | os.PathLike[str] | None) -> None:
+        """Start `out`, or a fresh folder under `runs/`."""
         description = config.describe(plan)
-        stored = json.loads(description)
-        env, algorithm = (stored["env"]["id"] or "custom", stored["algorithm"]["name"] or "custom")
-        self.title = f"{algorithm} on {env}, seed {plan.seed}"
-        self.unit = "updates" if plan.trainer.algorithm._offline else "steps"
-        self.records: list[dict[str, Any]] = []
-        if out is None:
-            stem = f"{env}-{algorithm}-seed{plan.seed}-{time.strftime('%Y%m%d-%H%M%S')}"
-            names = (f"{stem}-{n}" if n > 1 else stem for n in itertools.count(1))
-            self.path = next(path for name in names if _claim(path := Path("runs", name)))
-        else:
-            self.path = Path(out).expanduser()
-            if not _claim(self.path):
-                raise ValueError(f"{self.path} already holds a run; choose another folder as out")
-        write_atomically(self.path / config.FILENAME, description)
 
-    def release_if_unused(self) -> None:
-        """Take back a run that ended with no result, so that its `out` can be given again."""
-        if not self.records:
-            with contextlib.suppress(OSError):  # rmdir leaves whatever is not empty
-                (self.path / checkpoints.FOLDER).rmdir()
-                (self.path / config.FILENAME).unlink()
-                self.path.rmdir()
+        def claim() -> str:
+            if out is None:
+                stem = f"{plan.env_name}-{plan.algorithm_name}-seed{plan.seed}"
+                stem += time.strftime("-%Y%m%d-%H%M%S")
+                names = (f"{stem}-{n}" if n > 1 else stem for n in itertools.count(1))
+                path = next(path for name in names if self._claim(path := Path("runs", name)))
+            elif not self._claim(path := Path(out).expanduser()):
+                raise ValueError(
+                    f"{path} already holds a run; choose another folder as out, or resume it"
+                )
+            self.path, self._is_unused = path, True
+            write_atomically(path / config.FILENAME, description)
+            return str(path)
 
-    def record(self, record: dict[str, Any], policy: ArrayTree) -> None:
-        """Add an evaluation, with the checkpoint that it scored."""
-        checkpoints.save(self.path, record["step"], policy)
-        self.records.append(record)
-        lines = "".join(json_line(record) + "\n" for record in self.records)
-        write_atomically(self.path / _METRICS, lines.encode())
-        write_atomically(self.path / _CURVE, draw_curve(self.records, self.title, self.unit))
+        self.path = Path(hosts.on_first(claim))
 
+    def reopen(self, path: Path) -> None:
+        """Take over the folder of a run that has stopped."""
 
-def _claim(path: Path) -> bool:
-    """Take `path` unless it holds any file of a run. Of two racing processes, one wins."""
-    try:
-        if any((path / name).exists() for name in (config.FILENAME, _METRICS, _CURVE)):
-            return False
-        path.mkdir(parents=True, exist_ok=True)
+        def claim() -> None:
+            if not self._acquire(path):
+                raise ValueError(f"{path} is in use by another process; stop that one first")
+
+        hosts.on_first(claim)
+        self.path = path
+
+    def set_limits(self, plan: Plan) -> None:
+        """Note an extension in `config.json`."""
+        path = self.path / config.FILENAME
+        stored = json.loads(path.read_bytes())
+        extended = stored | {"steps": plan.steps, "minutes": plan.minutes}
+        if extended != stored:
+            hosts.on_first(lambda: write_atomically(path, config.as_json(extended)))
+
+    def write_metrics(self, plan: Plan, records: list[Record]) -> None:
+        def write() -> None:
+            lines = "".join(json_line(record) + "\n" for record in records)
+            write_atomically(self.path / _METRICS, lines.encode())
+            self._is_unused = False
+            write_atomically(self.path / _CURVE, draw_curve(records, plan.title, plan.unit))
+
+        hosts.on_first(write)
+
+    def tidy(self, *, checkpoints_to_keep: int) -> None:
+        """Remove older checkpoints, and what a killed process was writing."""
+
+        def remove() -> None:
+            checkpoints.prune(self.path, keep=checkpoints_to_keep)
+            for name in (config.FILENAME, _METRICS, _CURVE):
+                for path in self.path.glob(f".{name}.*.tmp"):
+                    path.unlink()
+
+        hosts.on_first(remove)
+
+    def __enter__(self) -> "RunFolder":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._is_unused:  # it ended with no result, so its `out` can be given again
+            with contextlib.suppress(OSError):
+                (self.path / config.FILENAME).unlink(missing_ok=True)
+                (self.path / _LOCK).unlink()
+                self.path.rmdir()  # which leaves a folder that has the user's files
+        if self._lock is not None:
+            self._lock.release()
+
+    def _claim(self, path: Path) -> bool:
+        """Take `path` unless it holds any file of a run. Of two racing processes, one wins."""
+
+        def is_taken() -> bool:
+            names = config.FILENAME, _METRICS, _CURVE, checkpoints.FOLDER
+            return any((path / name).exists() for name in names)
+
         try:
-            (path / checkpoints.FOLDER).mkdir()
-        except FileExistsError:
+            if is_taken():
+                return False
+            path.mkdir(parents=True, exist_ok=True)
+            return self._acquire(path) and not is_taken()
+        except OSError as error:
+            reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise ValueError(
+                f"cannot write a run to {path}: {reason}; choose another out"
+            ) from error
+
+    def _acquire(self, path: Path) -> bool:
+        lock = filelock.FileLock(path / _LOCK)
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
             return False
-    except OSError as error:
-        reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise ValueError(f"cannot write a run to {path}: {reason}; choose another out") from error
-    return True
+        self._lock = lock
+        return True
 
 
 def json_line(record: dict[str, Any]) -> str:

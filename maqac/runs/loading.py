@@ -10,14 +10,19 @@ from maqac import settings
 from maqac.algorithms import Algorithm
 from maqac.normalization import Normalizer
 from maqac.policy import Policy
-from maqac.runs import checkpoints
+from maqac.runs import cells, checkpoints
 from maqac.runs.config import Config
+from maqac.runs.position import Position
 from maqac_envs import Env
 from maqac_rollout.history import History
 
 
 def load(
-    run_dir: str | os.PathLike[str], *, algorithm: Algorithm | None = None, env: Env | None = None
+    run_dir: str | os.PathLike[str],
+    *,
+    algorithm: Algorithm | None = None,
+    env: Env | None = None,
+    cell: int | None = None,
 ) -> Policy:
     """The policy in a run's newest checkpoint, for `rollout.collect` and `rollout.evaluate`.
 
@@ -26,6 +31,7 @@ def load(
         algorithm: needed only if the run used an algorithm class or a module of your own.
         env: needed only if that code reads observations from containers other than dicts, lists
             and tuples, which are all that a run folder can describe.
+        cell: which cell of a sweep, counted from 0.
     """
     if not isinstance(algorithm, Algorithm | None):
         raise ValueError(f"algorithm must be one like maqac.MASAC(), not {algorithm!r}")
@@ -33,6 +39,7 @@ def load(
         raise ValueError(f"env must be an Env, such as envs.make(id) gives, not {env!r}")
     folder = Path(run_dir).expanduser()
     config = Config.read(folder)
+    index = cells.pick(config.cells, cell)
     chosen = algorithm or config.algorithm
     if chosen is None:
         raise ValueError(
@@ -41,6 +48,7 @@ def load(
         )
     if config.flat_images and "encoder_width" in settings.declared(chosen):
         chosen = chosen.replace(encoder_width=0)
+    chosen = chosen.replace(**config.cells[index].values)
 
     def fresh() -> dict[str, Any]:
         obs = env.reset(jax.random.key(0))[1].obs if env else config.observation
@@ -55,5 +63,12 @@ def load(
             ),
         }
 
-    saved = checkpoints.restore(checkpoints.latest(folder), jax.eval_shape(fresh))
-    return Policy(chosen, **saved, views=config.views)
+    path = checkpoints.latest(folder)
+    if not config.is_sweep:
+        return Policy(
+            chosen, **checkpoints.restore(path, jax.eval_shape(fresh)), views=config.views
+        )
+    if reason := Position.read(path).failed[index]:
+        raise ValueError(f"cell {index} ({config.cells[index]}) has no policy: {reason}")
+    every = checkpoints.restore(path, jax.eval_shape(jax.vmap(fresh, axis_size=len(config.cells))))
+    return Policy(chosen, **jax.tree.map(lambda x: x[index], every), views=config.views)

@@ -1,219 +1,205 @@
-"""The host loop: compiled chunks of training, with evaluations and checkpoints in between."""
+"""The host loop: compiled chunks of training, with evaluations and checkpoints in between.
 
-import contextlib
-import dataclasses
+Where a chunk ends depends on the step count alone, unless time runs out. A resumed run therefore
+sums its metrics in the same order as one that never stopped.
+"""
+
 import math
-import os
 import time
-from pathlib import Path
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 
-from maqac.algorithms import Algorithm
-from maqac.policy import Policy
+from maqac.runs import checkpoints, hosts
 from maqac.runs.folder import RunFolder
-from maqac.runs.interrupts import deferred_signals
-from maqac.runs.plan import Plan, make_plan
+from maqac.runs.plan import Plan
+from maqac.runs.position import Position, Record
+from maqac.runs.programs import Programs, Weights
 from maqac.runs.progress import Progress
 from maqac.runs.summaries import summarize_chunks, summarize_evaluation
-from maqac.trainer import EPISODE_MEANS, Metrics, Trainer, steps_per_iteration
-from maqac.tuned import DEFAULT_ALGORITHM
-from maqac_envs import Env
-from maqac_rollout import Evaluation, Row, evaluate
+from maqac.trainer import EPISODE_MEANS, steps_per_iteration
 
-# Iterations per compiled call. Results do not depend on it; the delay of Ctrl-C does.
+# Iterations per compiled call. Weights do not depend on it; the delay of Ctrl-C does.
 _CHUNK = 32
 _SECONDS_TO_EXIT = 1.5
 _RECORDED_AS = {"return_mean": "return", "length_mean": "length"}
 
-
-@dataclasses.dataclass(frozen=True)
-class TrainResult:
-    """How a run ended."""
-
-    run_dir: Path
-    policy: Policy
-    steps: int
-    eval_return: float  # the mean over the last evaluation's episodes
+Listener = Callable[[Record], Any]
 
 
-def train(
-    env: str | Env | None = None,
-    algorithm: str | Algorithm = DEFAULT_ALGORITHM,
-    *,
-    steps: int | None = None,
-    minutes: float | None = None,
-    seed: int = 0,
-    engine: str = "auto",
-    out: str | os.PathLike[str] | None = None,
-    eval_every: int | None = None,
-    eval_episodes: int | None = None,
-    progress: bool = True,
-    data: str | os.PathLike[str] | Row | None = None,
-    init: str | os.PathLike[str] | Policy | None = None,
-    **settings: Any,
-) -> TrainResult:
-    """Train one seed and write its run folder. This is `maqac train`.
+class Loop:
+    """A run in flight, from the start or else from the checkpoint at `position`."""
 
-    Args:
-        env: a task id, or an env with `spec.max_steps` set. By default the task that `data` or
-            `init` came from, or else "mamujoco-halfcheetah-2x3".
-        algorithm: a name, or an instance, whose settings stay as they are, untuned.
-        steps: stop after this many env steps, rounded up to a multiple of `num_envs`. For BC,
-            which steps no env, it counts updates: 20,000 with neither limit.
-        minutes: return after this much wall time, compilation included. With neither limit, 5.
-        seed: decides every random draw.
-        engine: the physics engine for a task id.
-        out: the run folder; by default a new one under `runs/`.
-        eval_every: env steps between evaluations and checkpoints. By default 100,000, or a tenth
-            of `steps` if that is less, down to 10,000.
-        eval_episodes: episodes per evaluation. By default 10, or 256 of up to 200 steps.
-        progress: whether to print.
-        data: a dataset's folder, or rows. BC clones it, and other learners start their replay
-            with it.
-        init: a run folder or a policy, whose actor the learner starts from.
-        **settings: any setting of `Trainer` or of the algorithm, by name. The others take the
-            values that `make_trainer` gives them.
-
-    Raises:
-        ValueError: for a mistake in the arguments, before anything is compiled or written.
-        FloatingPointError: if a loss is not finite. The last good checkpoint stays.
-    """
-    started = time.monotonic()
-    plan = make_plan(
-        env,
-        algorithm,
-        steps=steps,
-        minutes=minutes,
-        seed=seed,
-        engine=engine,
-        eval_every=eval_every,
-        eval_episodes=eval_episodes,
-        overrides=settings,
-        data=data,
-        init=init,
-    )
-    return execute(plan, RunFolder(plan, out), started=started, progress=progress)
-
-
-def execute(plan: Plan, folder: RunFolder, *, started: float, progress: bool) -> TrainResult:
-    """Carry out `plan`, whose clock began at the `time.monotonic()` reading `started`."""
-    with contextlib.ExitStack() as stack:
-        stack.callback(folder.release_if_unused)
-        display = stack.enter_context(Progress(enabled=progress))
-        display.say(f"Training {folder.title}, into {folder.path}")
-        loop = _Loop(plan, folder, display, started)
-        with deferred_signals() as signals:
-            loop.run(signals)
-    policy = plan.trainer.policy(loop.state)
-    return TrainResult(folder.path, policy, loop.steps, folder.records[-1]["eval_return"])
-
-
-class _Loop:
-    """A run in flight. Steps are counted here, on the host, as int32 ends at 2.1 billion."""
-
-    def __init__(self, plan: Plan, folder: RunFolder, display: Progress, started: float) -> None:
-        self.plan, self.folder, self.display, self.started = plan, folder, display, started
-        trainer = plan.trainer
-        key = jax.random.key(plan.seed)
-        self.state = trainer.init(key)
-        self.stride = steps_per_iteration(trainer)
-        self.steps = self.warmup_steps = trainer.warmup_iterations * self.stride
-        self.chunks: list[tuple[int, Metrics]] = []  # since the last evaluation
-        self.training_seconds = self.recording_seconds = 0.0
-
-        def score(policy: Policy, index: Array) -> Evaluation:
-            # A stream of its own, far from the indices that `split` uses for training's keys.
-            eval_key = jax.random.fold_in(jax.random.fold_in(key, 2**31 - 1), index)
-            return evaluate(eval_key, trainer.env, policy, episodes=plan.eval_episodes)
-
-        # Compiled ahead, so that no timing below includes a compilation.
-        self.advance = (
-            jax.jit(Trainer.run, donate_argnums=1).lower(trainer, self.state, 1).compile()
-        )
-        self.score = jax.jit(score).lower(trainer.policy(self.state), 0).compile()
+    def __init__(
+        self,
+        plan: Plan,
+        folder: RunFolder,
+        position: Position | None,
+        *,
+        display: Progress,
+        listeners: Sequence[Listener],
+        started: float,
+    ) -> None:
+        self.plan, self.folder, self.display, self.listeners = plan, folder, display, listeners
+        self.programs, self.stride = Programs(plan), steps_per_iteration(plan.trainer)
+        self.warmup_steps = plan.trainer.warmup_iterations * self.stride
+        if position is None:
+            self.state, self.saved_step = self.programs.init(), None
+            position = Position(self.warmup_steps, failed=[None] * len(plan.cells))
+        else:
+            path, self.saved_step = checkpoints.latest(folder.path), position.steps
+            self.state = checkpoints.restore(path, self.programs.template())
+            position.reached = None
+            folder.set_limits(plan)
+            folder.tidy(checkpoints_to_keep=2)
+            folder.write_metrics(plan, position.records)  # later lines will be made again
+        self.position, self.first_step = position, position.steps
+        self.started = started - position.wall_time
+        self.training_seconds = self.scoring_seconds = self.saving_seconds = 0.0
+        self.is_interrupted = False
+        self.programs.compile(self.state)
 
     def run(self, signals: list[int]) -> None:
-        every = self.plan.eval_every
-        self._record()
-        while not signals and (iterations := self._next_chunk()):
-            before = self.steps
+        """Train up to the plan's limit, or until `signals` gets an entry."""
+        plan, position = self.plan, self.position
+        if self.saved_step is None:
+            self._evaluate()
+            self._save()
+        iterations = self._agree(signals)
+        while iterations:
+            before = position.steps
             self._train(iterations)
-            if self.steps // every > before // every:
-                self._record()
-        if self.chunks:
-            self._record()
-        self._show(final=True, finished=not signals)
-        if signals:
-            self.display.say(f"Stopped early; saved step {self.steps:,} in {self.folder.path}")
+            if position.steps // plan.eval_every > before // plan.eval_every:
+                self._evaluate()
+            iterations = self._agree(signals)
+            is_due = position.steps // plan.checkpoint_every > before // plan.checkpoint_every
+            if iterations and is_due:
+                self._save()
+        if self.is_interrupted:  # first, and without the line below, which a resumed run drops
+            self._save()
+        if position.chunks:
+            self._evaluate()
+        if not self.is_interrupted:
+            position.reached = [plan.steps, plan.minutes]
+            self._save()
+        self.folder.tidy(checkpoints_to_keep=1)
+        self._show(final=True)
+        if self.is_interrupted:
+            self.display.say(f"Stopped early; saved step {position.steps:,} in {self.folder.path}")
+
+    def _agree(self, signals: list[int]) -> int:
+        """The iterations of the next chunk, the same on every process; 0 to stop."""
+        wishes, stops = hosts.gather(self._next_chunk(), len(signals))
+        self.is_interrupted = any(stops) and min(wishes) > 0
+        return 0 if self.is_interrupted else min(wishes)
 
     def _next_chunk(self) -> int:
-        """Iterations to go before the loop must look up again; 0 when the run is over."""
-        plan = self.plan
-        steps = min(_CHUNK * self.stride, plan.eval_every - self.steps % plan.eval_every)
-        if plan.steps is not None:
-            steps = min(steps, plan.steps - self.steps)
-        if not self.training_seconds:
+        plan, done = self.plan, self.position.steps
+        periods = _CHUNK * self.stride, plan.eval_every, plan.checkpoint_every
+        steps = min(period - done % period for period in periods)
+        if done == self.warmup_steps or (plan.minutes is not None and not self.training_seconds):
             steps = 1  # to learn the speed
         elif plan.minutes is not None:
-            reserve = 1.25 * self.recording_seconds + _SECONDS_TO_EXIT
+            reserve = 1.25 * self.scoring_seconds + 2 * self.saving_seconds + _SECONDS_TO_EXIT
             seconds = 60 * plan.minutes - self._elapsed() - reserve
             steps = min(steps, int(seconds * self._rate()))
+        if plan.steps is not None:
+            steps = min(steps, plan.steps - done)
         return max(math.ceil(steps / self.stride), 0)
 
     def _train(self, iterations: int) -> None:
-        start = time.monotonic()
-        self.state, metrics = self.advance(self.plan.trainer, self.state, iterations)
-        metrics = jax.device_get(metrics)
+        start, position = time.monotonic(), self.position
+        self.state, metrics = self.programs.advance(self.state, iterations)
+        is_first_call = not self.training_seconds
         self.training_seconds += time.monotonic() - start
-        self.steps += iterations * self.stride
-        self.chunks.append((iterations, metrics))
-        broken = [k for k, v in metrics.items() if k not in EPISODE_MEANS and not np.isfinite(v)]
-        if broken:
-            self._fail(", ".join(broken))
-        if self.steps > self.warmup_steps + self.stride:  # one call gives no rate
+        position.steps += iterations * self.stride
+        position.chunks.append((iterations, {name: x.tolist() for name, x in metrics.items()}))
+        self._check({name: x for name, x in metrics.items() if name not in EPISODE_MEANS})
+        if not is_first_call:  # which gives no fair rate
             self._show()
 
-    def _record(self) -> None:
-        start = time.monotonic()
-        policy = self.plan.trainer.policy(self.state)
-        saved = jax.device_get({"learner": policy.learner, "normalizer": policy.normalizer})
-        for name, tree in saved.items():  # an update can break these after a finite loss
-            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
-                self._fail(f"the {name}'s state")
-        scores = summarize_evaluation(self.score(policy, len(self.folder.records)))
-        record = {
-            "seed": int(self.plan.seed),
-            "step": int(self.steps),
-            "wall_time": round(self._elapsed(), 3),
-            **{f"eval_{_RECORDED_AS.get(name, name)}": value for name, value in scores.items()},
-            **summarize_chunks(self.chunks),
-        }
-        self.folder.record(record, saved)
-        self.chunks = []
-        self.recording_seconds = time.monotonic() - start
+    def _sound_weights(self) -> Weights:
+        """An update can break the weights after a finite loss."""
+        weights = self.programs.weights(self.state)
+        parts = self.programs.by_cell(weights)
+        self._check({f"the {name}'s state": tree for name, tree in parts.items()})
+        return weights
 
-    def _fail(self, what: str) -> NoReturn:
-        kept = "no checkpoint was written"
-        if self.folder.records:
-            step = self.folder.records[-1]["step"]
-            kept = f"{self.folder.path} keeps the checkpoint of step {step:,}"
-        raise FloatingPointError(
-            f"{what} became non-finite by step {self.steps:,}; {kept}. "
-            "Lower the learning rates, or test your env with maqac.envs.check"
-        )
+    def _evaluate(self) -> None:
+        start, position = time.monotonic(), self.position
+        evaluation = self.programs.score(self._sound_weights(), position.evaluations)
+        lines = {}
+        for cell in (cell for cell, reason in enumerate(position.failed) if not reason):
+            scores = summarize_evaluation(jax.tree.map(lambda x, at=cell: x[at], evaluation))
+            chunks = [(n, {k: x[cell] for k, x in part.items()}) for n, part in position.chunks]
+            lines[cell] = {
+                **{f"eval_{_RECORDED_AS.get(name, name)}": x for name, x in scores.items()},
+                **summarize_chunks(chunks),
+            }
+        position.chunks, position.evaluations = [], position.evaluations + 1
+        self._record(lines)
+        self.scoring_seconds = time.monotonic() - start
 
-    def _show(self, *, final: bool = False, finished: bool = False) -> None:
-        by_steps = self.steps / (self.plan.steps or math.inf)
+    def _record(self, lines: dict[int, Record]) -> None:
+        plan, position, cells = self.plan, self.position, self.plan.cells
+        records = [
+            {
+                "seed": int(cells[cell].seed),
+                **({"cell": cell, "sweep": cells[cell].values} if plan.is_sweep else {}),
+                "step": int(position.steps),
+                "wall_time": round(self._elapsed(), 3),
+                **line,
+            }
+            for cell, line in lines.items()
+        ]
+        position.records += records
+        self.folder.write_metrics(plan, position.records)
+        for listener in self.listeners:
+            for record in records:
+                listener(dict(record))
+
+    def _save(self) -> None:
+        start, position = time.monotonic(), self.position
+        if position.steps == self.saved_step:
+            return
+        self._sound_weights()
+        position.wall_time = self._elapsed()
+        checkpoints.save(self.folder.path, position.steps, self.state, vars(position))
+        self.folder.tidy(checkpoints_to_keep=2)
+        self.saved_step, self.saving_seconds = position.steps, time.monotonic() - start
+
+    def _check(self, parts: dict[str, Any]) -> None:
+        """Give up each cell for which one of `parts` [cells, ...] is not finite."""
+        position, lines = self.position, {}
+        for cell in (cell for cell, reason in enumerate(position.failed) if not reason):
+            if broken := [name for name, tree in parts.items() if not _is_finite(tree, cell)]:
+                reason = f"{', '.join(broken)} became non-finite by step {position.steps:,}"
+                lines[cell] = {"eval_return": None, "failed": reason}
+        if len(lines) == position.failed.count(None):
+            kept = "no checkpoint was written"
+            if self.saved_step is not None:
+                kept = f"{self.folder.path} keeps the checkpoint of step {self.saved_step:,}"
+            last = "the last cell's " if self.plan.is_sweep else ""
+            raise FloatingPointError(
+                f"{last}{reason}; {kept}. "
+                "Lower the learning rates, or test your env with maqac.envs.check"
+            )
+        for cell, line in lines.items():
+            position.failed[cell] = line["failed"]
+            self.display.say(f"Cell {cell} ({self.plan.cells[cell]}) failed: {line['failed']}")
+        if lines:
+            self._record(lines)
+
+    def _show(self, *, final: bool = False) -> None:
+        by_steps = self.position.steps / (self.plan.steps or math.inf)
         by_time = self._elapsed() / 60 / (self.plan.minutes or math.inf)
         self.display.show(
-            fraction=1 if finished else min(max(by_steps, by_time), 1),
-            steps=self.steps,
+            fraction=1 if final and not self.is_interrupted else min(max(by_steps, by_time), 1),
+            steps=self.position.steps,
             rate=self._rate(),
-            record=self.folder.records[-1],
+            records=[record for record in self.position.latest() if "failed" not in record],
             news=final,
         )
 
@@ -221,4 +207,9 @@ class _Loop:
         return time.monotonic() - self.started
 
     def _rate(self) -> float:
-        return (self.steps - self.warmup_steps) / (self.training_seconds or math.inf)
+        return (self.position.steps - self.first_step) / (self.training_seconds or math.inf)
+
+
+def _is_finite(tree: Any, cell: int) -> bool:
+    floats = [x for x in jax.tree.leaves(tree) if jax.dtypes.issubdtype(x.dtype, np.floating)]
+    return all(np.isfinite(x[cell]).all() for x in floats)

@@ -17,16 +17,19 @@ _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
-def require_memory(trainer: Trainer) -> None:
-    """Raise ValueError if the replay, the batches or the networks exceed the free memory."""
+def require_memory(trainer: Trainer, share: float = 1) -> None:
+    """Raise ValueError if the replay, the batches or the networks exceed the free memory.
+
+    That memory must hold `share` of a run: more than 1 in a sweep, less if devices divide it.
+    """
     # Traced at the smallest size, since an absurd one would overflow the trace's own indices.
     rows = trainer.n_step + 1 + look_back(input_views(trainer))
     tiny = trainer.replace(num_envs=1, replay_size=rows, warmup_steps=0, data=None)
     state = jax.eval_shape(lambda: tiny._init(jax.random.key(0)))
     row_bytes, free = _bytes(state.replay.rows) / rows, free_bytes()
-    if _bytes(state.learner) > free:
+    if (networks := _bytes(state.learner) * max(share, 1)) > free:
         raise ValueError(
-            f"the networks need {_bytes(state.learner) / 1e9:,.1f} GB of memory, but "
+            f"the networks need {networks / 1e9:,.1f} GB of memory, but "
             f"{free / 1e9:,.1f} GB are free; lower their width or depth"
         )
     sampled_rows = 2 * trainer.batch_size * trainer.updates_per_step
@@ -35,8 +38,8 @@ def require_memory(trainer: Trainer) -> None:
         seen = jax.eval_shape(jax.vmap(History.observation), state.collector.history)
         sampled_bytes = _bytes(seen)
     for name, value, needed in [
-        ("replay_size", trainer.replay_size, trainer.replay_size * row_bytes),
-        ("batch_size", trainer.batch_size, sampled_rows * sampled_bytes),
+        ("replay_size", trainer.replay_size, share * trainer.replay_size * row_bytes),
+        ("batch_size", trainer.batch_size, share * sampled_rows * sampled_bytes),
     ]:
         if needed > free:
             raise ValueError(

@@ -13,6 +13,8 @@ def _from_1(stored: dict[str, Any]) -> None:
             algorithm["settings"]["encoder_width"] = 0
     stored["trainer"]["history"] = 1
     stored["views"] = stored["data"] = stored["init"] = None
+    stored |= {"seeds": 1, "sweep": {}, "devices": 1, "tensorboard": False}
+    stored["checkpoint_every"] = stored["eval_every"]
 
 
 # Each entry changes a config of its version into one of the next.

@@ -4,15 +4,19 @@ import dataclasses
 import os
 from typing import Any
 
+import jax
 import numpy as np
 
 from maqac import settings
-from maqac.algorithms import Algorithm
+from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.policy import Policy
 from maqac.runs import sources
+from maqac.runs.cells import Cell, Sweep, checked_sweep, list_cells
+from maqac.runs.devices import count_devices
 from maqac.runs.memory import require_memory
+from maqac.runs.tensorboard import require_tensorboard
 from maqac.trainer import Trainer
-from maqac.tuned import make_trainer
+from maqac.tuned import DEFAULT_ALGORITHM, make_trainer
 from maqac_envs import Env
 from maqac_envs.checker import check_structure
 from maqac_envs.registry import Task
@@ -33,33 +37,81 @@ class Plan:
     minutes: float | None
     eval_every: int
     eval_episodes: int
+    checkpoint_every: int = 100_000
+    seeds: int = 1
+    sweep: Sweep = dataclasses.field(default_factory=dict)
+    devices: int = 1
+    tensorboard: bool = False
     data: str | None = None  # where the trainer's `data` came from
     init: str | None = None  # and its `initial_policy`
 
+    @property
+    def cells(self) -> list[Cell]:
+        return list_cells(self.seed, self.seeds, self.sweep)
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.seeds > 1 or bool(self.sweep)
+
+    @property
+    def env_name(self) -> str:
+        return self.trainer.env.id if isinstance(self.trainer.env, Task) else "custom"
+
+    @property
+    def algorithm_name(self) -> str:
+        names = {kind: name for name, kind in ALGORITHMS.items()}
+        return names.get(type(self.trainer.algorithm), "custom")
+
+    @property
+    def title(self) -> str:
+        seeds = f"seed {self.seed}"
+        if self.seeds > 1:
+            seeds = f"seeds {self.seed} to {self.seed + self.seeds - 1}"
+        swept = f", {len(self.cells)} cells over {', '.join(self.sweep)}" if self.sweep else ""
+        return f"{self.algorithm_name} on {self.env_name}, {seeds}{swept}"
+
+    @property
+    def unit(self) -> str:
+        """What `steps` counts."""
+        return "updates" if self.trainer.algorithm._offline else "steps"
+
 
 def make_plan(
-    env: str | Env | None,
-    algorithm: str | Algorithm,
+    env: str | Env | None = None,
+    algorithm: str | Algorithm = DEFAULT_ALGORITHM,
     *,
-    steps: int | None,
-    minutes: float | None,
-    seed: int,
-    engine: str,
-    eval_every: int | None,
-    eval_episodes: int | None,
     overrides: dict[str, Any],
+    env_options: dict[str, Any] | None = None,
+    engine: str = "auto",
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int = 0,
+    seeds: int = 1,
+    sweep: Any = None,
+    eval_every: int | None = None,
+    eval_episodes: int | None = None,
+    checkpoint_every: int | None = None,
+    tensorboard: bool = False,
     data: sources.Folder | Row | None = None,
     init: sources.Folder | Policy | None = None,
-    env_options: dict[str, Any] | None = None,
+    devices: int | None = None,
+    usual_devices: int | None = None,  # a resumed run's, to use again as far as they are there
 ) -> Plan:
     """Fill in the defaults that `maqac.train` documents; raise ValueError for a mistake."""
     if steps is not None:
         require_integer("steps", steps)
     if minutes is not None:
         settings.require_real("minutes", minutes, settings.POSITIVE)
-    if eval_every is not None:
-        require_integer("eval_every", eval_every)
+    for name, interval in [("eval_every", eval_every), ("checkpoint_every", checkpoint_every)]:
+        if interval is not None:
+            require_integer(name, interval)
     require_seed(seed)
+    require_integer("seeds", seeds)
+    require_seed(seed + seeds - 1)
+    if not isinstance(tensorboard, bool):
+        raise ValueError(f"tensorboard must be True or False, not {tensorboard!r}")
+    if tensorboard:
+        require_tensorboard()
 
     if env is None or isinstance(env, str):
         env = sources.make_env(env, engine, env_options or {}, data, init)
@@ -81,9 +133,25 @@ def make_plan(
         eval_episodes = default_episodes(trainer.env)
     require_integer("eval_episodes", eval_episodes)
     check_structure(trainer.env)
-    require_memory(trainer)
-    origins = sources.where(data), sources.where(init)
-    return Plan(trainer, seed, steps, minutes, eval_every, eval_episodes, *origins)
+    plan = Plan(
+        trainer,
+        seed,
+        steps,
+        minutes,
+        eval_every,
+        eval_episodes,
+        checkpoint_every or eval_every,
+        seeds=seeds,
+        sweep=checked_sweep({} if sweep is None else sweep, seeds, trainer.algorithm),
+        tensorboard=tensorboard,
+        data=sources.where(data),
+        init=sources.where(init or trainer.initial_policy),
+    )
+    cells = len(plan.cells) if plan.is_sweep else None
+    devices = count_devices(trainer, cells, asked=devices, usual=usual_devices)
+    memories = jax.process_count() if jax.default_backend() == "cpu" else devices
+    require_memory(trainer, (cells or 1) / memories)
+    return dataclasses.replace(plan, devices=devices)
 
 
 def default_episodes(env: Env) -> int:
@@ -104,7 +172,7 @@ def _make_trainer(env: Env, algorithm: str | Algorithm, overrides: dict[str, Any
     trainer = make_trainer(env, algorithm, **overrides)
     for name, value in settings.values(trainer.algorithm).items():
         if np.ndim(value):
-            raise ValueError(f"{name} must be one number; to sweep it, vmap over maqac.Trainer")
+            raise ValueError(f"{name} must be one number; to sweep it, give it in sweep")
     if env.spec.max_steps is None:
         raise ValueError("evaluation needs episodes that end: wrap the env in TimeLimit")
     return trainer

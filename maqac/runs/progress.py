@@ -1,5 +1,6 @@
 """Show how a run is going: a bar on a terminal, plain lines anywhere else."""
 
+import statistics
 import sys
 import time
 from types import TracebackType
@@ -52,16 +53,16 @@ class Progress:
             print(message, flush=True)
 
     def show(
-        self, *, fraction: float, steps: int, rate: float, record: dict[str, Any], news: bool
+        self, *, fraction: float, steps: int, rate: float, records: list[dict[str, Any]], news: bool
     ) -> None:
-        """Report the position and the latest evaluation's `record`.
+        """Report the position and the mean of the cells' latest `records`.
 
         Plain lines are spaced out in time, unless there is `news`.
         """
-        score = format_return(record["eval_return"])
+        score = format_return(statistics.fmean(record["eval_return"] for record in records))
         text = f"{steps:,} steps  {rate:,.0f} steps/s  return {score}"
-        if "eval_win" in record:
-            text += f"  won {record['eval_win']:.0%}"
+        if "eval_win" in records[0]:
+            text += f"  won {statistics.fmean(record['eval_win'] for record in records):.0%}"
         self._bar.update(self._task, total=1, completed=fraction, description=text)
         if self._plain and (news or time.monotonic() >= self._next_line):
             self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES

@@ -8,7 +8,7 @@ from maqac import settings
 from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.algorithms.bc import ACTOR_SETTINGS
 from maqac.policy import Policy
-from maqac.runs.config import Config
+from maqac.runs.config import FROM_PYTHON, Config
 from maqac.runs.loading import load
 from maqac.tuned import DEFAULT_ENV
 from maqac_envs import Env, make
@@ -36,7 +36,7 @@ def where(source: Any) -> str | None:
     """What `config.json` says of a source: its folder, if it came from one."""
     if isinstance(source, str | os.PathLike):
         return str(Path(source).expanduser().resolve())
-    return None if source is None else "(given in Python)"
+    return None if source is None else FROM_PYTHON
 
 
 def make_env(id: str | None, engine: str, options: dict[str, Any], data: Any, init: Any) -> Task:

@@ -15,6 +15,7 @@ from maqac.runs import checkpoints, config, memory, migrations
 from maqac.runs.folder import write_atomically
 from maqac.runs.plan import Plan
 from tests.probes import Probe, small_trainer
+from tests.runs import samples
 
 DATA = Path(__file__).parent.parent / "data"
 
@@ -38,6 +39,16 @@ def test_format_1_opens_and_acts_as_it_did(run, cheetah):
     frozen = json.loads((DATA / "run_v1_action.json").read_text())
     obs = cheetah.reset_to(np.array(frozen["qpos"]), np.array(frozen["qvel"]))[1].obs
     np.testing.assert_allclose(maqac.load(run)(jax.random.key(0), obs), frozen["action"], atol=1e-5)
+
+
+def test_format_2_acts_as_it_did_and_resumes():
+    frozen = json.loads((DATA / "run_v2" / "actions.json").read_text())
+    for name, actions in frozen.items():
+        np.testing.assert_allclose(samples.ACTORS[name](DATA / "run_v2" / name), actions, atol=1e-5)
+    folder = Path(shutil.copytree(DATA / "run_v2" / "sweep", "sweep"))
+    before = (folder / "metrics.jsonl").read_text()
+    assert maqac.train(out=folder, resume=True, steps=300, progress=False).steps == 300
+    assert (folder / "metrics.jsonl").read_text().startswith(before)
 
 
 def test_format_1_migrates_to_all_that_a_new_run_stores_and_stays_on_disk(run):
@@ -100,14 +111,15 @@ def test_an_unfinished_checkpoint_is_passed_over(run):
 
 
 def test_a_failed_save_keeps_the_previous_checkpoint(run, monkeypatch):
-    def full_disk(*arguments):
+    def full_disk(checkpointer, path, arrays):
+        path.with_name(f"{path.name}.orbax-checkpoint-tmp").mkdir()
         raise OSError("No space left on device")
 
     before = checkpoints.latest(run)
     monkeypatch.setattr(checkpoints.ocp.PyTreeCheckpointer, "save", full_disk)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(OSError, match=f"No space.*{before.name} is intact"):
         checkpoints.save(run, 10**9, {"x": jnp.ones(1)})
-    assert checkpoints.latest(run) == before
+    assert list((run / "checkpoints").iterdir()) == [before]
 
 
 def test_a_failed_write_keeps_the_previous_file(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 
 import maqac
 from maqac import envs, rollout
-from maqac.runs import checkpoints, loop
+from maqac.runs import checkpoints, loop, training
 from maqac.runs.summaries import summarize_chunks
 from tests.probes import CHEETAH, SMALL, Matching, Poisoned, Probe, small
 
@@ -37,7 +37,7 @@ def test_a_run_folder_holds_what_the_pure_trainer_learns(capsys):
     assert capsys.readouterr().out == ""
     assert result.steps == 504
     assert result.run_dir.parent == Path("runs")
-    names = sorted(path.name for path in result.run_dir.iterdir())
+    names = sorted(path.name for path in result.run_dir.glob("[!.]*"))
     assert names == ["checkpoints", "config.json", "curve.png", "metrics.jsonl"]
     assert [path.name for path in (result.run_dir / "checkpoints").iterdir()] == ["504"]
     assert (result.run_dir / "curve.png").read_bytes().startswith(b"\x89PNG")
@@ -100,6 +100,7 @@ def test_minutes_cover_the_whole_run(monkeypatch):
             return self.now
 
     monkeypatch.setattr(loop, "time", clock := Clock())
+    monkeypatch.setattr(training, "time", clock)
     result = train(steps=None, minutes=0.5)
     assert 25 < clock.now <= 30
     assert records(result.run_dir)[-1]["step"] == result.steps > 1000
@@ -118,24 +119,24 @@ def test_ctrl_c_saves_before_it_stops(monkeypatch):
     show = loop.Progress.show
 
     def interrupt(self, **position):
-        if position["steps"] == 328:
+        if position["steps"] == 256:
             signal.raise_signal(signal.SIGINT)
         show(self, **position)
 
     monkeypatch.setattr(loop.Progress, "show", lambda *a, **k: k["news"] or interrupt(*a, **k))
     with pytest.raises(KeyboardInterrupt):
         train(steps=10_000, out="run")
-    assert records("run")[-1]["step"] == 328
-    assert checkpoints.latest(Path("run")).name == "328"
+    assert records("run")[-1]["step"] == 256
+    assert checkpoints.latest(Path("run")).name == "256"
 
 
 def test_a_run_that_ends_before_any_result_frees_its_folder(monkeypatch):
-    def interrupted(*arguments):
+    def interrupted(*arguments, **options):
         raise KeyboardInterrupt
 
     Path("run").mkdir()
     Path("run/notes.txt").write_text("mine")
-    monkeypatch.setattr(loop, "_Loop", interrupted)
+    monkeypatch.setattr(training, "Loop", interrupted)
     with pytest.raises(KeyboardInterrupt):
         train(out="run")
     assert [path.name for path in Path("run").iterdir()] == ["notes.txt"]

@@ -1,0 +1,36 @@
+"""What `maqac train` prints at the end."""
+
+import shlex
+
+from maqac.runs.plan import Plan
+from maqac.runs.position import Position, Record
+from maqac.runs.summaries import format_return
+from maqac.runs.training import TrainResult
+
+
+def print_outcome(result: TrainResult, plan: Plan, position: Position) -> None:
+    folder, latest = shlex.quote(str(result.run_dir)), position.latest()
+    basis = f"mean of {plan.eval_episodes} episodes, after {result.steps:,} {plan.unit}"
+    if plan.is_sweep:
+        print(f"\nEvaluation returns ({basis})")
+        width = max(len(str(cell)) for cell in plan.cells)
+        for index, (cell, record) in enumerate(zip(plan.cells, latest, strict=True)):
+            shown = record.get("failed") or format_return(record["eval_return"])
+            print(f"  cell {index:<3} {cell!s:{width}}  {shown}")
+    else:
+        print(f"\nEvaluation return: {format_return(result.eval_return)} ({basis})")
+        _print_scores(latest[0])
+    if diverged := sum(record.get("diverged", 0) for record in position.records):
+        print(f"Diverged:          {diverged:,} training episodes were cut short by the physics")
+    print(f"Run folder:        {result.run_dir}")
+    print(f"Learning curve:    {result.run_dir / 'curve.png'}")
+    print(f"Next:              maqac {'report' if plan.is_sweep else 'eval'} {folder}")
+
+
+def _print_scores(record: Record) -> None:
+    if "eval_score" in record:
+        print(f"Score:             {record['eval_score']:.3f}")
+    elif "eval_success" in record:
+        print(f"Success:           {record['eval_success']:.1%}")
+    if "eval_win" in record:
+        print(f"Episodes won:      {record['eval_win']:.1%}")

@@ -1,0 +1,75 @@
+"""The cells of a sweep: every combination of the swept values, with every seed."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from maqac import settings
+from maqac.algorithms import Algorithm
+from maqac.trainer import Trainer
+from maqac_envs.validation import require_integer, require_known
+
+Sweep = dict[str, list[float]]
+
+_MAX_CELLS = 100_000
+
+
+class Cell(NamedTuple):
+    seed: int
+    values: dict[str, float]
+
+    def __str__(self) -> str:
+        return ", ".join([*(f"{k}={v:g}" for k, v in self.values.items()), f"seed {self.seed}"])
+
+
+def list_cells(seed: int, seeds: int, sweep: Sweep) -> list[Cell]:
+    """The seed varies fastest, and then the last of the swept settings."""
+    return [
+        Cell(seed + offset, dict(zip(sweep, values, strict=True)))
+        for values in itertools.product(*sweep.values())
+        for offset in range(seeds)
+    ]
+
+
+def checked_sweep(sweep: Any, seeds: int, algorithm: Algorithm) -> Sweep:
+    """`sweep` as plain lists; ValueError unless it varies float settings within their ranges."""
+    if not isinstance(sweep, Mapping):
+        raise ValueError(f'sweep must be a dict like {{"tau": [0.01, 0.05]}}, not {sweep!r}')
+    declared = settings.declared(algorithm)
+    floats = [name for name, field in declared.items() if field.metadata["pytree_node"]]
+    checked = {}
+    for name, given in sweep.items():
+        if name not in floats and (name in declared or name in settings.declared(Trainer)):
+            raise ValueError(
+                f"{name} shapes the program, so each value needs a run of its own; a sweep can "
+                f"vary {', '.join(floats)}"
+            )
+        require_known("setting to sweep", name, floats)
+        values = np.asarray(given)
+        if values.ndim != 1 or not values.size or values.dtype.kind not in "fiu":
+            raise ValueError(f"the sweep of {name} must be a list of numbers, not {given!r}")
+        checked[name] = [float(value) for value in values]
+        if len(set(checked[name])) < len(values):
+            raise ValueError(f"the sweep of {name} repeats a value; for repeats, raise seeds")
+        for value in checked[name]:
+            declared[name].metadata["check"](name, value)
+    if (count := seeds * math.prod(map(len, checked.values()))) > _MAX_CELLS:
+        raise ValueError(f"the sweep has {count:,} cells, and the limit is {_MAX_CELLS:,}")
+    return checked
+
+
+def pick(cells: list[Cell], cell: int | None) -> int:
+    """The index of the cell that a user asks for. A plain run has the one cell 0."""
+    if cell is None and len(cells) == 1:
+        return 0
+    choices = "; ".join(f"{index}: {cell}" for index, cell in enumerate(cells[:6]))
+    choices += "; ..." if len(cells) > 6 else ""
+    if cell is None:
+        raise ValueError(f"this run is a sweep of {len(cells)}, so pick a cell ({choices})")
+    require_integer("cell", cell, minimum=0)
+    if cell >= len(cells):
+        raise ValueError(f"cell must be below {len(cells)}, not {cell} ({choices})")
+    return cell

@@ -1,0 +1,35 @@
+"""How far a run has come: what the host remembers, which each checkpoint stores as JSON."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from maqac.runs import checkpoints
+
+Record = dict[str, Any]  # a line of metrics.jsonl
+
+
+@dataclasses.dataclass
+class Position:
+    """Steps are counted here, as int32 ends at 2.1 billion."""
+
+    steps: int
+    failed: list[str | None]  # for each cell, why it was given up
+    wall_time: float = 0.0
+    evaluations: int = 0
+    records: list[Record] = dataclasses.field(default_factory=list)
+    # Since the last evaluation: each compiled call's iterations, and its metrics for each cell.
+    chunks: list[tuple[int, dict[str, list[float]]]] = dataclasses.field(default_factory=list)
+    reached: list[float | None] | None = None  # the limits [steps, minutes] at which it ended
+
+    @classmethod
+    def read(cls, checkpoint: Path) -> "Position":
+        try:
+            return cls(**checkpoints.read_notes(checkpoint))
+        except TypeError as error:
+            raise ValueError(f"the checkpoint {checkpoint} is damaged: {error}") from error
+
+    def latest(self) -> list[Record]:
+        """Each cell's newest line."""
+        newest = {record.get("cell", 0): record for record in self.records}
+        return [newest[cell] for cell in sorted(newest)]

@@ -1,0 +1,188 @@
+"""`maqac.train`: from arguments to a finished run folder."""
+
+import contextlib
+import dataclasses
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from maqac.algorithms import Algorithm
+from maqac.policy import Policy
+from maqac.runs import checkpoints, config, hosts, reruns, tensorboard
+from maqac.runs.folder import RunFolder
+from maqac.runs.interrupts import deferred_signals
+from maqac.runs.loop import Listener, Loop
+from maqac.runs.plan import Plan, make_plan
+from maqac.runs.position import Position
+from maqac.runs.programs import Programs
+from maqac.runs.progress import Progress
+from maqac_envs import Env
+from maqac_rollout import Row
+
+Location = str | os.PathLike[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainResult:
+    """How a run ended. For a sweep, every leaf of `policy` has a leading axis of cells."""
+
+    run_dir: Path
+    policy: Policy
+    steps: int
+    eval_return: float  # the mean over the last evaluation's episodes, and over the cells left
+
+
+def train(
+    env: str | Env | None = None,
+    algorithm: str | Algorithm | None = None,
+    *,
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int | None = None,
+    engine: str | None = None,
+    out: Location | None = None,
+    eval_every: int | None = None,
+    eval_episodes: int | None = None,
+    progress: bool = True,
+    data: Location | Row | None = None,
+    init: Location | Policy | None = None,
+    seeds: int | None = None,
+    sweep: Mapping[str, Sequence[float]] | None = None,
+    devices: int | None = None,
+    resume: bool = False,
+    checkpoint_every: int | None = None,
+    config: Location | None = None,
+    tensorboard: bool | None = None,
+    callback: Callable[[dict[str, Any]], Any] | None = None,
+    **settings: Any,
+) -> TrainResult:
+    """Train and write a run folder. This is `maqac train`.
+
+    Args:
+        env: a task id, or an env with `spec.max_steps` set. By default the task that `data` or
+            `init` came from, or else "mamujoco-halfcheetah-2x3".
+        algorithm: a name, by default "masac"; or an instance, whose settings stay untuned.
+        steps: stop after this many env steps, rounded up to a multiple of `num_envs`. For BC,
+            which steps no env, it counts updates: 20,000 with neither limit.
+        minutes: return after this much wall time, compilation included. With neither limit, 5.
+        seed: decides every random draw; 0 by default.
+        engine: the physics engine for a task id; "auto" by default.
+        out: the run folder; by default a new one under `runs/`.
+        eval_every: steps between evaluations. By default 100,000, or a tenth of `steps` if that
+            is less, down to 10,000.
+        eval_episodes: episodes per evaluation. By default 10, or 256 of up to 200 steps.
+        progress: whether to print.
+        data: a dataset's folder, or rows. BC clones it, and other learners start their replay
+            with it.
+        init: a run folder or a policy, whose actor the learner starts from.
+        seeds: train this many seeds, from `seed` on, as one program.
+        sweep: values of float settings by name; every combination is trained with every seed.
+        devices: how many devices share the cells of a sweep, or else the envs of one run.
+        resume: go on with the run in `out`. Of its settings, only `steps` and `minutes`, which
+            are totals, may change.
+        checkpoint_every: steps between checkpoints; by default `eval_every`.
+        config: a saved `config.json` to run again. Other arguments overrule it.
+        tensorboard: also log to `out/tensorboard`.
+        callback: gets each line of `metrics.jsonl`, as a dict, when it is written.
+        **settings: any setting of `Trainer` or of the algorithm, by name. The others take the
+            values that `make_trainer` gives them.
+
+    Raises:
+        ValueError: for a mistake in the arguments, before anything is compiled or written.
+        FloatingPointError: if a loss is not finite, in every cell. The last checkpoint stays.
+    """
+    arguments = dict(locals())
+    arguments["overrides"] = arguments.pop("settings")
+    return launch(**arguments, started=time.monotonic())[0]
+
+
+def launch(
+    *,
+    out: Location | None,
+    resume: bool,
+    config: Location | None,
+    progress: bool,
+    callback: Listener | None,
+    started: float,
+    **arguments: Any,
+) -> tuple[TrainResult, Plan, Position]:
+    """Carry out a run whose clock began at the `time.monotonic()` reading `started`.
+
+    `arguments` are those of `make_plan`, with None for one that the user left out.
+    """
+    if callback is not None and not callable(callback):
+        raise ValueError(f"callback must be a function of one dict, not {callback!r}")
+    given = {name: value for name, value in arguments.items() if value is not None}
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(RunFolder())
+        plan, position = _open(folder, out, resume, config, given)
+        display = stack.enter_context(Progress(enabled=progress and hosts.is_first()))
+        if position is not None and position.reached == [plan.steps, plan.minutes]:
+            display.say(f"{folder.path} is complete; raise steps or minutes to extend it")
+            return _result(folder, position, _saved_policy(plan, folder)), plan, position
+
+        if position is None:
+            display.say(f"Training {plan.title}, into {folder.path}")
+        else:
+            display.say(f"Resuming {plan.title}, from step {position.steps:,} in {folder.path}")
+        listeners = [callback] if callback is not None and hosts.is_first() else []
+        if plan.tensorboard and hosts.is_first():
+            step = position.steps if position else None
+            listeners += [stack.enter_context(tensorboard.logging_to(folder.path, after_step=step))]
+        loop = Loop(plan, folder, position, display=display, listeners=listeners, started=started)
+        with deferred_signals() as signals:
+            loop.run(signals)
+    policy = loop.programs.policy(loop.programs.weights(loop.state))
+    return _result(folder, loop.position, policy), plan, loop.position
+
+
+def _open(
+    folder: RunFolder,
+    out: Location | None,
+    resume: bool,
+    saved_config: Location | None,
+    given: dict[str, Any],
+) -> tuple[Plan, Position | None]:
+    """The plan, and where its run stands if it has a checkpoint."""
+    if resume and out is None:
+        raise ValueError("resume needs out, the folder of the run to go on with")
+    path = Path(out or "").expanduser()
+    if resume and hosts.on_first((path / config.FILENAME).is_file):
+        config.require_resumable(path)
+        folder.reopen(path)
+        found = checkpoints.complete(path)
+        position = Position.read(found[-1]) if found else None
+        if saved_config is not None:
+            given = reruns.arguments_in(Path(saved_config).expanduser(), given)
+        plan = reruns.resumed(path, position, given)
+        if position is None:
+            folder.set_limits(plan)
+        return plan, position
+    # A job script gives the whole command every time, and its first run starts the folder.
+    describes_a_run = (
+        set(given) - {"devices", "overrides", "steps", "minutes"} or given["overrides"]
+    )
+    if resume and saved_config is None and not describes_a_run:
+        raise ValueError(f"cannot resume: {config.not_a_run(path)}")
+    if saved_config is not None:
+        given = reruns.arguments_in(Path(saved_config).expanduser(), given)
+    plan = make_plan(**given)
+    folder.create(plan, out)
+    return plan, None
+
+
+def _saved_policy(plan: Plan, folder: RunFolder) -> Policy:
+    programs = Programs(plan)
+    state = programs.template()
+    parts = {"learner": state.learner, "normalizer": state.normalizer}
+    parts = checkpoints.restore(checkpoints.latest(folder.path), parts)
+    return programs.policy(programs.weights(state.replace(**parts)))
+
+
+def _result(folder: RunFolder, position: Position, policy: Policy) -> TrainResult:
+    returns = [record["eval_return"] for record in position.latest() if "failed" not in record]
+    return TrainResult(folder.path, policy, position.steps, float(np.mean(returns)))

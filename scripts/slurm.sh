@@ -1,0 +1,15 @@
+#!/bin/bash
+# sbatch scripts/slurm.sh: sixteen runs on the eight GPUs of two nodes, safe to pre-empt.
+#SBATCH --job-name=maqac
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=4
+#SBATCH --gpus-per-node=4
+#SBATCH --time=04:00:00
+#SBATCH --requeue
+#SBATCH --open-mode=append
+# Two minutes before the time limit, SIGTERM makes the run save and stop.
+#SBATCH --signal=TERM@120
+
+# The same command starts the run and resumes it. All nodes must see the folder.
+srun maqac train --distributed --resume --out runs/ant-sweep \
+  --env mamujoco-ant-4x2 --steps 1e7 --seeds 8 --sweep tau=0.01,0.05

@@ -1,0 +1,199 @@
+"""Stopping and going on, in one process. `test_processes.py` kills real ones."""
+
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import chex
+import filelock
+import pytest
+from tensorboardX.proto.event_pb2 import Event
+
+import maqac
+from maqac.cli import main
+from maqac.runs import checkpoints
+from tests.probes import SMALL, Matching
+from tests.runs.comparing import assert_same_bits, files, lines
+
+DATA = Path(__file__).parent.parent / "data"
+OPTIONS = SMALL | {
+    "actor_width": 8,
+    "critic_width": 8,
+    "history": 2,
+    "ramp_steps": 800,
+    "replay_size": 400,
+    "eval_every": 200,
+    "eval_episodes": 4,
+    "checkpoint_every": 500,
+    "tensorboard": True,
+    "progress": False,
+}
+
+
+class Crash(Exception):
+    pass
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    seen, folder = [], tmp_path_factory.mktemp("whole")
+    result = maqac.train(Matching(), out=folder, steps=2000, callback=seen.append, **OPTIONS)
+    assert seen == [json.loads(x) for x in (folder / "metrics.jsonl").read_text().splitlines()]
+    return result
+
+
+def resume(**options):
+    return maqac.train(Matching(), out="run", resume=True, progress=False, **options)
+
+
+def logged(folder, tag):
+    """What TensorBoard shows: a session's start hides the later steps before it."""
+    shown = {}
+    for path in sorted(Path(folder, "tensorboard").iterdir()):
+        rest = path.read_bytes()
+        while rest:
+            size = int.from_bytes(rest[:8], "little")
+            event, rest = Event.FromString(rest[12 : 12 + size]), rest[16 + size :]
+            if event.HasField("session_log"):
+                shown = {step: x for step, x in shown.items() if step < event.step}
+            for value in (value for value in event.summary.value if value.tag == tag):
+                assert event.step not in shown
+                shown[event.step] = value.simple_value
+    return shown
+
+
+def test_a_run_that_crashed_was_interrupted_and_was_extended_equals_one_that_was_not(whole):
+    def crash(record):
+        if record["step"] == 800:
+            raise Crash
+
+    def interrupt(record):
+        if record["step"] == 1000:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(Crash):
+        maqac.train(Matching(), out="run", resume=True, steps=1200, callback=crash, **OPTIONS)
+    assert [path.name for path in checkpoints.complete(Path("run"))] == ["64", "504"]
+    assert lines("run")[-1]["step"] == 800
+    with pytest.raises(KeyboardInterrupt):
+        resume(callback=interrupt)
+    result = resume(steps=2000)
+    assert lines("run") == lines(whole.run_dir)
+    assert_same_bits("run", whole.run_dir)
+    chex.assert_trees_all_equal(result.policy, whole.policy)
+    assert Path("run/config.json").read_text() == (whole.run_dir / "config.json").read_text()
+    times = [json.loads(x)["wall_time"] for x in Path("run/metrics.jsonl").read_text().splitlines()]
+    assert times == sorted(times)
+    returns = {line["step"]: line["eval_return"] for line in lines("run")}
+    assert logged("run", "eval_return") == pytest.approx(returns)
+
+
+def test_a_saved_config_gives_the_same_run(whole):
+    maqac.train(Matching(), config=whole.run_dir / "config.json", out="again", progress=False)
+    assert lines("again") == lines(whole.run_dir)
+
+
+@pytest.fixture
+def run(whole):
+    return Path(shutil.copytree(whole.run_dir, "run"))
+
+
+def test_resuming_a_complete_run_changes_nothing(whole, run):
+    before = files(run)
+    result = resume(history=2, seed=0, steps=2000)
+    assert (result.steps, result.eval_return) == (2000, whole.eval_return)
+    chex.assert_trees_all_equal(result.policy, whole.policy)
+    assert files(run) == before
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"tau": 0.1}, "with tau 0.1: the run has 0.05"),
+        ({"num_envs": 4}, "with num_envs 4: the run has 8"),
+        ({"seed": 1}, "with seed 1"),
+        ({"seeds": 2}, "with seeds 2"),
+        ({"sweep": {"tau": [0.1]}}, "with sweep"),
+        ({"algorithm": "matd3"}, 'with algorithm "matd3": the run has "masac"'),
+        ({"eval_every": 100}, "with eval_every 100"),
+        ({"data": "elsewhere"}, "with data"),
+        ({"steps": 1000}, "has made 2,000 steps"),
+        ({"minutes": 1e-4}, "minutes is the total"),
+    ],
+)
+def test_any_other_change_is_refused_by_name(run, change, message, compilations):
+    before = files(run)
+    with pytest.raises(ValueError, match=message):
+        resume(**change)
+    assert (files(run), compilations) == (before, [])
+
+
+def test_a_second_process_on_the_folder_is_refused(run):
+    with filelock.FileLock(run / ".lock"), pytest.raises(ValueError, match="in use by another"):
+        resume(steps=3000)
+
+
+def test_a_damaged_checkpoint_is_left_alone_and_the_one_before_is_named(run):
+    torn = Path(shutil.copytree(run / "checkpoints/2000", run / "checkpoints/2500"))
+    for path in torn.glob("**/d/*"):
+        path.write_bytes(path.read_bytes()[:50])
+    before = files(run)
+    with pytest.raises(ValueError, match=r"2500 is damaged.*fall back on run/checkpoints/2000"):
+        resume(steps=3000)
+    assert files(run) == before
+
+
+def test_a_policy_loads_without_reading_the_replay(run, monkeypatch):
+    read, asked = checkpoints._read, set()
+    monkeypatch.setattr(
+        checkpoints, "_read", lambda path, names: asked.update(names) or read(path, names)
+    )
+    maqac.load(run)
+    assert {name.split(".")[0] for name in asked} == {"learner", "normalizer"}
+
+
+def edited(change):
+    stored = json.loads((DATA / "run_v1" / "config.json").read_text())
+    change(stored)
+    Path("edited.json").write_text(json.dumps(stored))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda c: c.update(sead=1), "'sead'; did you mean 'seed'"),
+        (lambda c: c["trainer"].update(numenvs=1), "'numenvs'; did you mean 'num_envs'"),
+        (lambda c: c["algorithm"]["settings"].update(gama=1), "'gama'; did you mean 'gamma'"),
+        (lambda c: c["env"]["options"].update(obsk=1), "unknown option 'obsk'"),
+        (lambda c: c["env"].update(name=1), "unknown key in edited.json: 'name'"),
+        (lambda c: c["env"].update(id=None), "an env of your own"),
+        (lambda c: c.update(steps="many"), "steps must be an integer"),
+        (lambda c: c.pop("trainer"), "it lacks 'trainer'"),
+        (lambda c: c.update(format_version=3), "upgrade maqac"),
+    ],
+)
+def test_a_mistake_in_a_config_is_named(change, message, capsys):
+    edited(change)
+    assert main(["train", "--config", "edited.json"]) == 2
+    assert message in capsys.readouterr().err
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--resume", "resume needs out"),
+        ("--resume --out typo --steps 100", "cannot resume: typo does not exist"),
+        ("--resume --out old", "format version 1, whose checkpoints hold no replay"),
+        ("--resume --out run", "an env of your own"),
+        ("--config nowhere.json", "nowhere.json does not exist"),
+        ("--checkpoint-every 0", "checkpoint_every must be"),
+    ],
+)
+def test_a_mistake_in_the_command_is_named(run, flags, message, capsys):
+    shutil.copytree(DATA / "run_v1", "old")
+    before = files(".")
+    assert main(["train", *flags.split()]) == 2
+    assert message in capsys.readouterr().err
+    assert files(".") == before
