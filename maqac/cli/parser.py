@@ -4,10 +4,17 @@ import argparse
 from typing import Any, NoReturn
 
 import maqac
-from maqac.cli import evaluate, expert, render, tasks, train
+from maqac.cli import evaluate, expert, render, report, tasks, train
 from maqac_envs.validation import require_known
 
-_COMMANDS = {"train": train, "eval": evaluate, "render": render, "envs": tasks, "expert": expert}
+_COMMANDS = {
+    "train": train,
+    "eval": evaluate,
+    "render": render,
+    "report": report,
+    "envs": tasks,
+    "expert": expert,
+}
 
 
 class _Parser(argparse.ArgumentParser):

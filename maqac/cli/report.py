@@ -1,0 +1,47 @@
+"""Compare runs: the IQM with intervals, curves with bands, and exports."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "folders",
+        metavar="DIR",
+        type=Path,
+        nargs="+",
+        help="a run folder, or any folder with run folders below it",
+    )
+    add(
+        "--metric",
+        metavar="KEY",
+        default="eval_return",
+        help="a key of metrics.jsonl, of which more is better (default: %(default)s)",
+    )
+    add(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        help="where the figures and exports go (default: a new folder under reports/)",
+    )
+    add("--json", action="store_true", help="print the summary as one JSON object")
+
+
+def run(arguments: dict[str, Any], started: float) -> None:
+    # Imported here because Matplotlib takes a second, which other commands need not wait for.
+    from maqac.reports.report import write_report
+    from maqac.reports.text import describe
+
+    roots = [folder.expanduser() for folder in arguments["folders"]]
+    out = arguments["out"] and arguments["out"].expanduser()
+    summary = write_report(roots, metric=arguments["metric"], out=out)
+    if arguments["json"]:
+        print(json.dumps(summary), flush=True)
+    else:
+        print(f"{describe(summary)}\n\nFigures and exports: {summary['out']}", flush=True)
+    for warning in summary["warnings"]:
+        print(f"maqac: warning: {' '.join(warning.splitlines())}", file=sys.stderr)

@@ -1,0 +1,104 @@
+"""Sort runs into tasks and methods, and name each by what sets it apart."""
+
+import collections
+import hashlib
+import json
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from maqac import settings
+from maqac.algorithms import ALGORITHMS
+from maqac.reports.reading import Run
+from maqac.trainer import Trainer
+from maqac.tuned import TUNED
+from maqac_envs.registry import TASKS
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+_LONGEST_VALUE = 24
+_FOLDERS = ("data", "init")
+
+
+def group(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """The items by key, in the order of their first appearance."""
+    groups = collections.defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def task_labels(runs: Sequence[Run]) -> list[str]:
+    """For each run, its env id and the options that differ between runs of that id."""
+    options = [_options(run) for run in runs]
+    labels = [run.setup.env_id or "custom" for run in runs]
+    for members in group(range(len(runs)), labels.__getitem__).values():
+        for name in _differing([options[i] for i in members]):
+            for i in members:
+                labels[i] += f" {name}={options[i][name]}" if name in options[i] else ""
+    return labels
+
+
+def method_labels(runs: Sequence[Run], tasks: Sequence[str]) -> list[str]:
+    """For each run, its algorithm and the settings that differ between its runs on some task."""
+    texts = [{name: show(value) for name, value in run.settings.items()} for run in runs]
+    labels = [run.setup.algorithm or "custom" for run in runs]
+    for members in group(range(len(runs)), labels.__getitem__).values():
+        by_task = group(members, tasks.__getitem__).values()
+        varied = {name for part in by_task for name in _differing([texts[i] for i in part])}
+        for name in sorted(varied):
+            literal = {i: texts[i][name] for i in members if name in texts[i]}
+            if name in _FOLDERS:
+                relative = _given(literal, by_task)
+            else:
+                relative = {
+                    i: "tuned" if text == _tuned(runs[i], name) else text
+                    for i, text in literal.items()
+                }
+            # Against n_step=1, a baseline of 3 on one task and 5 on another is one method. In a
+            # sweep over 3 and 5 it is not, and "tuned" would only make more methods.
+            for i, text in min(literal, relative, key=lambda x: len(set(x.values()))).items():
+                labels[i] += f" {name}={text}"
+    return labels
+
+
+def show(value: Any) -> str:
+    """Short text that is equal for equal values. Floats keep the digits that float32 does."""
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() and abs(value) < 1e15 else f"{value:.6g}"
+    text = value
+    if not isinstance(value, str):
+        text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    if len(text) <= _LONGEST_VALUE:
+        return str(text)
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
+    return f"...{value[-14:]}#{digest}" if isinstance(value, str) else f"#{digest}"
+
+
+def _differing(texts: Sequence[dict[str, str]]) -> list[str]:
+    names = sorted({name for text in texts for name in text})
+    return [name for name in names if len({text[name] for text in texts if name in text}) > 1]
+
+
+def _options(run: Run) -> dict[str, str]:
+    """A run from before an option existed had its default."""
+    defaults = TASKS[run.setup.env_id].defaults if run.setup.env_id in TASKS else {}
+    return {name: show(value) for name, value in (defaults | run.setup.options).items()}
+
+
+def _tuned(run: Run, name: str) -> str | None:
+    """What `maqac train` gives this setting on the run's task, if no flag names it."""
+    declared = settings.declared(Trainer)
+    if run.setup.algorithm in ALGORITHMS:
+        declared |= settings.declared(ALGORITHMS[run.setup.algorithm])
+    if name not in declared:
+        return None
+    return show(TUNED.get(run.setup.env_id or "", {}).get(name, declared[name].default))
+
+
+def _given(literal: dict[int, str], by_task: Iterable[list[int]]) -> dict[int, str]:
+    """Where each task has one folder at most, all that matters is whether a run was given it."""
+    absent = show(None)
+    if any(len({literal[i] for i in part} - {absent}) > 1 for part in by_task):
+        return literal
+    return {i: text if text == absent else "given" for i, text in literal.items()}

@@ -1,0 +1,167 @@
+"""Make runs comparable: one metric, one run per seed, and one scale per task."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from maqac.reports.labels import group, method_labels, task_labels
+from maqac.reports.reading import Record, Run, number
+from maqac.reports.statistics import Floats
+from maqac_envs.validation import require_known
+
+RETURN, SCORE = "eval_return", "eval_score"
+_NOT_METRICS = {"seed", "cell", "step", "wall_time"}
+
+
+class Point(NamedTuple):
+    """An evaluation, or the failure that ended a run."""
+
+    step: int
+    wall_time: float
+    value: float
+    normalized: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """A run that counts. If it failed, its last point has the lowest value seen on its task."""
+
+    run: Run
+    points: list[Point]
+
+    def column(self, name: str) -> Floats:
+        """[P]: a field of `Point`."""
+        return np.array([getattr(point, name) for point in self.points], float)
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """All the trials on one task, and how their values were normalised."""
+
+    trials: dict[str, list[Trial]]  # by method, in order of seed
+    normalization: str  # "eval_score" or "min-max"
+    lowest: float  # of the metric, over all evaluations
+    highest: float
+
+    def scores(self, method: str, name: str = "value") -> Floats:
+        """[N]: the last `value` or `normalized` of each of the method's trials."""
+        return np.array([getattr(trial.points[-1], name) for trial in self.trials[method]], float)
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """What a report is about."""
+
+    metric: str
+    tasks: dict[str, Task]
+
+    @property
+    def methods(self) -> list[str]:
+        return sorted({m for task in self.tasks.values() for m in task.trials}, key=_naturally)
+
+    @property
+    def pooled_methods(self) -> list[str]:
+        """Those with a result over tasks. On fewer tasks, one would not be comparable."""
+        tasks = self.tasks.values()
+        return [m for m in self.methods if len(tasks) > 1 and all(m in t.trials for t in tasks)]
+
+    def rows(self) -> list[tuple[str, str, list[Trial]]]:
+        """Every task and method, with its trials."""
+        return [(name, *pair) for name, task in self.tasks.items() for pair in task.trials.items()]
+
+
+def make_study(runs: Sequence[Run], metric: str) -> tuple[Study, list[str]]:
+    """The study, and a warning for each run that does not count."""
+    known = {key for run in runs for line in run.records for key in line if _has(line, key)}
+    if not known - _NOT_METRICS:
+        raise ValueError(f"every run failed before its first evaluation, {runs[0].name} for one")
+    require_known("metric", metric, sorted(known - _NOT_METRICS))
+    runs = [_with_failure(run) for run in runs]
+    tasks = task_labels(runs)
+    methods = method_labels(runs, tasks)
+    warnings: list[str] = []
+    scored = {}
+    for task in sorted(set(tasks), key=_naturally):
+        members = [i for i in range(len(runs)) if tasks[i] == task]
+        if not any(_evaluations(runs[i], metric) for i in members):
+            names = ", ".join(runs[i].name for i in members)
+            warnings.append(f"{task} is left out: there is no {metric} in {names}")
+            continue
+        by_method = group(members, methods.__getitem__)
+        counted = {
+            method: _counted([runs[i] for i in by_method[method]], metric, warnings)
+            for method in sorted(by_method, key=_naturally)
+        }
+        counted = {method: chosen for method, chosen in counted.items() if chosen}
+        scored[task] = _score(counted, metric, [runs[i] for i in members])
+    return Study(metric, scored), warnings
+
+
+def _has(record: Record, key: str) -> bool:
+    return number(record, key) is not None
+
+
+def _evaluations(run: Run, metric: str) -> list[Record]:
+    return [record for record in run.records if _has(record, metric)]
+
+
+def _with_failure(run: Run) -> Run:
+    """A run that ends without a return has failed, whether or not it says so."""
+    if run.failure or _has(run.last, RETURN):
+        return run
+    failure = run.last | {"failed": "its last return is not finite"}
+    return dataclasses.replace(run, records=run.records[:-1], failure=failure)
+
+
+def _counted(runs: list[Run], metric: str, warnings: list[str]) -> list[Run]:
+    """Of one method's runs on one task, those with the metric, and one for each seed."""
+    usable = []
+    for run in runs:
+        if run.failure or _evaluations(run, metric):
+            usable.append(run)
+        else:
+            warnings.append(f"{run.name} has no {metric} and is left out")
+    counted = []
+    for seed, repeats in sorted(group(usable, lambda run: run.seed).items()):
+        longest = max(repeats, key=lambda run: run.last["step"])
+        counted.append(longest)
+        warnings += [
+            f"{run.name}{', which failed,' if run.failure else ''} repeats seed {seed} of "
+            f"{longest.name} and is left out: a seed counts once, by its longest run"
+            for run in repeats
+            if run is not longest
+        ]
+    return counted
+
+
+def _score(counted: dict[str, list[Run]], metric: str, all_runs: list[Run]) -> Task:
+    records = [r for runs in counted.values() for run in runs for r in _evaluations(run, metric)]
+    # If every run that counts failed at once, only a repeat can give their failure a value.
+    records = records or [record for run in all_runs for record in _evaluations(run, metric)]
+    values = [record[metric] for record in records]
+    lowest, highest = min(values), max(values)
+    has_score = metric in (RETURN, SCORE) and all(_has(record, SCORE) for record in records)
+
+    def measure(record: Record) -> tuple[float, float]:
+        scaled = (record[metric] - lowest) / (highest - lowest or 1)
+        return record[metric], record[SCORE] if has_score else scaled
+
+    worst = lowest, min(measure(record)[1] for record in records)
+
+    def trial(run: Run) -> Trial:
+        points = [Point(r["step"], r["wall_time"], *measure(r)) for r in _evaluations(run, metric)]
+        if run.failure:
+            points.append(Point(run.failure["step"], run.failure["wall_time"], *worst))
+        return Trial(run, points)
+
+    trials = {method: [trial(run) for run in runs] for method, runs in counted.items()}
+    return Task(trials, SCORE if has_score else "min-max", lowest, highest)
+
+
+def _naturally(label: str) -> list[Any]:
+    """A sort key that puts batch_size=64 before batch_size=128."""
+    parts = re.split(r"(?<==)(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)", label)
+    return [float(part) if i % 2 else part for i, part in enumerate(parts)]

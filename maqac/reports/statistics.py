@@ -1,0 +1,76 @@
+"""The IQM, the probability of improvement and their stratified bootstrap (Agarwal et al., 2021).
+
+Scores come as one array per task. Shapes: N runs, R resamples, G points of a curve. A resample is
+a row of counts, how often each run was drawn, so scores are sorted once and not once per resample.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+CONFIDENCE = 0.95
+RESAMPLES = 10_000
+
+
+class Estimate(NamedTuple):
+    """A statistic and its percentile interval. One run on some task leaves no interval."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+def iqm(scores: Sequence[Floats]) -> Estimate:
+    """The mean of the middle half of all runs' scores, each [N]."""
+    return iqm_curve([task[:, None] for task in scores], resamples=RESAMPLES)[0]
+
+
+def iqm_curve(scores: Sequence[Floats], *, resamples: int) -> list[Estimate]:
+    """`iqm` at each of G points, for scores [N, G]. A resample draws whole runs.
+
+    Tasks weigh the same: each is repeated until all have equally many runs.
+    """
+    sizes = [len(task) for task in scores]
+    common = math.lcm(*sizes)
+    counts = _resample(np.random.default_rng(0), sizes, resamples)
+    weights = np.hstack([part * float(common // part.shape[1]) for part in counts])
+    total = common * len(sizes)
+    first, last = float(total // 4), float(total - total // 4)  # as `scipy.stats.trim_mean` cuts
+    estimates = []
+    for column in np.concatenate(scores).T:
+        order = np.argsort(column)
+        kept = np.diff(weights[:, order].cumsum(axis=1).clip(first, last), prepend=first)
+        estimates.append(_estimate((kept * column[order]).sum(axis=1) / (last - first), sizes))
+    return estimates
+
+
+def improvement(ours: Sequence[Floats], theirs: Sequence[Floats]) -> Estimate:
+    """The mean over tasks of P(X > Y) + P(X = Y) / 2, for a run X of ours and Y of theirs."""
+    generator = np.random.default_rng(0)
+    total = np.zeros(1 + RESAMPLES)
+    for x, y in zip(ours, theirs, strict=True):
+        wins = (np.sign(x[:, None] - y) + 1) / 2
+        x_counts, y_counts = _resample(generator, wins.shape, RESAMPLES)
+        total += (x_counts @ wins * y_counts).sum(axis=1) / wins.size
+    return _estimate(total / len(ours), [len(task) for task in (*ours, *theirs)])
+
+
+def _resample(generator: np.random.Generator, sizes: Sequence[int], resamples: int) -> list[Floats]:
+    """For each size N, counts [1 + R, N] of N draws. Row 0 is the sample itself."""
+    return [
+        np.vstack([np.ones(size), generator.multinomial(size, np.ones(size) / size, resamples)])
+        for size in sizes
+    ]
+
+
+def _estimate(values: Floats, sizes: Sequence[int]) -> Estimate:
+    """From the statistic [1 + R] of the sample and of its resamples."""
+    if min(sizes) < 2:  # every resample would repeat that run, as if it were certain
+        return Estimate(float(values[0]))
+    low, high = np.quantile(values[1:], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return Estimate(float(values[0]), float(low), float(high))

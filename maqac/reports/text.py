@@ -1,0 +1,92 @@
+"""The summary as tables for a terminal. Lines are never wrapped or cut, so they can be searched."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from maqac.reports.scoring import SCORE
+from maqac.reports.summary import Row
+
+_MOST_PAIRS = 15
+
+
+def describe(summary: dict[str, Any]) -> str:
+    """All that `maqac report` prints of `summary`."""
+    rows = summary["per_task"]
+    largest = {task["task"]: max(abs(task["min"]), abs(task["max"])) for task in summary["tasks"]}
+    sections = [
+        _table(
+            f"IQM of {summary['metric']} at each run's last evaluation",
+            ("task", "method", "runs", "IQM"),
+            [
+                (r["task"], r["method"], _runs(r), *_estimate(r, "iqm", largest[r["task"]]))
+                for r in rows
+            ],
+        )
+    ]
+    if pooled := summary["over_tasks"]:
+        table = _table(
+            f"IQM over {len(summary['tasks'])} tasks, normalised",
+            ("method", "runs", "IQM"),
+            [(row["method"], _runs(row), *_estimate(row, "iqm")) for row in pooled],
+        )
+        sections.append("\n".join([table, *_normalization(summary["tasks"])]))
+    if summary["improvement"]:
+        sections.append(_improvement(summary["improvement"]))
+    return "\n\n".join(sections)
+
+
+def _normalization(tasks: list[Row]) -> list[str]:
+    scored = [task["task"] for task in tasks if task["normalization"] == SCORE]
+    return [f"By {SCORE}: {', '.join(scored)}"] * bool(scored) + [
+        f"Min-max over all evaluations: {task['task']}, {task['min']:.6g} to {task['max']:.6g}"
+        for task in tasks
+        if task["normalization"] != SCORE
+    ]
+
+
+def _improvement(pairs: list[Row]) -> str:
+    """With the likelier winner first. Of many pairs, those of the method that wins most often."""
+    shown = [pair if pair["probability"] >= 0.5 else _reversed(pair) for pair in pairs]
+    footer = ""
+    if len(pairs) > _MOST_PAIRS:
+        both = [*pairs, *map(_reversed, pairs)]
+        leader = max(
+            dict.fromkeys(pair["method"] for pair in both),
+            key=lambda name: sum(p["probability"] - 0.5 for p in both if p["method"] == name),
+        )
+        shown = [pair for pair in both if pair["method"] == leader]
+        footer = f"\nimprovement.csv has all {len(pairs)} pairs"
+    title = "Probability of improvement, on the tasks that both have"
+    rows = [(p["method"], p["over"], str(p["tasks"]), *_estimate(p, "probability")) for p in shown]
+    return _table(title, ("method", "over", "tasks", "P"), rows) + footer
+
+
+def _reversed(pair: Row) -> Row:
+    names = {"method": pair["over"], "over": pair["method"], "probability": 1 - pair["probability"]}
+    bounds = {} if pair["low"] is None else {"low": 1 - pair["high"], "high": 1 - pair["low"]}
+    return pair | names | bounds
+
+
+def _runs(row: Row) -> str:
+    return f"{row['runs']} ({row['failed']} failed)" if row["failed"] else str(row["runs"])
+
+
+def _estimate(row: Row, key: str, largest: float = 1.0) -> tuple[str, str]:
+    """With at least one decimal, and enough for four digits of the task's `largest` value."""
+    style = f"z,.{max(1, 3 - math.floor(math.log10(largest or 1)))}f"
+    if row["low"] is None:
+        return format(row[key], style), "none: one seed"
+    return format(row[key], style), f"[{row['low']:{style}}, {row['high']:{style}}]"
+
+
+def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """The last two columns are a number and its interval."""
+    lines = [(*header, "95% interval"), *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    sides = "<" * (len(widths) - 2) + "><"
+    padded = (
+        "  ".join(f"{x:{side}{width}}" for x, side, width in zip(line, sides, widths, strict=True))
+        for line in lines
+    )
+    return "\n".join([title, *(f"  {line.rstrip()}" for line in padded)])

@@ -1,0 +1,85 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from maqac.runs.migrations import migrate
+from tests.reports.folders import DATA, study_of, write_run, write_sweep
+
+
+def labels():
+    study, _ = study_of()
+    return {name: list(task.trials) for name, task in study.tasks.items()}
+
+
+def test_only_settings_that_differ_on_one_task_name_a_method():
+    for env, gamma in [("smax-3m", 0.95), ("smax-2s3z", 0.9)]:
+        for size in (128, 64):
+            trainer = {"batch_size": size}
+            write_run(f"{env}/{size}", env=env, settings={"gamma": gamma}, trainer=trainer)
+        write_run(f"{env}/other", env=env, algo="matd3", settings={"gamma": gamma, "tau": 1})
+    methods = ["masac batch_size=64", "masac batch_size=128", "matd3"]
+    assert labels() == {"smax-2s3z": methods, "smax-3m": methods}
+
+
+def test_how_a_run_was_carried_out_is_not_its_method():
+    write_run("a")
+    changed = {"device": "H100", "devices": 8, "versions": {"jax": "1"}, "steps": 7, "minutes": 1}
+    write_run("b", seed=1, eval_every=5, checkpoint_every=9, tensorboard=True, **changed)
+    assert labels() == {"smax-3m": ["masac"]}
+
+
+def test_a_baseline_stays_one_method_when_its_tuned_setting_is_ablated():
+    for env, tuned in [("smax-3m", 2), ("smax-2s3z", 5)]:
+        for n_step in (1, tuned):
+            write_run(f"{env}/{n_step}", env=env, trainer={"n_step": n_step})
+    assert list(labels().values()) == [["masac n_step=1", "masac n_step=tuned"]] * 2
+
+
+def test_a_sweep_through_the_tuned_values_keeps_its_numbers():
+    for env in ("smax-3m", "smax-2s3z"):  # tuned to 0.05 and 0.02
+        write_sweep(env, [[1], [2]], seeds=1, sweep={"tau": [0.02, 0.05]}, env=env)
+    assert list(labels().values()) == [["masac tau=0.02", "masac tau=0.05"]] * 2
+
+
+def test_a_cell_joins_the_plain_run_with_its_value():
+    write_sweep("sweep", [[1], [2]], seeds=1, sweep={"tau": [float(np.float32(0.01)), 1.0]})
+    write_run("a", seed=1, settings={"tau": 0.01})
+    write_run("b", seed=1, settings={"tau": 1})
+    sizes = {method: len(trials) for _, method, trials in study_of()[0].rows()}
+    assert sizes == {"masac tau=0.01": 2, "masac tau=1": 2}
+
+
+def test_a_dataset_per_task_is_one_method_and_two_on_a_task_are_two():
+    for env in ("a", "b"):
+        write_run(f"{env}/plain", env=env)
+        write_run(f"{env}/seeded", env=env, data=f"/data/{env}")
+    assert list(labels().values()) == [["masac data=given", "masac data=null"]] * 2
+    for start in ("/first", "/second"):
+        write_run(f"a{start}", env="a", data=f"{start}/with/a/long/and/common/ending")
+    assert len(labels()["a"]) == 4
+
+
+def test_history_is_not_named_twice():
+    write_run("a", views=None)
+    write_run("b", trainer={"history": 4}, views={"obs": {"shift": "-3:0"}})
+    assert labels() == {"smax-3m": ["masac history=1", "masac history=4"]}
+
+
+def test_options_that_differ_name_a_task():
+    for reach in (0, "full"):
+        options = {"engine": "c", "agent_obsk": reach}
+        write_run(str(reach), env="mamujoco-ant-2x4", options=options)
+    assert list(labels()) == [f"mamujoco-ant-2x4 agent_obsk={reach}" for reach in (0, "full")]
+
+
+def test_the_same_experiment_in_formats_1_and_2_is_one_method_on_one_task():
+    for name in ("old", "new"):
+        shutil.copytree(DATA / "run_v1", name, ignore=shutil.ignore_patterns("checkpoints"))
+    config = json.loads(Path("new/config.json").read_text())
+    migrate(config)
+    config["algorithm"]["settings"]["encoder_width"] = 16
+    config["env"]["options"] |= {"partition": None, "obs": "state", "render_size": 64}
+    Path("new/config.json").write_text(json.dumps(config))
+    assert labels() == {"mamujoco-halfcheetah-2x3": ["masac"]}
