@@ -21,7 +21,8 @@ _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
     """Connect to the other processes: those named here, or else SLURM's. Call it before JAX."""
     given = [value is not None for value in (coordinator, processes, process_id)]
-    if not all(given) and "SLURM_STEP_NODELIST" not in os.environ:
+    under_slurm = "SLURM_STEP_NODELIST" in os.environ
+    if not all(given) and not under_slurm:
         raise ValueError(
             "a distributed run needs --coordinator, --processes and --process-id, or else to be "
             "started by srun"
@@ -39,6 +40,7 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
         coordinator,
         processes,
         process_id,
+        cluster_detection_method="slurm" if under_slurm else "deactivate",
         # By default it listens on every interface.
         coordinator_bind_address=coordinator if host in _LOOPBACK else None,
     )

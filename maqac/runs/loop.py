@@ -177,6 +177,13 @@ class Loop:
             if broken := [name for name, tree in parts.items() if not _is_finite(tree, cell)]:
                 reason = f"{', '.join(broken)} became non-finite by step {position.steps:,}"
                 lines[cell] = {"eval_return": None, "failed": reason}
+        if not lines:
+            return
+        if self.plan.is_sweep:
+            self._record(lines)
+        elif position.records:  # every line of a plain run is an evaluation
+            position.records[-1]["failed"] = reason
+            self.folder.write_metrics(self.plan, position.records)
         if len(lines) == position.failed.count(None):
             kept = "no checkpoint was written"
             if self.saved_step is not None:
@@ -189,8 +196,6 @@ class Loop:
         for cell, line in lines.items():
             position.failed[cell] = line["failed"]
             self.display.say(f"Cell {cell} ({self.plan.cells[cell]}) failed: {line['failed']}")
-        if lines:
-            self._record(lines)
 
     def _show(self, *, final: bool = False) -> None:
         by_steps = self.position.steps / (self.plan.steps or math.inf)

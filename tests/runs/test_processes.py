@@ -141,8 +141,10 @@ def test_two_hosts_lose_nothing_when_one_is_killed(train):
         return [train(f"{flags} {join} {index}", wait=False) for index in range(2)]
 
     def by_slurm(flags):
+        port = free_port(61440)
         slurm = {
-            "SLURM_JOB_ID": str(free_port(61440) - 61440),  # JAX derives the port from it
+            "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}",
+            "SLURM_JOB_ID": str(port - 61440),  # JAX derives the port from it
             "SLURM_STEP_NODELIST": "127.0.0.1",
             "SLURM_NTASKS": "2",
             "SLURM_STEP_NUM_NODES": "1",
@@ -151,21 +153,22 @@ def test_two_hosts_lose_nothing_when_one_is_killed(train):
         return [train(f"{flags} --distributed", wait=False, **slurm | own) for own in ids]
 
     def finish(processes):
-        outputs = [process.communicate(timeout=300) for process in processes]
+        outputs = [process.communicate(timeout=200) for process in processes]
         assert [process.returncode for process in processes] == [0, 0], outputs
         assert ["Evaluation return" in output for output, _ in outputs] == [True, False]
 
-    finish(by_flags(f"{RUN} --steps 5000 --out whole"))
-    first, second = by_flags(f"{RUN} --steps 5000 --out run")
-    wait_until(lambda: any(line["step"] >= 1500 for line in lines_so_far()), second)
+    short = f"{RUN} --steps 600 --eval-every 150 --checkpoint-every 250 --updates-per-step 1"
+    finish(by_flags(f"{short} --out whole"))
+    first, second = by_flags(f"{short} --out run")
+    wait_until(lambda: any(line["step"] >= 300 for line in lines_so_far()), second)
     second.kill()
-    first.communicate(timeout=300)
+    assert "resume the run" in first.communicate(timeout=200)[1] or first.returncode < 0
     assert first.returncode
-    assert newest() < 5000
+    assert newest() < 600
     finish(by_slurm("--out run --resume"))
     assert lines("run") == lines("whole")
     assert_same_bits("run", "whole")
-    assert "after 5,200 steps" in train("--out run --resume --steps 5200")  # on one device
+    assert "after 700 steps" in train("--out run --resume --steps 700")  # on one device
 
 
 def lines_so_far():

@@ -112,6 +112,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint():
     ):
         train(Poisoned(length=50), steps=2000, eval_every=160, out="run")
     assert records("run")[-1]["step"] == 320
+    assert "non-finite" in records("run")[-1]["failed"]
     chex.assert_tree_all_finite(maqac.load("run"))
 
 
