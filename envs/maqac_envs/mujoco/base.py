@@ -1,8 +1,9 @@
 """The base of every robot: one agent that drives all actuators."""
 
 import abc
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -12,10 +13,14 @@ import numpy as np
 from flax.struct import PyTreeNode
 from jax import Array
 from jax.typing import ArrayLike
+from numpy.typing import NDArray
 
 from maqac_envs.physics import PhysicsState, make_physics
+from maqac_envs.physics.base import DERIVED
 from maqac_envs.types import Env, EnvSpec, Observation, TimeStep
 from maqac_envs.validation import require_shape
+
+Indices = NDArray[np.intp]
 
 
 class RobotState(PyTreeNode):
@@ -82,7 +87,7 @@ class Robot(Env):
         )
         return position + self.model.qpos0, velocity
 
-    def observe_locally(self, physics: PhysicsState, actuators: Sequence[int], depth: int) -> Array:
+    def observe_locally(self, physics: PhysicsState, actuators: Indices, depth: int) -> Array:
         """What the owner of `actuators` sees under `Split` with `agent_obsk=depth`, [F]."""
         raise ValueError(
             f"{type(self).__name__} defines no observe_locally, so agent_obsk must be 'full'"
@@ -104,12 +109,18 @@ class Robot(Env):
         ctrl = jnp.asarray(action)[0] * self._radius + self._centre
         before, after = state.physics, self._physics.step(state.physics, ctrl)
         state = RobotState(after, state.step + 1)
-        return state, self._timestep(state, self.reward(before, ctrl, after), self.healthy(after))
+        with _naming_missing_fields():
+            reward, healthy = self.reward(before, ctrl, after), self.healthy(after)
+        return state, self._timestep(state, reward, healthy)
 
     def _timestep(self, state: RobotState, reward: Array, healthy: Array) -> TimeStep:
         require_shape("the robot's reward", reward, ())
         require_shape("the robot's healthy flag", healthy, ())
-        features = jnp.asarray(self.observe(state.physics), jnp.float32)[None]
+        with _naming_missing_fields():
+            observed = self.observe(state.physics)
+        if isinstance(observed, Mapping):
+            raise ValueError("the robot's observe must return one array; concatenate the parts")
+        features = jnp.asarray(observed, jnp.float32)[None]
         diverged = state.physics.diverged
         terminated = jnp.logical_not(healthy) & ~diverged
         return TimeStep(
@@ -125,3 +136,15 @@ class Robot(Env):
             step=state.step,
             metrics={"diverged": diverged.astype(jnp.float32)},
         )
+
+
+@contextlib.contextmanager
+def _naming_missing_fields() -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        if error.args and error.args[0] in DERIVED:
+            raise ValueError(
+                f"physics.derived lacks {error}; make the robot with derived=[{error}]"
+            ) from error
+        raise

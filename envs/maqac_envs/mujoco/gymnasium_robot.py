@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 from jax import Array
 
-from maqac_envs.mujoco.base import Robot
+from maqac_envs.mujoco.base import Indices, Robot
 from maqac_envs.physics import PhysicsState
 
 Version = Literal[4, 5]
@@ -48,10 +48,10 @@ class GymnasiumRobot(Robot):
         """The numbers that local observations are picked from."""
         return self.observe(physics)
 
-    def observe_locally(self, physics: PhysicsState, actuators: Sequence[int], depth: int) -> Array:
+    def observe_locally(self, physics: PhysicsState, actuators: Indices, depth: int) -> Array:
         """Its own joints, the positions of those up to `depth` links away, then what all see."""
         entries: list[int] = []
-        ring, seen = set(actuators), set(actuators)
+        ring, seen = set(actuators.tolist()), set(actuators.tolist())
         for distance in range(depth + 1):
             for actuator in sorted(ring, key=lambda i: (self.joints[i].label, i)):
                 joint = self.joints[actuator]

@@ -42,11 +42,16 @@ class Split(Wrapper):
         super().__init__(robot)
         self._robot, self._depth = robot, agent_obsk
         self.partition = _indices(robot.model, partition)
-        sizes = np.array([len(part) for part in self.partition])
+        # An actuator such as <pid> takes several controls.
+        owners = np.repeat(np.arange(robot.model.nactuator), robot.model.actuator_ctrlnum)
+        controls = [
+            np.concatenate([np.flatnonzero(owners == i) for i in part]) for part in self.partition
+        ]
+        sizes = np.array([len(part) for part in controls])
         self._action_mask = np.arange(sizes.max()) < sizes[:, None]
-        # For each actuator in turn, its place in the flattened joint action.
+        # For each control in turn, its place in the flattened joint action.
         places = np.flatnonzero(self._action_mask).astype(np.int32)
-        self._action_order = places[np.argsort(np.concatenate(self.partition))]
+        self._action_order = places[np.argsort(np.concatenate(controls))]
 
     @property
     def spec(self) -> EnvSpec:
@@ -70,8 +75,8 @@ class Split(Wrapper):
         if isinstance(self._depth, str):
             agent_state = to_all(full)
         else:
-            look = self._robot.observe_locally
-            agent_state = _padded([look(state.physics, p, self._depth) for p in self.partition])
+            look, parts = self._robot.observe_locally, map(np.array, self.partition)
+            agent_state = _padded([look(state.physics, part, self._depth) for part in parts])
         obs = Observation(
             agent_state, full, jnp.asarray(self._action_mask), to_all(timestep.obs.active)
         )
@@ -96,21 +101,21 @@ def _indices(model: mujoco.MjModel, partition: Partition) -> list[list[int]]:
             f"partition must be a list of actuators for each agent, like [[0, 1], [2]], with none "
             f"empty; not {partition!r}"
         )
-    names = _actuator_names(model)
+    names, count = _actuator_names(model), model.nactuator
 
     def index(actuator: int | str) -> int:
         if isinstance(actuator, str) and names:
             require_known("actuator", actuator, names)
             return names[actuator]
         whole = isinstance(actuator, numbers.Integral) and not isinstance(actuator, bool)
-        if not (whole and 0 <= int(actuator) < model.nu):
-            raise ValueError(f"partition holds {actuator!r}; the actuators are 0 to {model.nu - 1}")
+        if not (whole and 0 <= int(actuator) < count):
+            raise ValueError(f"partition holds {actuator!r}; the actuators are 0 to {count - 1}")
         return int(actuator)
 
     parts = [[index(actuator) for actuator in part] for part in partition]
     uses = collections.Counter(jax.tree.leaves(parts))
     labels = {i: f" ({name})" for name, i in names.items()}
-    for i in range(model.nu):
+    for i in range(count):
         if uses[i] != 1:
             raise ValueError(
                 f"partition must hold each actuator once, and holds {i}{labels.get(i, '')} "
@@ -125,5 +130,5 @@ def _actuator_names(model: mujoco.MjModel) -> dict[str, int]:
     joints = {i: model.joint(model.actuator_trnid[i, 0]).name for i in on_joints}
     drivers = collections.Counter(joints.values())
     names = {name: i for i, name in joints.items() if drivers[name] == 1}
-    names |= {model.actuator(i).name: i for i in range(model.nu)}
+    names |= {model.actuator(i).name: i for i in range(model.nactuator)}
     return {name: i for name, i in names.items() if name}

@@ -33,7 +33,7 @@ class Walker(GymnasiumRobot):
         return jnp.concatenate([physics.qpos[1:], physics.qvel])  # MaMuJoCo does not clip these
 
     def healthy(self, physics: PhysicsState) -> Array:
-        height, pitch = physics.qpos[1:3]
+        height, pitch = physics.qpos[1], physics.qpos[2]
         return (height > 0.8) & (height < 2) & (jnp.abs(pitch) < 1)
 
     def reward(self, before: PhysicsState, ctrl: Array, after: PhysicsState) -> Array:

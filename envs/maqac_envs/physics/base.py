@@ -17,6 +17,12 @@ from maqac_envs.validation import require_integer, require_known, require_shape
 
 DERIVED = ("xpos", "xquat", "site_xpos", "sensordata", "cfrc_ext")
 
+# What these remember lies outside MuJoCo's state vector, so a step could not be pure.
+_IMPURE_FLAGS = {
+    "sleep": int(mujoco.mjtEnableBit.mjENBL_SLEEP),
+    "ipc": int(mujoco.mjtEnableBit.mjENBL_IPC),
+}
+
 
 class PhysicsState(PyTreeNode):
     """One simulation, as tasks see it on any engine."""
@@ -42,6 +48,9 @@ class Physics(abc.ABC):
             raise ValueError(f"derived must be a list of names, like [{derived!r}]")
         for name in derived:
             require_known("derived field", name, DERIVED)
+        for name, flag in _IMPURE_FLAGS.items():
+            if model.opt.enableflags & flag:
+                raise ValueError(f"a task cannot carry the state of {name}; disable that flag")
         self.model = copy.copy(model)
         self.substeps = substeps
         self.derived = tuple(derived)

@@ -10,7 +10,9 @@ import mujoco
 from jax import Array
 from jax.typing import ArrayLike
 
+from maqac_envs.physics import mjx_step
 from maqac_envs.physics.base import Physics, PhysicsState, within_limits
+from maqac_envs.physics.mjx_support import refusal, require_supported
 
 with contextlib.redirect_stdout(io.StringIO()):  # MJX prints which optional back ends it lacks
     from mujoco import mjx
@@ -27,10 +29,11 @@ class MJXPhysics(Physics):
 
     def __init__(self, model: mujoco.MjModel, substeps: int, derived: Sequence[str]) -> None:
         super().__init__(model, substeps, derived)
+        require_supported(self.model)
         try:
             self._device_model = mjx.put_model(self.model, impl="jax")
         except NotImplementedError as error:
-            raise ValueError(f"MJX cannot run this model ({error}); use engine='c'") from error
+            raise refusal(error) from None
         self._jitted_start = jax.jit(self._derive_at_start)
         self._default_data = mjx.make_data(self.model, impl="jax")
 
@@ -42,7 +45,7 @@ class MJXPhysics(Physics):
 
     def _derive_at_start(self, qpos: Array, qvel: Array) -> Fields:
         # Only sensors need the whole of `forward`, which would double the compilation.
-        compute = mjx.forward if "sensordata" in self.derived else mjx.kinematics
+        compute = mjx_step.forward if "sensordata" in self.derived else mjx.kinematics
         with jax.default_matmul_precision("highest"):
             data = compute(self._device_model, self._default_data.replace(qpos=qpos, qvel=qvel))
         derived = {name: _read(data, name) for name in self.derived}
@@ -52,9 +55,10 @@ class MJXPhysics(Physics):
 
     def _step(self, state: PhysicsState, ctrl: Array) -> PhysicsState:
         def substep(fields: Fields, _: None) -> tuple[Fields, tuple[Fields, Array]]:
-            data = mjx.step(self._device_model, self._default_data.replace(ctrl=ctrl, **fields))
+            model, data = self._device_model, self._default_data.replace(ctrl=ctrl, **fields)
+            data = mjx_step.integrate(model, mjx_step.forward(model, data))
             if "cfrc_ext" in self.derived:
-                data = mjx.rne_postconstraint(self._device_model, data)
+                data = mjx.rne_postconstraint(model, data)
             derived = {name: _read(data, name) for name in self.derived}
             return {name: getattr(data, name) for name in fields}, (
                 derived,

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from maqac_envs.physics.mjx_support import refusal
 from maqac_rollout.open_loop import mjx_models
 from maqac_rollout.open_loop.arguments import Job
 from maqac_rollout.open_loop.layout import AnyModel
 from maqac_rollout.open_loop.mjx_models import Group, Structure
-from maqac_rollout.open_loop.mjx_support import refusal
 from maqac_rollout.open_loop.mjx_trajectory import Row, trajectory
 
 

@@ -1,6 +1,7 @@
-"""Two derivative rules that make an MJX step fit for reverse mode."""
+"""The derivative rules that make an MJX step right, and fit for reverse mode."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,7 +12,8 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from maqac_rollout.open_loop.mjx_import import constraint, mjx, solver
+from maqac_rollout.open_loop import mjx_rest
+from maqac_rollout.open_loop.mjx_import import constraint, math, mjx, passive, solver
 
 Solution = tuple[Array, Array, Array]  # qacc [nv], qfrc_constraint [nv], efc_force [nefc]
 
@@ -41,20 +43,26 @@ def flat_where_flagged(function: Callable[..., tuple[Any, Array]]) -> Callable[.
 
 
 @contextlib.contextmanager
-def differentiable_solver() -> Iterator[None]:
+def exact_derivatives() -> Iterator[None]:
     """MJX steps that are traced in this block differentiate their solver at its solution.
 
     MJX's solver is a while loop, which reverse mode cannot enter. Its forward-mode derivative is
     wrong when the warm start already solves the problem, as for a body at rest. MJX has no hook
-    and its RK4 calls the solver from within, so the function is swapped while tracing. The values
-    are the same, which makes it harmless to a thread that traces MJX meanwhile.
+    and its RK4 calls the solver from within, so the function is swapped while tracing, as are
+    those of `mjx_rest`. The values are the same to 1e-8, which makes it harmless to a thread that
+    traces MJX meanwhile.
     """
-    with _SWAP_LOCK:
-        original, solver.solve = solver.solve, _solve
-        try:
-            yield
-        finally:
-            solver.solve = original
+    swaps = [
+        (solver, "solve", _solve),
+        (math, "quat_integrate", mjx_rest.quat_integrate),
+        (math, "quat_to_axis_angle", mjx_rest.quat_to_axis_angle),
+        (passive, "tendon_force", mjx_rest.tendon_force),
+    ]
+    with _SWAP_LOCK, contextlib.ExitStack() as undo:
+        for module, name, function in swaps:
+            undo.callback(setattr, module, name, getattr(module, name))
+            setattr(module, name, function)
+        yield
 
 
 def _solve(model: mjx.Model, data: mjx.Data) -> mjx.Data:
@@ -86,7 +94,7 @@ def _differentiate_solution(primals: Any, tangents: Any) -> tuple[Solution, Solu
         solution = _solution(*primals)
         qacc = solution[0]
         _, (imbalance, qfrc, efc) = jax.jvp(
-            *_perturbed_only(lambda *given: _imbalance(*given, qacc), primals, tangents)
+            *_perturbed_only(functools.partial(_imbalance, qacc=qacc), primals, tangents)
         )
         hessian, qfrc_slope, efc_slope = jax.jacfwd(_imbalance, argnums=2)(*primals, qacc)
         change = -jnp.linalg.solve(hessian, imbalance)
@@ -112,6 +120,7 @@ def _perturbed_only(
 
     def partial(*points: Array) -> Any:
         given = dict(zip(directions, points, strict=True))
-        return function(*structure.unflatten([given.get(i, x) for i, x in enumerate(leaves)]))
+        merged = [given.get(index, x) for index, x in enumerate(leaves)]
+        return function(*jax.tree.unflatten(structure, merged))
 
     return partial, [leaves[index] for index in directions], list(directions.values())

@@ -5,6 +5,6 @@ import io
 
 with contextlib.redirect_stdout(io.StringIO()):
     from mujoco import mjx
-    from mujoco.mjx._src import constraint, solver
+    from mujoco.mjx._src import constraint, math, passive, solver
 
-__all__ = ["constraint", "mjx", "solver"]
+__all__ = ["constraint", "math", "mjx", "passive", "solver"]

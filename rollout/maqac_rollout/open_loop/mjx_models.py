@@ -16,10 +16,10 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from maqac_envs.physics.mjx_support import refusal, require_supported
 from maqac_rollout.open_loop.arguments import Numbers
 from maqac_rollout.open_loop.layout import AnyModel
 from maqac_rollout.open_loop.mjx_import import mjx
-from maqac_rollout.open_loop.mjx_support import refusal, require_supported
 
 Structure = Any  # the PyTreeDef of (mjx.Model, eq_active0)
 

@@ -14,17 +14,12 @@ import numpy as np
 from jax import Array
 
 from maqac_envs.branching import select
+from maqac_envs.physics import mjx_step
 from maqac_rollout.open_loop import layout
-from maqac_rollout.open_loop.mjx_gradients import differentiable_solver, flat_where_flagged
+from maqac_rollout.open_loop.mjx_gradients import exact_derivatives, flat_where_flagged
 from maqac_rollout.open_loop.mjx_import import mjx
 
 Row = tuple[Array, Array]  # state [nstate], sensordata [nsensordata]
-
-_INTEGRATORS = {
-    mjx.IntegratorType.EULER: mjx.euler,
-    mjx.IntegratorType.RK4: mjx.rungekutta4,
-    mjx.IntegratorType.IMPLICITFAST: mjx.implicit,
-}
 
 
 def trajectory(
@@ -81,10 +76,10 @@ def _step(
     bad_state = _is_bad(data.qpos) | _is_bad(data.qvel)
 
     # A GPU's default matrix products (TF32) are too coarse for the constraint solver.
-    with jax.default_matmul_precision("highest"), differentiable_solver():
-        data = mjx.forward(model, data)
+    with jax.default_matmul_precision("highest"), exact_derivatives():
+        data = mjx_step.forward(model, data)
         unstable = bad_state | _is_bad(data.qacc)
-        data = _INTEGRATORS[model.opt.integrator](model, data)
+        data = mjx_step.integrate(model, data)
     row = mjx.get_state(model, data, layout.FULLPHYSICS), data.sensordata
     return (row, data.qacc_warmstart), jnp.stack([unstable & ~idle, bad_control, idle])
 
@@ -96,9 +91,7 @@ def _control_as_checked(model: mjx.Model, ctrl: Array) -> Array:
     """MuJoCo looks at the controls after clamping them, and only if it uses them."""
     if model.opt.disableflags & mjx.DisableBit.ACTUATION:
         return jnp.zeros_like(ctrl)
-    if model.opt.disableflags & mjx.DisableBit.CLAMPCTRL:
-        return ctrl
-    return jnp.where(model.actuator_ctrllimited, jnp.clip(ctrl, *model.actuator_ctrlrange.T), ctrl)
+    return mjx_step.clamped_control(model, ctrl)
 
 
 def _is_bad(values: Array) -> Array:

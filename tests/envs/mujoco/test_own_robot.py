@@ -115,6 +115,37 @@ class Bare(envs.Robot):
         return ctrl  # not a scalar
 
 
+class Named(Bare):
+    def observe(self, physics):
+        return {"qpos": physics.qpos}
+
+
+class Local(Bare):
+    def reward(self, before, ctrl, after):
+        return ctrl @ jnp.array([1, 10, 100])
+
+    def observe_locally(self, physics, actuators, depth):
+        return physics.qpos[actuators]
+
+
+def edited(old, new):
+    return mujoco.MjModel.from_xml_string(XML.replace(old, new))
+
+
+def with_option(text):
+    return edited("<worldbody>", f"{text}<worldbody>")
+
+
+def test_an_actuator_with_two_inputs_stays_with_one_agent():
+    model = edited('<motor joint="elbow"/>', '<pid joint="elbow" kp="1" kv=".1"/>')
+    env = envs.Split(Local(model), [["elbow"], ["strong"]], agent_obsk=0)
+    state, first = env.reset_to(np.array([0.25, 0.5]), np.zeros(2))
+    assert first.obs.action_mask.tolist() == [[True, True], [True, False]]
+    assert first.obs.agent_state.tolist() == [[0.5], [0.25]]
+    _, timestep = env.step(KEY, state, jnp.array([[0.5, 1], [1, -1]]))
+    assert timestep.reward.tolist() == [3 + 10 * 0.5 + 100] * 2
+
+
 def step_once(env):
     return jax.eval_shape(lambda: env.step(KEY, env.reset(KEY)[0], jnp.zeros((1, 2))))
 
@@ -132,15 +163,14 @@ def step_once(env):
         (lambda: step_once(Bare(MODEL)), r"reward must have shape \(\)"),
         (lambda: envs.Split(envs.TimeLimit(Bare(MODEL), 5), [[0], [1]]), "needs a bare Robot"),
         (lambda: envs.Split(Bare(MODEL), [[0], [1]], agent_obsk=1).reset(KEY), "must be 'full'"),
+        (lambda: step_once(Arm(MODEL)), r"lacks 'site_xpos'.*derived=\['site_xpos'\]"),
+        (lambda: step_once(Named(MODEL)), "must return one array"),
+        (lambda: Bare(with_option('<option><flag sleep="enable"/></option>')), "state of sleep"),
         (
-            lambda: Bare(
-                mujoco.MjModel.from_xml_string(
-                    XML.replace("<worldbody>", '<option integrator="implicit"/><worldbody>')
-                ),
-                engine="mjx",
-            ),
+            lambda: Bare(with_option('<option integrator="implicit"/>'), engine="mjx"),
             "MJX cannot run this model.*IMPLICIT",
         ),
+        (lambda: Bare(edited('range="-1 3"', 'range="-1 3" damping="1"'), engine="mjx"), "damping"),
     ],
 )
 def test_a_mistake_is_named(attempt, message):

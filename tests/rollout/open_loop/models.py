@@ -186,3 +186,17 @@ def assert_close(actual, expected, tolerance):
     for ours, theirs in zip(actual, expected, strict=True):
         assert ours.shape == theirs.shape
         np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
+
+
+def resting():
+    """An equilibrium: a weightless free body, a ball joint on a spring, and a sprung tendon."""
+    return mujoco.MjModel.from_xml_string("""
+<mujoco>
+  <option timestep="0.01" gravity="0 0 0"><flag contact="disable"/></option>
+  <worldbody>
+    <body><freejoint/><geom type="box" size=".1 .2 .3"/></body>
+    <body><joint type="ball" stiffness="5"/><geom size=".1"/></body>
+    <body><joint name="rail" type="slide"/><geom size=".1"/></body>
+  </worldbody>
+  <tendon><fixed stiffness="300"><joint joint="rail" coef="1"/></fixed></tendon>
+</mujoco>""")

@@ -113,3 +113,12 @@ def test_reverse_mode_through_runge_kutta_side_by_side(x64, monkeypatch):
 
     expected = (loss(on_c, 1 + 1e-5) - loss(on_c, 1 - 1e-5)) / 2e-5
     np.testing.assert_allclose(jax.grad(loss, 1)(on_mjx, 1.0), expected, rtol=1e-4)
+
+
+def test_a_linearisation_at_rest(x64):
+    model = models.resting()
+    state = models.default_state(model)
+    actual = jax.jacfwd(lambda x: rollout(model, x, nstep=3, engine="mjx")[0][0, -1])(state)
+    changes = 1e-6 * np.eye(state.size)
+    above, below = (oracle(model, state + x, nstep=3)[0][:, -1] for x in (changes, -changes))
+    np.testing.assert_allclose(actual, (above - below).T / 2e-6, atol=1e-7)

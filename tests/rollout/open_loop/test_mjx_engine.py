@@ -4,6 +4,7 @@ import copy
 
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -129,9 +130,49 @@ def test_reading_a_model_directly_equals_put_model_after_any_edit():
         assert all(map(np.array_equal, actual.shared, expected.shared)), name
 
 
+def sensing(sensor, *, geom="sphere", camera=""):
+    return mujoco.MjModel.from_xml_string(f"""
+<mujoco>
+  <worldbody>
+    <geom type="{geom}" size=".1 .1" pos="0 0 1" contype="0" conaffinity="0"/>
+    <camera name="eye" resolution="2 2" pos=".3 0 1" {camera}/>
+    <body><joint/><geom size=".1"/><site name="site"/></body>
+  </worldbody>
+  <sensor>{sensor}</sensor>
+</mujoco>""")
+
+
+RANGE, PROJECTION = '<rangefinder site="site"/>', '<camprojection site="site" camera="eye"/>'
+
+
+def test_rays_and_projections_in_a_model_without_materials():
+    model = sensing(RANGE + PROJECTION)
+    state = models.default_state(model)
+    assert_close(rollout(model, state, engine="mjx"), oracle(model, state), 1e-5)
+
+
+def test_implicitfast_with_clamped_forces_and_controls(rng, x64):
+    model = mujoco.MjModel.from_xml_string("""
+<mujoco>
+  <option integrator="implicitfast"/>
+  <worldbody><body><joint name="hinge"/><geom size=".05"/></body></worldbody>
+  <actuator>
+    <position joint="hinge" kp="1" kv=".1" forcerange="-.5 .5"/>
+    <damper joint="hinge" kv=".1" ctrlrange="0 1"/>
+  </actuator>
+</mujoco>""")
+    state, control = models.default_state(model), rng.normal(size=(20, 2))
+    assert_close(rollout(model, state, control, engine="mjx"), oracle(model, state, control), 1e-9)
+
+
 @pytest.mark.parametrize(
     ("model", "feature"),
     [
+        (sensing(RANGE, geom="cylinder"), "rangefinders that see cylinders"),
+        (sensing('<rangefinder site="site" data="dist point"/>'), "rangefinders other than"),
+        (sensing('<rangefinder camera="eye"/>'), "rangefinders other than"),
+        (sensing(PROJECTION, camera='distortion=".3"'), "pinhole"),
+        (pendulum(option='integrator="discrete"'), "discrete integrator"),
         (pendulum(option='solver="PGS"'), "PGS"),
         (pendulum(option='integrator="implicit"'), "IMPLICIT"),
         (pendulum(option='noslip_iterations="2"'), "noslip"),

@@ -1,0 +1,43 @@
+"""The two halves of `mjx.step`, repaired where it would crash or part from MuJoCo."""
+
+import contextlib
+import io
+
+import jax.numpy as jnp
+from jax import Array
+
+with contextlib.redirect_stdout(io.StringIO()):  # MJX prints which optional back ends it lacks
+    from mujoco import mjx
+
+
+def forward(model: mjx.Model, data: mjx.Data) -> mjx.Data:
+    if not len(model.mat_rgba):  # a rangefinder indexes the materials even if no geom has one
+        model = model.replace(mat_rgba=jnp.ones((1, 4)))
+    return mjx.forward(model, data)
+
+
+def integrate(model: mjx.Model, data: mjx.Data) -> mjx.Data:
+    integrators = {
+        mjx.IntegratorType.EULER: mjx.euler,
+        mjx.IntegratorType.RK4: mjx.rungekutta4,
+        mjx.IntegratorType.IMPLICITFAST: _implicit,
+    }
+    return integrators[model.opt.integrator](model, data)
+
+
+def clamped_control(model: mjx.Model, ctrl: Array) -> Array:
+    if model.opt.disableflags & mjx.DisableBit.CLAMPCTRL:
+        return ctrl
+    return jnp.where(model.actuator_ctrllimited, jnp.clip(ctrl, *model.actuator_ctrlrange.T), ctrl)
+
+
+def _implicit(model: mjx.Model, data: mjx.Data) -> mjx.Data:
+    """A clamped force does not vary with velocity, but MJX would still damp the step by its kv."""
+    low, high = model.actuator_forcerange.T
+    force = data.actuator_force
+    free = ~(model.actuator_forcelimited.astype(bool) & ((force <= low) | (force >= high)))
+    model = model.replace(
+        actuator_gainprm=jnp.asarray(model.actuator_gainprm).at[:, 2].multiply(free),
+        actuator_biasprm=jnp.asarray(model.actuator_biasprm).at[:, 2].multiply(free),
+    )
+    return mjx.implicit(model, data.replace(ctrl=clamped_control(model, data.ctrl)))
