@@ -5,15 +5,21 @@ import itertools
 import subprocess
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from maqac_envs.files import new_file, require_new
 
+if TYPE_CHECKING:
+    from PIL import Image
+
 Frame = NDArray[np.uint8]  # [size, size, 3]
 
-_GIF_COLOURS = 64
+_GIF_COLOURS = 64  # for the first frame; a later one may add a few, up to the format's 256
+_GIF_ADDED_COLOURS = 8
+_GIF_TOLERANCE = 48  # of 255, in any channel: a pixel that is further off needs a new colour
 _GIF_TICK = 0.01  # a GIF counts its delays in hundredths of a second
 
 
@@ -36,20 +42,37 @@ def write_video(path: Path, frames: Iterable[Frame], *, frame_seconds: float) ->
 
 
 def _write_gif(path: Path, frames: Iterator[Frame], frame_seconds: float) -> None:
-    from PIL import Image
-
-    # One palette keeps still areas from flickering, and dithering would defeat the compression.
-    first = next(frames)
-    palette = Image.fromarray(first).quantize(_GIF_COLOURS, Image.Quantize.MAXCOVERAGE, kmeans=1)
-    images = [
-        Image.fromarray(frame).quantize(palette=palette, dither=Image.Dither.NONE)
-        for frame in itertools.chain([first], frames)
-    ]
+    images = list(_in_few_colours(frames))
     # Rounding the times, and not the delays, keeps the errors from adding up.
     ticks = np.round(np.arange(len(images) + 1) * frame_seconds / _GIF_TICK)
     milliseconds = [round(1000 * _GIF_TICK * delay) for delay in np.diff(ticks)]
     duration = milliseconds if len(images) > 1 else milliseconds[0]
     images[0].save(path, "GIF", save_all=True, append_images=images[1:], duration=duration, loop=0)
+
+
+def _in_few_colours(frames: Iterator[Frame]) -> Iterator["Image.Image"]:
+    """A palette that only grows keeps still areas from flickering, yet has a latecomer's colour."""
+    from PIL import Image
+
+    def colours(pixels: Frame, count: int) -> list[int]:
+        chosen = Image.fromarray(pixels).quantize(count, Image.Quantize.MAXCOVERAGE, kmeans=1)
+        return (chosen.getpalette() or [])[: 3 * count]
+
+    def painted(frame: Frame) -> Image.Image:
+        holder = Image.new("P", (1, 1))
+        holder.putpalette(palette)
+        # Dithering would defeat the compression.
+        return Image.fromarray(frame).quantize(palette=holder, dither=Image.Dither.NONE)
+
+    first = next(frames)
+    palette = colours(first, _GIF_COLOURS)
+    for frame in itertools.chain([first], frames):
+        image = painted(frame)
+        missed = np.abs(np.asarray(image.convert("RGB"), int) - frame).max(axis=-1) > _GIF_TOLERANCE
+        if missed.any() and len(palette) // 3 + _GIF_ADDED_COLOURS <= 256:
+            palette += colours(frame[missed][None], _GIF_ADDED_COLOURS)
+            image = painted(frame)
+        yield image
 
 
 def _write_mp4(path: Path, frames: Iterator[Frame], frame_seconds: float) -> None:

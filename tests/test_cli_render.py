@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import imageio_ffmpeg
 import jax
@@ -12,7 +13,7 @@ from PIL import Image, ImageSequence
 
 import maqac
 from maqac import envs
-from maqac.cli import main, render
+from maqac.cli import filming, main, render
 from maqac.video import write_video
 from maqac_envs.rendering import Camera, find_qpos, find_robot
 from tests.opengl import require_gl
@@ -65,26 +66,27 @@ def test_the_gif_shows_the_trained_policy(capsys, cheetah):
     assert errors[7] < 6
 
 
+def kick(key, obs):
+    return np.ones((1, 3), np.float32)
+
+
 def test_a_fast_task_drops_frames_and_keeps_real_time(monkeypatch):
     require_gl()
-    played = []
-
-    def play(env, policy, seed, *, steps):
-        played.append(steps)
-        qpos = find_robot(env).model.qpos0 + np.arange(steps)[:, None] * 0.05
-        return qpos, qpos[[0] * steps]
-
-    monkeypatch.setattr(render, "_play", play)
-    arguments = ["--size", "16", "--seconds", "0.24", "--out", "new/hop.GIF"]
+    collect = mock.Mock(wraps=filming.collect)
+    monkeypatch.setattr(filming, "collect", collect)
+    monkeypatch.setattr(render, "load", lambda folder: jax.tree_util.Partial(kick))
+    arguments = ["--size", "48", "--seconds", "0.24", "--out", "new/hop.GIF"]
     assert main(["render", run_on("mujoco-hopper"), *arguments]) == 0
-    assert played == [13]  # a step takes 16 ms, and every third is drawn
+    assert collect.call_args.kwargs["steps"] == 13  # a step takes 16 ms, and every third is drawn
     assert read_gif("new/hop.GIF")[1] == [50, 50, 40, 50, 50]
 
 
-def test_each_episode_aims_the_camera_from_its_own_start():
-    env = envs.TimeLimit(envs.make("mujoco-reacher", engine="c"), 2)
-    qpos, first = render._play(env, jax.tree_util.Partial(zero_policy), 0, steps=7)
-    np.testing.assert_array_equal(first, qpos[[0, 0, 0, 3, 3, 3, 6]])
+def test_each_episode_aims_the_camera_from_its_own_start(monkeypatch):
+    monkeypatch.setattr(filming, "Camera", lambda *_, slack: mock.Mock(draw=lambda *poses: poses))
+    env = envs.make("mujoco-reacher", engine="c")
+    film = filming.film(env, jax.tree_util.Partial(zero_policy), seed=0, size=8, seconds=2.2)
+    qpos, first = np.array([film.draw(row) for row in (0, 1, 50, 51, 101, 102)]).swapaxes(0, 1)
+    np.testing.assert_array_equal(first, qpos[[0, 0, 0, 3, 3, 5]])
     assert len(np.unique(first, axis=0)) == 3
 
 
@@ -105,7 +107,7 @@ def test_each_episode_aims_the_camera_from_its_own_start():
     ],
 )
 def test_a_mistake_is_refused_before_playing(arguments, message, capsys, monkeypatch):
-    monkeypatch.delattr(render, "_play")
+    monkeypatch.delattr(render, "film")
     Path("mine.gif").write_text("precious")
     assert main(["render", str(SAMPLE), "--out", "film.gif", *arguments.split()]) == 2
     (line,) = capsys.readouterr().err.splitlines()
@@ -136,6 +138,13 @@ def test_a_gif_holds_its_frames(count):
     frames, delays = read_gif("bar.gif")
     np.testing.assert_array_equal(frames, moving_bar(count))
     assert np.abs(np.cumsum(delays) - 48 * np.arange(1, count + 1)).max() <= 5
+
+
+def test_a_gif_shows_a_colour_that_its_first_frame_lacks():
+    film = moving_bar(6)
+    film[2:4, 20:24, :4], film[3:, 28:, 28:] = (240, 58, 48), (66, 170, 255)
+    write_video(Path("late.gif"), film, frame_seconds=0.05)
+    np.testing.assert_array_equal(read_gif("late.gif")[0], film)
 
 
 def test_a_failure_of_ffmpeg_is_reported():
