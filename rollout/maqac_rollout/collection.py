@@ -1,6 +1,7 @@
 """Run a policy in many envs at once, through any number of episodes."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -117,7 +118,7 @@ class Collector:
 def _with_history(state: CollectorState, views: Views | None) -> CollectorState:
     if views is None:
         return state
-    start = jax.vmap(lambda obs: History.start(views, obs))
+    start = jax.vmap(functools.partial(History.start, views))
     return state.replace(history=start(state.timestep.obs))
 
 

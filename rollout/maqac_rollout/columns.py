@@ -23,6 +23,7 @@ def conform(column: str, value: ArrayTree, initial: ArrayTree, *, axes: int = 0)
 
     It is a copy because an env may write its next observation into the same array.
     """
+    structure: Any
     likes, structure = jax.tree.flatten(initial)
     try:
         leaves = [jnp.array(x) for x in structure.flatten_up_to(value)]

@@ -68,14 +68,17 @@ class ViewConnector:
         """The state at an episode's start.
 
         With `state` and a boolean `mask`, only where the mask holds, and `state` elsewhere. The
-        mask's axes, if it has any, lead those of `first_obs` and `state`.
+        mask's axes, if it has any, lead those of `first_obs` and `state`: for states [E, A], a mask
+        [E] resets all the agents of the chosen envs.
         """
         if (state is None) != (mask is None):
             raise ValueError("a masked reset needs both state and mask")
         if state is not None and mask is not None:
             mask = jnp.asarray(mask, bool)
-            require_shape("mask", mask, state.steps.shape)
-            if mask.ndim:
+            batch = state.steps.shape
+            require_shape("mask", mask, batch[: mask.ndim])
+            if batch:
+                mask = jnp.broadcast_to(mask, batch[:1] + mask.shape[1:])
                 return jax.vmap(self.reset)(first_obs, state=state, mask=mask)
             return select(mask, self.reset(first_obs), state)
         first = self._conformed({**self.initial, OBS: first_obs})

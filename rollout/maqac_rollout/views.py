@@ -73,7 +73,7 @@ def offsets(view: View) -> Sequence[int]:
         first, last, step = map(int, match.groups("1"))
         if step and first <= last:
             return range(first, last + 1, step)
-    if found and all(isinstance(x, numbers.Integral) and type(x) is not bool for x in found):
+    if found and all(isinstance(x, numbers.Integral) and not isinstance(x, bool) for x in found):
         return found
     raise ValueError(
         "shift must be an integer, a list of integers, or a range 'a:b' or 'a:b:step' with "

@@ -141,6 +141,8 @@ def test_envs_share_no_history_and_a_masked_reset_clears_only_the_chosen():
     times = np.where(mask[..., None], 7, [0, 0, 1, 2])
     assert_same(found["stack"][..., 0], obs(0)[..., :1] + times)
     assert_same(found["prev_actions"], np.where(mask, 0, 2))
+    by_env = CONNECTOR.reset(obs(7), state=state, mask=np.array([False, True]))
+    assert everyone(CONNECTOR.for_action)(by_env)["prev_actions"].tolist() == [[2] * 3, [0] * 3]
 
 
 def test_the_state_holds_only_what_acting_looks_back_at():
