@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -73,13 +74,18 @@ def entry_paths(dataset: str | os.PathLike[str]) -> list[Path]:
         return [path]
     if not path.is_dir():
         raise ValueError(f"{path} does not exist; give the folder that holds a dataset")
-    paths = sorted(p for p in path.glob(f"*{SUFFIX}") if not p.name.startswith("."))
+    paths = [p for p in path.glob(f"*{SUFFIX}") if not p.name.startswith(".")]
     if not paths:
         raise ValueError(
             f"{path} is not a dataset: it has no {SUFFIX} entries; make one with `maqac expert` "
             "or rollout.save_dataset"
         )
-    return paths
+    return sorted(paths, key=_by_name)
+
+
+def _by_name(path: Path) -> tuple[str, str]:
+    """Numbers count by their value, so that case 2 comes before case 10."""
+    return re.sub(r"[0-9]+", lambda number: number[0].zfill(20), path.name), path.name
 
 
 def write_archive(path: Path, meta: Mapping[str, Any], arrays: Mapping[str, ArrayLike]) -> None:

@@ -15,7 +15,7 @@ LOCATIONS = (
     "DR_USA_Roundabout_SR",
 )
 
-_TRACK_FOLDERS = ("recorded_trackfiles", "datasets/trackfiles", "trackfiles")
+TRACK_FOLDERS = ("recorded_trackfiles", "datasets/trackfiles", "trackfiles")
 _TRACK_FILE = re.compile(r"vehicle_tracks_([0-9]+)\.csv", re.IGNORECASE)
 _SPLIT = re.compile(r"(?<=.)_(train|val|test|obs)$")  # version 1.2 has <location>_train.csv
 
@@ -54,7 +54,7 @@ def track_files(
 
 def _location_folder(root: Path, location: str) -> Path:
     folders: dict[str, Path] = {}
-    for parent in _TRACK_FOLDERS:
+    for parent in TRACK_FOLDERS:
         for folder in sorted((root / parent).glob("*/")):
             folders.setdefault(folder.name, folder)
     if not folders:

@@ -22,6 +22,7 @@ _KNOT_SPACINGS = (3.0, 1.5, 0.75)  # m; the first that fits is used
 _FIT_TOLERANCE = 0.1  # m
 _CRAWL = 2.0  # m/s
 _HEADING_TOLERANCE = 0.1  # rad
+_SLIP = 0.35  # rad between a long body and the course of its centre, in a tight turn
 _MAX_CURVATURE = 0.5  # 1/m, beyond what any vehicle can steer
 _SPEED_TOLERANCE = 0.25  # m/s between the first recorded speed and what the positions show
 
@@ -120,7 +121,7 @@ def _poses(vertices: Floats, places: Floats, recorded_heading: Floats, most: int
         steered |= leg
 
     if not steered.any():
-        poses[:, 2] = _standing_heading(recorded_heading, vertices[-1] - vertices[0])
+        poses[:, 2] = _standing_heading(recorded_heading)
         return poses
     if 2 * backwards.sum() > steered.sum():  # it began by reversing
         backwards = ~backwards
@@ -171,14 +172,12 @@ def _crawl_correction(
     doubled = np.arctan2(at_places(np.sin(2 * recorded)), at_places(np.cos(2 * recorded)))
     error = wrap_angle(doubled - 2 * fitted) / 2
     crawling = at_places(1.0 * (np.diff(distance, append=np.inf) < _CRAWL * dt)) > 0.5
-    if crawling.all() or np.median(abs(error[~crawling])) > _HEADING_TOLERANCE:
+    if crawling.all() or np.median(abs(error[~crawling])) > _SLIP:
         return np.zeros(len(places))
     return np.where(crawling, error - error.clip(-_HEADING_TOLERANCE, _HEADING_TOLERANCE), 0)
 
 
-def _standing_heading(recorded: Floats, travel: Floats) -> float:
+def _standing_heading(recorded: Floats) -> float:
     """The mean recorded heading, which flips by pi do not disturb."""
     axis = float(np.angle(np.exp(2j * recorded).sum())) / 2
-    moved = travel @ [np.cos(axis), np.sin(axis)]
-    vote = moved if abs(moved) > 3 * _JITTER else np.cos(recorded - axis).sum()
-    return axis if vote >= 0 else axis + np.pi
+    return axis if np.cos(recorded - axis).sum() >= 0 else axis + np.pi

@@ -8,11 +8,13 @@ _POSITION_STIFFNESS = 10.0  # at ten frames a second; it passes about 1 Hz
 _PROGRESS_STIFFNESS = 100.0  # and this about 0.7 Hz
 _TOLERANCE = 0.12  # m that either pass may move a sample, unless the noise is larger
 _REFITS = 6
+_HARDEST_BRAKING = 12.0  # m/s^2
+_BRIEF = 0.3  # s for which a position may be stale with no jump afterwards to prove it
 
 
 def smooth_positions(position: Floats, dt: float) -> tuple[Floats, float]:
     """Positions [n, 2] with less noise, and the median distance that they moved."""
-    smoothed = _smooth(position, _POSITION_STIFFNESS, dt, ignored=_dropouts(position))
+    smoothed = _smooth(position, _POSITION_STIFFNESS, dt, ignored=stale_rows(position, dt))
     return smoothed, float(np.median(np.linalg.norm(smoothed - position, axis=1)))
 
 
@@ -24,12 +26,17 @@ def smooth_motion(progress: Floats, dt: float) -> tuple[Floats, Floats]:
     return smoothed, np.maximum(speed, 0)
 
 
-def _dropouts(position: Floats) -> np.ndarray:
-    """bool [n]: a repeated position between brisk steps is a lost measurement, and not a stop."""
-    steps = np.pad(np.linalg.norm(np.diff(position, axis=0), axis=1), (3, 2))
-    before, after = np.maximum(steps[:-4], steps[1:-3]), np.maximum(steps[3:-1], steps[4:])
-    lost: np.ndarray = (steps[2:-2] == 0) & (np.minimum(before, after) > _TOLERANCE)
-    return lost
+def stale_rows(position: Floats, dt: float) -> np.ndarray:
+    """bool [n]: the repeated positions that are lost measurements, since no car stops so fast."""
+    fresh = np.flatnonzero(np.append(True, np.diff(position, axis=0).any(axis=1)))
+    held = np.diff(fresh, append=len(position))  # frames that show each fresh position
+    pace = np.linalg.norm(np.diff(position[fresh], axis=0), axis=1) / held[:-1]
+    brisk = pace > _HARDEST_BRAKING * dt**2
+    caught_up = np.append(brisk, False)
+    cut_off = np.append(False, brisk) & (held - 1 <= round(_BRIEF / dt))
+    stale = np.repeat(caught_up | cut_off, held)
+    stale[fresh] = False
+    return stale
 
 
 def _smooth(values: Floats, stiffness: float, dt: float, *, ignored: np.ndarray) -> Floats:

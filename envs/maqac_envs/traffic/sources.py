@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from maqac_envs.archives import SUFFIX, entry_paths, read_archive
+from maqac_envs.traffic.locations import TRACK_FOLDERS
 from maqac_envs.traffic.reader import read_recordings
 from maqac_envs.traffic.recording import Recording
 from maqac_envs.traffic.scenes import Scene
@@ -46,9 +47,20 @@ def _scenes(source: Any) -> list[Scene]:
             f"recording, a Recording or a list of these, not {source!r}"
         )
     path = Path(source).expanduser()
+    if path.is_dir() and not any(path.glob(f"*{SUFFIX}")):
+        _refuse_track_folder(path)
     if path.is_dir() or path.suffix == SUFFIX:
         return [unpack_scene(read_archive(entry)) for entry in entry_paths(path)]
     return [Scene(recording) for recording in read_recordings(path)]
+
+
+def _refuse_track_folder(folder: Path) -> None:
+    patterns = ("*.csv", *(f"{parent}/*/*.csv" for parent in TRACK_FOLDERS))
+    if any(any(folder.glob(pattern)) for pattern in patterns):
+        raise ValueError(
+            f"{folder} is a folder of track files, not a dataset; name the files themselves, or "
+            "give `maqac expert` the folder that holds recorded_trackfiles/ as --root"
+        )
 
 
 @functools.lru_cache(maxsize=2 * len(DEFAULT_SEEDS))

@@ -75,8 +75,9 @@ def load_expert_data_raw(
 def _select(
     folder: str | os.PathLike[str], loc: int | str | None, track: int | None, case: int | None
 ) -> list[Archive]:
-    if track is not None:
-        require_integer("track", track, minimum=0)
+    for name, number in (("track", track), ("case", case)):
+        if number is not None:
+            require_integer(name, number, minimum=0)
     asked = {"location": None if loc is None else location_name(loc), "track": track, "case": case}
     asked = {name: value for name, value in asked.items() if value is not None}
     archives = [read_archive(path) for path in entry_paths(folder)]

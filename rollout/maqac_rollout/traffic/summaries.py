@@ -7,6 +7,7 @@ import numpy as np
 from maqac_envs.traffic.boxes import boxes_overlap
 from maqac_envs.traffic.cars import Bodies
 from maqac_envs.traffic.scenes import Integers, Scene
+from maqac_envs.traffic.smoothing import stale_rows
 from maqac_rollout.traffic.controllers import Motion
 
 Summary = dict[str, Any]
@@ -26,6 +27,7 @@ def summarize(scene: Scene, motion: Motion, bodies: Bodies, collided: Integers) 
     recording, frame = scene.recording, scene.row_frame
     deviation = np.linalg.norm(bodies.pose[:, :2] - scene.recorded_boxes[:, :2], axis=1)
     actions = motion.acceleration[(frame > 0) & (frame < frame.max())]  # those that are loaded
+    stale = sum(int(stale_rows(track.position, recording.dt).sum()) for track in scene.tracks)
     return {
         **{name: getattr(recording, name) for name in ("name", "location", "track", "case")},
         "rows": len(actions),
@@ -34,7 +36,8 @@ def summarize(scene: Scene, motion: Motion, bodies: Bodies, collided: Integers) 
         "max_deviation_m": float(deviation.max()),
         "action_std": float(actions.std()) if len(actions) else 0.0,
         "collisions": _collisions(scene, collided),
-        "repairs": dict(recording.repairs),
+        "repairs": recording.repairs
+        | ({"stale_rows": stale} if stale and not scene.chords else {}),
     }
 
 

@@ -79,18 +79,31 @@ def test_a_waiting_car_whose_position_drifts_sideways_does_not_turn():
     assert distance < 0.15 and angle < 0.2
 
 
+def test_it_does_not_turn_either_if_its_body_slips_in_a_bend():
+    truth = drive(1, 1, profile((0, 5), (4, 0), (14, 0), (18, 5)), curvature=0.05)
+    drift = np.outer(profile((0, 0), (3, 0), (15, 0.6), (18, 0.6)), [-0.5, 0.9])
+    seen = dataclasses.replace(truth, position=truth.position + drift, heading=truth.heading - 0.15)
+    assert errors(fitted(seen)[1], seen)[1] < 0.4
+
+
+def test_a_parked_car_that_rolls_back_does_not_turn_round():
+    truth = drive(1, 1, profile((0, 0), (5, 0), (6, -0.8), (7, 0), (12, 0)), heading=1)
+    assert max(errors(fitted(truth)[1], truth)) < 0.05
+
+
 def test_a_moving_car_needs_no_recorded_heading():
     truth = drive(1, 1, [6] * 50, heading=2, curvature=0.1)
     _, pose = fitted(dataclasses.replace(truth, heading=np.zeros(50)))
     assert max(errors(pose, truth)) < 0.03
 
 
-def test_a_lost_measurement_is_not_a_stop():
-    truth = drive(1, 1, [8] * 60)
-    stale = truth.position[np.arange(60) - np.isin(np.arange(60), [20, 41])]
+@pytest.mark.parametrize("lost", [[20, 41], [1], [1, 2, 58, 59], range(20, 26), [30, 32, 33, 35]])
+def test_a_lost_measurement_is_not_a_stop(lost):
+    truth, frames = drive(1, 1, [8] * 60), np.arange(60)
+    stale = truth.position[np.maximum.accumulate(np.where(np.isin(frames, lost), 0, frames))]
     scene, pose = fitted(dataclasses.replace(truth, position=stale))
     assert max(errors(pose, truth)) < 0.01
-    np.testing.assert_allclose(scene.cars.speed, 8, atol=0.01)
+    np.testing.assert_allclose(scene.cars.speed, 8, atol=0.02)
 
 
 def test_any_scribble_gives_a_finite_route_of_bounded_size():

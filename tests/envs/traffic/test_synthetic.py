@@ -7,7 +7,12 @@ import pytest
 import shapely
 
 from maqac_envs.traffic.reader import read_recordings
-from maqac_envs.traffic.synthetic import road_map, synthetic_map, synthetic_recording, write_recording
+from maqac_envs.traffic.synthetic import (
+    road_map,
+    synthetic_map,
+    synthetic_recording,
+    write_recording,
+)
 
 made = functools.cache(synthetic_recording)
 

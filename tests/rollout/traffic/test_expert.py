@@ -80,6 +80,33 @@ def test_an_abrupt_stop_is_followed_beyond_the_envs_bound():
     assert rollout.load_dataset("expert_data").action.min() == -1
 
 
+def test_stale_positions_at_speed_are_counted_and_stay_out_of_the_labels():
+    truth, frames = drive(1, 1, [8] * 60), np.arange(60)
+    lost = np.isin(frames, [1, 20, 21, 22, 23, 59])
+    position = truth.position[np.maximum.accumulate(np.where(lost, 0, frames))]
+    summary, data = expert(recording(dataclasses.replace(truth, position=position)))
+    assert summary["repairs"] == {"stale_rows": 6}
+    assert abs(data["action"]).max() < 0.1
+    assert summary["max_deviation_m"] == pytest.approx(4 * 0.8, abs=0.02)
+
+
+def test_cases_are_joined_in_the_order_of_their_numbers():
+    one = recording(drive(1, 1, [8] * 3))
+    cases = [dataclasses.replace(one, name=f"town_case{case}", case=case) for case in (10, 2, 1)]
+    rollout.generate_expert_data(cases)
+    assert list(rollout.load_expert_data()["scene"]) == ["town_case1", "town_case2", "town_case10"]
+    with pytest.raises(ValueError, match="case must be"):
+        rollout.load_expert_data(case="2")
+
+
+@pytest.mark.parametrize("folder", ["root", "root/recorded_trackfiles/town"])
+def test_a_folder_of_track_files_is_not_taken_for_a_dataset(folder):
+    path = "root/recorded_trackfiles/town/vehicle_tracks_000.csv"
+    envs.write_recording(recording(drive(1, 1, [8] * 3)), path)
+    with pytest.raises(ValueError, match=r"is a folder of track files.*--root"):
+        rollout.generate_expert_data(folder)
+
+
 def test_real_overlaps_are_reported_and_marked():
     passing = drive(9, 101, [5] * 60, start=(-20.25, 1.8))
     source = recording(drive(4, 101, [0] * 80), passing)
