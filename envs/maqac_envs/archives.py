@@ -71,6 +71,8 @@ def entry_paths(dataset: str | os.PathLike[str]) -> list[Path]:
     """The entries of a dataset's folder, by name. One entry's own path stands for itself."""
     path = Path(dataset).expanduser()
     if path.is_file():
+        if path.suffix.lower() == ".csv":
+            raise ValueError(f"{path} is not a dataset; make one from it with `maqac expert`")
         return [path]
     if not path.is_dir():
         raise ValueError(f"{path} does not exist; give the folder that holds a dataset")

@@ -120,7 +120,7 @@ def _read_rows(archive: Archive) -> Row:
     with archive.parsing():
         states = []
         for state in _STATES:
-            structure = jax.tree.structure(archive.meta["env"][state])
+            structure: Any = jax.tree.structure(archive.meta["env"][state])
             leaves = [arrays[f"{state}/{index}"] for index in range(structure.num_leaves)]
             states.append(jax.tree.unflatten(structure, leaves))
         obs = Observation(states[0], states[1], arrays["action_mask"], arrays["active"])

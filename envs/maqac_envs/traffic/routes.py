@@ -171,7 +171,7 @@ def _crawl_correction(
     # Doubled angles ignore flips.
     doubled = np.arctan2(at_places(np.sin(2 * recorded)), at_places(np.cos(2 * recorded)))
     error = wrap_angle(doubled - 2 * fitted) / 2
-    crawling = at_places(1.0 * (np.diff(distance, append=np.inf) < _CRAWL * dt)) > 0.5
+    crawling = at_places((np.diff(distance, append=np.inf) < _CRAWL * dt).astype(float)) > 0.5
     if crawling.all() or np.median(abs(error[~crawling])) > _SLIP:
         return np.zeros(len(places))
     return np.where(crawling, error - error.clip(-_HEADING_TOLERANCE, _HEADING_TOLERANCE), 0)

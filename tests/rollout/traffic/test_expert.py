@@ -105,6 +105,8 @@ def test_a_folder_of_track_files_is_not_taken_for_a_dataset(folder):
     envs.write_recording(recording(drive(1, 1, [8] * 3)), path)
     with pytest.raises(ValueError, match=r"is a folder of track files.*--root"):
         rollout.generate_expert_data(folder)
+    with pytest.raises(ValueError, match="not a dataset; make one from it"):
+        rollout.load_dataset(path)
 
 
 def test_real_overlaps_are_reported_and_marked():
