@@ -47,9 +47,10 @@ def run(arguments: dict[str, Any], started: float) -> None:
     summary = summarize_evaluation(evaluation)
     drivers = {}
     if env.id == "traffic":
+        contenders: dict[str, Any] = {"policy": policy} | {name: name for name in BASELINES}
         drivers = {
             name: evaluate_driving(jax.random.key(seed), env, driver, episodes=episodes)
-            for name, driver in [("policy", policy), *((name, name) for name in BASELINES)]
+            for name, driver in contenders.items()
         }
         summary |= drivers["policy"] | {"baselines": {name: drivers[name] for name in BASELINES}}
     if arguments["cell"] is not None:

@@ -175,7 +175,8 @@ class Config:
             raise
         # With as many slots as in training, a policy that tells them apart can drive too.
         if env.spec.num_agents < self.spec.num_agents and "slots" in options:
-            return make(self.env_id, **options | {"slots": self.spec.num_agents})
+            options["slots"] = self.spec.num_agents
+            return make(self.env_id, **options)
         return env
 
 

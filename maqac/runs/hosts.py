@@ -86,5 +86,6 @@ def gather(*numbers: int) -> list[list[int]]:
     """For each of `numbers`, every process's value. It returns once all have called it."""
     if jax.process_count() == 1:
         return [[number] for number in numbers]
-    table: list[list[int]] = multihost_utils.process_allgather(np.int32(numbers)).T.tolist()
+    own = np.array(numbers, np.int32)
+    table: list[list[int]] = multihost_utils.process_allgather(own).T.tolist()
     return table

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from maqac.runs import checkpoints, hosts
@@ -216,5 +217,5 @@ class Loop:
 
 
 def _is_finite(tree: Any, cell: int) -> bool:
-    floats = [x for x in jax.tree.leaves(tree) if jax.dtypes.issubdtype(x.dtype, np.floating)]
+    floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
     return all(np.isfinite(x[cell]).all() for x in floats)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -130,6 +131,6 @@ def _policy(trainer: Trainer, weights: Weights) -> Policy:
 
 def _host_copy(x: Array) -> Any:
     """On a CPU, a mere view would keep the next call from reusing the buffer."""
-    if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
-        return jax.random.wrap_key_data(np.array(jax.random.key_data(x)))
+    if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
+        return jax.random.wrap_key_data(jnp.array(jax.random.key_data(x)))
     return np.array(x)

@@ -50,7 +50,7 @@ def resumed(run_dir: Path, position: Position | None, given: dict[str, Any]) -> 
     arguments = _arguments(path, stored, given, is_fresh=position is None)
     origins = {name: sources.where(given.get(name)) or stored[name] for name in _SOURCES}
     plan = make_plan(**arguments, usual_devices=stored["devices"])
-    plan = dataclasses.replace(plan, **origins)
+    plan = dataclasses.replace(plan, data=origins["data"], init=origins["init"])
     old, new = (dict(_settings(x)) for x in (stored, json.loads(config.describe(plan))))
     for name in old:
         if name in new and old[name] != new[name]:

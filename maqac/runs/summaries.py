@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from maqac.trainer import EPISODE_COUNTS, EPISODE_MEANS, Metrics
+from maqac.trainer import EPISODE_COUNTS, EPISODE_MEANS
 from maqac_rollout import Evaluation
 
 
@@ -26,7 +26,7 @@ def format_return(value: float) -> str:
     return f"{value:,.{1 if abs(value) >= 10 else 3}f}"
 
 
-def summarize_chunks(chunks: list[tuple[int, Metrics]]) -> dict[str, Any]:
+def summarize_chunks(chunks: list[tuple[int, dict[str, float]]]) -> dict[str, Any]:
     """Merge the metrics of several `Trainer.run` calls, given with their iterations, into one."""
     summary: dict[str, Any] = {}
     for name in chunks[0][1] if chunks else ():
