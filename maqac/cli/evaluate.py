@@ -1,6 +1,7 @@
 """Score a run's policy over whole episodes."""
 
 import argparse
+import math
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +77,10 @@ def run(arguments: dict[str, Any], started: float) -> None:
 def _print_drivers(drivers: dict[str, dict[str, float]]) -> None:
     print(f"\n{'Driver':16}{'Success':>8}{'RMSE at 10 s':>15}{'Acceleration JSD':>19}")
     for name, scores in drivers.items():
+        error = "n/a" if math.isnan(scores["rmse_10s_m"]) else f"{scores['rmse_10s_m']:.2f} m"
         print(
-            f"{name.replace('_', ' '):16}{scores['success']:8.1%}{scores['rmse_10s_m']:13.2f} m"
+            f"{name.replace('_', ' '):16}{scores['success']:8.1%}{error:>15}"
             f"{scores['acceleration_jsd']:19.3f}"
         )
+    if math.isnan(drivers["policy"]["rmse_10s_m"]):
+        print("n/a: no car was recorded for 10 s within an episode")
