@@ -174,7 +174,7 @@ def run(arguments: dict[str, Any], started: float) -> None:
     options = {name: arguments.pop(name) for name in _OPTIONS}
     swept = arguments.pop("sweep")
     for name, _ in swept:
-        if name in arguments or [other for other, _ in swept].count(name) > 1:
+        if [other for other, _ in swept].count(name) > 1:
             raise ValueError(f"{name} is swept, and given a second time")
     with hosts.leaving_if_one_is_lost():
         result, plan, position = launch(

@@ -5,6 +5,8 @@ Each is a flat mapping from a leaf's path to an array. It names no class, and op
 
 import contextlib
 import json
+import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 
+from maqac.runs import silence
 from maqac_envs.types import ArrayTree
 
 FOLDER = "checkpoints"
@@ -34,8 +37,8 @@ def save(run_dir: Path, step: int, tree: ArrayTree, notes: Any = None) -> None:
         arrays[_NOTES] = np.frombuffer(text.encode(), np.uint8)
     path = run_dir / FOLDER / str(step)
     try:
-        with ocp.PyTreeCheckpointer() as checkpointer:  # writes beside the target, then renames
-            checkpointer.save(path.resolve(), arrays)
+        with silence.orbax_logs(), ocp.PyTreeCheckpointer() as checkpointer:
+            checkpointer.save(path.resolve(), arrays)  # writes beside the target, then renames
     except Exception as error:  # a full disk comes as almost any kind of error
         _remove_unfinished(run_dir)
         kept = f"; {found[-1]} is intact" if (found := complete(run_dir)) else ""
@@ -109,7 +112,7 @@ def _read(path: Path, devices: dict[str, Any]) -> dict[str, Any]:
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator[Any]:
     try:
-        with ocp.PyTreeCheckpointer() as checkpointer:
+        with silence.orbax_logs(), ocp.PyTreeCheckpointer() as checkpointer:
             yield checkpointer
     except Exception as error:  # Orbax reports a failed read as a bare Exception
         older = complete(path.parent.parent)[:-1]
@@ -134,6 +137,9 @@ def _remove_unfinished(run_dir: Path) -> None:
 
 
 def _reason(error: Exception) -> str:
+    """TensorStore names the system's error only at the end of a long message."""
+    if code := re.search(r"os_error_code='(\d+)'", str(error)):
+        return os.strerror(int(code[1]))
     return " ".join(str(error).split())[:160]
 
 

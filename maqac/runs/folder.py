@@ -63,6 +63,18 @@ class RunFolder:
         hosts.on_first(claim)
         self.path = path
 
+    def require_no_results(self) -> None:
+        """Without a checkpoint a run starts over, which must not cost more than its first lines."""
+        path = self.path / _METRICS
+        with config.parsing(path):
+            lines = path.read_bytes().splitlines() if path.exists() else []
+            steps = {json.loads(line)["step"] for line in lines if line.strip()}
+        if len(steps) > 1:
+            raise ValueError(
+                f"cannot resume {self.path}: it has results up to step {max(steps):,}, but no "
+                "checkpoint; put its checkpoints back, or choose another folder as out"
+            )
+
     def set_limits(self, plan: Plan) -> None:
         """Note an extension in `config.json`."""
         path = self.path / config.FILENAME
@@ -151,5 +163,7 @@ def write_atomically(path: Path, contents: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
+    except OSError as error:  # which names no file, or the temporary one
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         temporary.unlink(missing_ok=True)

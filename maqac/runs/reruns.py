@@ -58,6 +58,8 @@ def resumed(run_dir: Path, position: Position | None, given: dict[str, Any]) -> 
                 f"cannot resume {run_dir} with {name[-1]} {json.dumps(new[name])}: the run has "
                 f"{json.dumps(old[name])}, and only steps and minutes may change"
             )
+    # The order of the swept settings numbers the cells, and equal dicts may differ in it.
+    plan = dataclasses.replace(plan, sweep={name: plan.sweep[name] for name in stored["sweep"]})
     if position is not None and position.reached != [plan.steps, plan.minutes]:
         _require_ahead(plan, position, stored)
     return plan
@@ -122,6 +124,8 @@ def _arguments(
         own["views"] = views.from_json(inputs)
 
     is_offline = ALGORITHMS[chosen]._offline if isinstance(chosen, str) else chosen._offline
+    if "initial_policy" in overrides:
+        arguments["init"] = given.get("init")
     for name in _SOURCES:
         if not is_fresh and not (is_offline and name == "data"):
             arguments[name] = None

@@ -87,6 +87,11 @@ def init_settings(
         return {}
     if not isinstance(init, str | os.PathLike | Policy):
         raise ValueError(f"init must be a run folder or a Policy, not {type(init).__name__}")
+    if not isinstance(init, Policy) and len(Config.read(Path(init).expanduser()).cells) > 1:
+        raise ValueError(
+            f"{init} is a sweep, and init takes one policy; in Python, pass "
+            f"init=maqac.load({os.fspath(init)!r}, cell=K) to maqac.train"
+        )
     policy = init if isinstance(init, Policy) else load(init)
     chosen: dict[str, Any] = {
         "initial_policy": policy,

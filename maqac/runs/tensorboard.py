@@ -18,7 +18,7 @@ def require_tensorboard() -> None:
 
 
 @contextlib.contextmanager
-def logging_to(run_dir: Path, *, after_step: int | None) -> Iterator[Callable[[Record], None]]:
+def logging_to(run_dir: Path, *, after_step: int) -> Iterator[Callable[[Record], None]]:
     """Yields a listener. On a resume, TensorBoard hides what was logged beyond `after_step`."""
     from tensorboardX import SummaryWriter
 
@@ -30,8 +30,7 @@ def logging_to(run_dir: Path, *, after_step: int | None) -> Iterator[Callable[[R
             if cell is not None:
                 parts = [f"{name}={value:g}" for name, value in record["sweep"].items()]
                 folder /= ",".join([f"cell{cell}", *parts, f"seed={record['seed']}"])
-            purge = None if after_step is None else after_step + 1
-            writers[cell] = SummaryWriter(str(folder), purge_step=purge)
+            writers[cell] = SummaryWriter(str(folder), purge_step=after_step + 1)
         for name, value in record.items():
             if name not in _NOT_CURVES and isinstance(value, numbers.Real):
                 writers[cell].add_scalar(name, value, record["step"])

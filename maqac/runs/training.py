@@ -117,6 +117,9 @@ def launch(
     if callback is not None and not callable(callback):
         raise ValueError(f"callback must be a function of one dict, not {callback!r}")
     given = {name: value for name, value in arguments.items() if value is not None}
+    for name in given["sweep"] if isinstance(given.get("sweep"), Mapping) else ():
+        if name in given["overrides"]:
+            raise ValueError(f"{name} is swept, and given a second time")
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(RunFolder())
         plan, position = _open(folder, out, resume, config, given)
@@ -131,7 +134,7 @@ def launch(
             display.say(f"Resuming {plan.title}, from step {position.steps:,} in {folder.path}")
         listeners = [callback] if callback is not None and hosts.is_first() else []
         if plan.tensorboard and hosts.is_first():
-            step = position.steps if position else None
+            step = position.steps if position else -1  # a run may start over, too
             listeners += [stack.enter_context(tensorboard.logging_to(folder.path, after_step=step))]
         loop = Loop(plan, folder, position, display=display, listeners=listeners, started=started)
         with deferred_signals() as signals:
@@ -160,6 +163,7 @@ def _open(
             given = reruns.arguments_in(Path(saved_config).expanduser(), given)
         plan = reruns.resumed(path, position, given)
         if position is None:
+            folder.require_no_results()
             folder.set_limits(plan)
         return plan, position
     # A job script gives the whole command every time, and its first run starts the folder.

@@ -12,7 +12,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import maqac
 from maqac.cli import main
-from maqac.runs import checkpoints
+from maqac.runs import checkpoints, config, reruns
 from tests.probes import SMALL, Matching
 from tests.runs.comparing import assert_same_bits, files, lines
 
@@ -127,6 +127,29 @@ def test_any_other_change_is_refused_by_name(run, change, message, compilations)
     with pytest.raises(ValueError, match=message):
         resume(**change)
     assert (files(run), compilations) == (before, [])
+
+
+def test_a_run_that_lost_its_checkpoints_does_not_start_over_its_results(run):
+    shutil.rmtree(run / "checkpoints")
+    before = files(run)
+    with pytest.raises(ValueError, match="results up to step 2,000, but no checkpoint"):
+        resume()
+    assert files(run) == before
+
+
+def test_swept_settings_in_another_order_keep_their_cells():
+    stored = json.loads((DATA / "run_v2" / "sweep" / "config.json").read_text())
+    stored["sweep"] = {"tau": [0.1, 0.2], "gamma": [0.5, 0.9]}
+    Path("config.json").write_text(json.dumps(stored))
+    given = {"sweep": dict(reversed(stored["sweep"].items())), "overrides": {}}
+    assert reruns.resumed(Path(), None, given).cells[2].values == {"tau": 0.1, "gamma": 0.9}
+
+
+def test_a_run_killed_before_its_first_checkpoint_takes_its_initial_policy_again(whole, run):
+    path = run / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"init": config.FROM_PYTHON}))
+    given = {"env": Matching(), "overrides": {"initial_policy": whole.policy}}
+    assert reruns.resumed(run, None, given).trainer.initial_policy is whole.policy
 
 
 def test_a_second_process_on_the_folder_is_refused(run):

@@ -1,7 +1,9 @@
 """Stored runs: the frozen sample, damage, other devices and other writers."""
 
 import json
+import resource
 import shutil
+import sys
 from pathlib import Path
 
 import jax
@@ -120,6 +122,23 @@ def test_a_failed_save_keeps_the_previous_checkpoint(run, monkeypatch):
     with pytest.raises(OSError, match=f"No space.*{before.name} is intact"):
         checkpoints.save(run, 10**9, {"x": jnp.ones(1)})
     assert list((run / "checkpoints").iterdir()) == [before]
+
+
+def test_a_disk_that_really_fills_gives_the_cause_and_no_tracebacks(run, monkeypatch, caplog):
+    monkeypatch.setattr(sys, "unraisablehook", (unraisable := []).append)
+    before, rng = checkpoints.latest(run), np.random.default_rng(0)
+    tree = {f"x{n}": rng.random(5 if n % 9 else 300_000) for n in range(27)}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        with pytest.raises(OSError, match=f"99999: File too large; {before} is intact"):
+            checkpoints.save(run, 99999, tree)
+        with pytest.raises(OSError, match=r"File too large: .run/curve\.png"):
+            write_atomically(run / "curve.png", bytes(2**21))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert checkpoints.complete(run) == [before]
+    assert (unraisable, caplog.records) == ([], [])
 
 
 def test_a_failed_write_keeps_the_previous_file(tmp_path):

@@ -64,6 +64,7 @@ def test_eval_picks_a_cell(capsys):
         ("train --seeds 0", "seeds must be"),
         ("train --seeds 1e9", "the limit is"),
         ("train --seeds 50000", "GB are free"),
+        (f"train --init {SAMPLE}", "is a sweep, and init takes one policy"),
         ("train --devices 2", "JAX has 1"),
         ("train --distributed", "started by srun"),
         ("train --coordinator here --processes 2 --process-id 0", "HOST:PORT"),

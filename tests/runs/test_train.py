@@ -158,6 +158,7 @@ def test_chunks_merge_by_iterations_and_by_episodes():
     [
         ({"gama": 0.9}, "did you mean 'gamma'"),
         ({"gamma": np.array([0.9, 0.99])}, "to sweep it"),
+        ({"tau": 0.3, "sweep": {"tau": [0.1, 0.2]}}, "given a second time"),
         ({"env": ScalarReward()}, r"reward is float32\[2\] after reset"),
         ({"engine": "mjx"}, "engine goes with an env id"),
         (
