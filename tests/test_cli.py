@@ -39,6 +39,7 @@ def test_train_prints_plain_lines_and_a_next_command_that_works(python, capsys):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_ctrl_c_saves(python):
     reader, writer = os.openpty()
     process = python(
@@ -58,6 +59,7 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_saves(python):
     assert f"saved step {int(checkpoint.name):,} in run" in screen.decode()
 
 
+@pytest.mark.slow
 def test_an_mjx_run_updates_and_plays_on_the_c_engine(capsys, optimized):
     assert main(["train", "--engine", "mjx", "--steps", "40", "--out", "run", *TINY]) == 0
     assert "warp" not in capsys.readouterr().out
@@ -68,6 +70,7 @@ def test_an_mjx_run_updates_and_plays_on_the_c_engine(capsys, optimized):
     assert eval_json(capsys, "run", "--engine", "c", "--episodes", 1)["engine"] == "c"
 
 
+@pytest.mark.slow
 def test_a_trained_policy_scores_alike_on_both_engines(capsys, optimized):
     on_c = eval_json(capsys, SAMPLE, "--episodes", 4)
     on_mjx = eval_json(capsys, SAMPLE, "--episodes", 4, "--engine", "mjx")

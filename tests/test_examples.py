@@ -21,7 +21,14 @@ CODE = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name, blocks in CODE.items() if blocks])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[] if name == "README.md" else pytest.mark.slow)
+        for name, blocks in CODE.items()
+        if blocks
+    ],
+)
 def test_the_python_blocks_of_a_page_run_in_order(name):
     np.savez("weights.npz", **Recording("networks", "reparameterization_twin_l1").under("params"))
     namespace = {"__name__": __name__}
@@ -45,6 +52,7 @@ def test_the_docs_list_the_tuned_settings():
         assert dict(re.findall(r"`(\w+)=(.*?)`", row)) == {k: str(v) for k, v in tuned.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "arguments", "seeds"), [("train.py", [], 1), ("sweep_seeds.py", ["--seeds", "2"], 2)]
 )

@@ -26,7 +26,11 @@ class Cell(NamedTuple):
 
 
 def list_cells(seed: int, seeds: int, sweep: Sweep) -> list[Cell]:
-    """The seed varies fastest, and then the last of the swept settings."""
+    """The seed varies fastest, and then the last setting in the alphabet.
+
+    The order in which the settings were given must not count: a tool may sort JSON's keys.
+    """
+    sweep = dict(sorted(sweep.items()))
     return [
         Cell(seed + offset, dict(zip(sweep, values, strict=True)))
         for values in itertools.product(*sweep.values())

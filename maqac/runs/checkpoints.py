@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,7 +23,9 @@ from maqac_envs.types import ArrayTree
 
 FOLDER = "checkpoints"
 
-_NOTES = "position"  # JSON text, as bytes
+# Both are JSON text, as bytes. Orbax checks its index, but not the arrays themselves.
+_NOTES = "position"
+_CHECKSUMS = "checksums"
 
 Tree = TypeVar("Tree")
 
@@ -33,8 +36,8 @@ def save(run_dir: Path, step: int, tree: ArrayTree, notes: Any = None) -> None:
     if jax.process_count() == 1:
         arrays = {name: np.asarray(array) for name, array in arrays.items()}
     if notes is not None:
-        text = json.dumps(notes, default=lambda x: np.asarray(x).item())
-        arrays[_NOTES] = np.frombuffer(text.encode(), np.uint8)
+        arrays[_NOTES] = _as_bytes(notes)
+    arrays[_CHECKSUMS] = _as_bytes({name: _checksum(array) for name, array in arrays.items()})
     path = run_dir / FOLDER / str(step)
     try:
         with silence.orbax_logs(), ocp.PyTreeCheckpointer() as checkpointer:
@@ -103,10 +106,31 @@ def _read(path: Path, devices: dict[str, Any]) -> dict[str, Any]:
         name: ocp.ArrayRestoreArgs(sharding=where) if where else ocp.RestoreArgs(np.ndarray)
         for name, where in devices.items()
     }
-    request = ocp.args.PyTreeRestore(dict.fromkeys(how, 0), how, partial_restore=True)
     with _reading(path) as checkpointer:
+        if _CHECKSUMS in checkpointer.metadata(path.resolve()).item_metadata.tree:  # from format 2
+            how[_CHECKSUMS] = ocp.RestoreArgs(np.ndarray)
+        request = ocp.args.PyTreeRestore(dict.fromkeys(how, 0), how, partial_restore=True)
         arrays: dict[str, Any] = checkpointer.restore(path.resolve(), args=request)
+        if _CHECKSUMS in arrays:
+            expected = json.loads(arrays.pop(_CHECKSUMS).tobytes())
+            for name, array in arrays.items():
+                if None not in (sums := {expected[name], _checksum(array)}) and len(sums) > 1:
+                    raise ValueError(f"{name} differs from its checksum")
     return arrays
+
+
+def _as_bytes(value: Any) -> Any:
+    text = json.dumps(value, default=lambda x: np.asarray(x).item())
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+def _checksum(array: Any) -> int | None:
+    """None for an array of which this process holds only a part."""
+    if isinstance(array, jax.Array) and not (
+        array.is_fully_addressable or array.is_fully_replicated
+    ):
+        return None
+    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
 
 @contextlib.contextmanager

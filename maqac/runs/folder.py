@@ -58,7 +58,10 @@ class RunFolder:
 
         def claim() -> None:
             if not self._acquire(path):
-                raise ValueError(f"{path} is in use by another process; stop that one first")
+                raise ValueError(
+                    f"{path} is in use by another process; stop that one, "
+                    f"or if there is none, remove {path / _LOCK}"
+                )
 
         hosts.on_first(claim)
         self.path = path
@@ -139,6 +142,8 @@ class RunFolder:
             lock.acquire(timeout=0)
         except filelock.Timeout:
             return False
+        except NotImplementedError:  # an older filelock on a file system without flock
+            return True
         self._lock = lock
         return True
 

@@ -58,8 +58,6 @@ def resumed(run_dir: Path, position: Position | None, given: dict[str, Any]) -> 
                 f"cannot resume {run_dir} with {name[-1]} {json.dumps(new[name])}: the run has "
                 f"{json.dumps(old[name])}, and only steps and minutes may change"
             )
-    # The order of the swept settings numbers the cells, and equal dicts may differ in it.
-    plan = dataclasses.replace(plan, sweep={name: plan.sweep[name] for name in stored["sweep"]})
     if position is not None and position.reached != [plan.steps, plan.minutes]:
         _require_ahead(plan, position, stored)
     return plan

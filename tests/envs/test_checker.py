@@ -31,7 +31,13 @@ def after_step(change):
     return Altered(lambda t: t.replace(**change(t)), at_reset=False)
 
 
-@pytest.mark.parametrize("id", [id for id in TASKS if "mujoco" in id])
+QUICK = ("mujoco-reacher", "mamujoco-pusher-3p", "mamujoco-halfcheetah-2x3")
+MUJOCO = [id for id in TASKS if "mujoco" in id]
+
+
+@pytest.mark.parametrize(
+    "id", [pytest.param(id, marks=[] if id in QUICK else pytest.mark.slow) for id in MUJOCO]
+)
 def test_every_mujoco_task_passes(id):
     assert envs.check(envs.make(id, engine="c")) is None
 

@@ -14,13 +14,13 @@ def lines(folder):
 
 
 def arrays(folder):
-    """The only checkpoint, without the position, which holds the clock."""
+    """The only checkpoint, without the position, which holds the clock, and its checksum."""
     (path,) = Path(folder, "checkpoints").resolve().iterdir()
     with ocp.PyTreeCheckpointer() as checkpointer:
         names = checkpointer.metadata(path).item_metadata.tree
         how = dict.fromkeys(names, ocp.RestoreArgs(np.ndarray))
         stored = checkpointer.restore(path, restore_args=how)
-    return {name: x for name, x in stored.items() if name != "position"}
+    return {name: x for name, x in stored.items() if name not in ("position", "checksums")}
 
 
 def assert_same_bits(first, second):

@@ -142,7 +142,8 @@ def test_swept_settings_in_another_order_keep_their_cells():
     stored["sweep"] = {"tau": [0.1, 0.2], "gamma": [0.5, 0.9]}
     Path("config.json").write_text(json.dumps(stored))
     given = {"sweep": dict(reversed(stored["sweep"].items())), "overrides": {}}
-    assert reruns.resumed(Path(), None, given).cells[2].values == {"tau": 0.1, "gamma": 0.9}
+    assert reruns.resumed(Path(), None, given).cells[2].values == {"tau": 0.2, "gamma": 0.5}
+    assert config.Config.read(Path()).cells[2].values == {"tau": 0.2, "gamma": 0.5}
 
 
 def test_a_run_killed_before_its_first_checkpoint_takes_its_initial_policy_again(whole, run):

@@ -103,6 +103,17 @@ def test_a_damaged_checkpoint_is_named(run):
         maqac.load(run)
 
 
+def test_a_flipped_bit_in_a_checkpoint_is_caught():
+    tree = {"noise": np.random.default_rng(0).integers(0, 256, 50_000, np.uint8)}
+    checkpoints.save(Path("run"), 1, tree)
+    largest = max(Path("run").glob("**/d/*"), key=lambda path: path.stat().st_size)
+    contents = bytearray(largest.read_bytes())
+    contents[len(contents) // 2] ^= 1
+    largest.write_bytes(contents)
+    with pytest.raises(ValueError, match="damaged: noise differs from its checksum"):
+        checkpoints.restore(checkpoints.latest(Path("run")), tree)
+
+
 def test_an_unfinished_checkpoint_is_passed_over(run):
     complete = checkpoints.latest(run)
     (run / "checkpoints" / "99999999.orbax-checkpoint-tmp").mkdir()
