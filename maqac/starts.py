@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from maqac.algorithms.base import Trainable
+from maqac.algorithms.building import require_like
 from maqac.normalization import Normalizer
 from maqac.policy import Policy
 from maqac_envs import TimeStep
@@ -79,12 +80,13 @@ def _adopted(source: Policy, learner: Any, normalizer: Normalizer) -> tuple[Any,
     if not all(isinstance(getattr(x, "actor", None), Trainable) for x in (source.learner, learner)):
         raise ValueError("only maqac's own learners can hand an actor to one another")
     params = _converted(source.learner.actor.params, learner.actor.params)
-    _require_like(params, learner.actor.params, "actor")
+    require_like(learner.actor.params, params, "the initial actor's weights do not fit")
     learner = learner.replace(actor=Trainable.create(params))
     if "actor" in getattr(learner, "targets", {}):
         learner = learner.replace(targets=learner.targets | {"actor": _copy(params)})
-    _require_like(source.normalizer.agent_state, normalizer.agent_state, "normaliser")
-    return learner, normalizer.replace(agent_state=_copy(source.normalizer.agent_state))
+    scales = source.normalizer.agent_state
+    require_like(normalizer.agent_state, scales, "the initial policy's input scales do not fit")
+    return learner, normalizer.replace(agent_state=_copy(scales))
 
 
 def _converted(params: ArrayTree, like: ArrayTree) -> ArrayTree:
@@ -100,22 +102,6 @@ def _converted(params: ArrayTree, like: ArrayTree) -> ArrayTree:
         kernel = jnp.concatenate([kernel, jnp.zeros_like(kernel)], axis=-1)
         bias = jnp.concatenate([bias, jnp.full_like(bias, _ADDED_LOG_SIGMA)], axis=-1)
     return {**params, "output": {"kernel": kernel, "bias": bias}}
-
-
-def _require_like(given: ArrayTree, expected: ArrayTree, what: str) -> None:
-    found, needed = (
-        {
-            jax.tree_util.keystr(path, simple=True, separator="/"): f"of shape {x.shape}"
-            for path, x in jax.tree.leaves_with_path(tree)
-        }
-        for tree in (given, expected)
-    )
-    for name in needed | found:
-        if found.get(name) != needed.get(name):
-            raise ValueError(
-                f"the initial policy's {what} does not fit: {name} is {found.get(name, 'absent')} "
-                f"there, and {needed.get(name, 'absent')} here; use its env and its settings"
-            )
 
 
 def _copy(tree: ArrayTree) -> ArrayTree:

@@ -127,9 +127,9 @@ def test_mistakes_are_named_before_anything_is_written(clone, data, tmp_path):
         ((ENV, "bc"), {"data": data, "tau": 0.1}, "BC has no setting tau"),
         ((wide, "bc"), {"data": data}, r"actions \[2, 1\], but the env has .*actions \[2, 2\]"),
         ((ENV, "masac"), {"data": data, "replay_size": 500}, "at least 960 to hold the data"),
-        ((ENV, "masac"), {"init": clone.policy, "actor_width": 8}, "actor does not fit"),
+        ((ENV, "masac"), {"init": clone.policy, "actor_width": 8}, "weights do not fit"),
         ((ENV, "masac"), {"init": clone.policy, "history": 2}, "another history"),
-        ((Probe(agents=3), "masac"), {"init": clone.policy}, "does not fit"),
+        ((Probe(agents=3), "masac"), {"init": clone.policy}, "do not fit"),
         ((ENV, "masac"), {"init": 3}, "init must be a run folder"),
     ]:
         with pytest.raises(ValueError, match=message):

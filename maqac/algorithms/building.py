@@ -102,7 +102,7 @@ def first_params(
         found = [f"{kind}/{name}" for kind, parts in variables.items() for name in parts]
         raise ValueError(f"model.init must make params/actor and params/critic, not {found}")
     if algorithm.initial_params is not None:
-        _require_like(variables, algorithm.initial_params)
+        require_like(variables, algorithm.initial_params, "initial_params do not fit the model")
         variables = jax.tree.map(jnp.array, algorithm.initial_params)  # a copy, safe to donate
     actor, critic = variables["params"]["actor"], variables["params"]["critic"]
     _check_actor(algorithm, team, jax.eval_shape(team.actor, actor, obs))
@@ -110,7 +110,8 @@ def first_params(
     return actor, critic
 
 
-def _require_like(expected: ArrayTree, given: ArrayTree) -> None:
+def require_like(expected: ArrayTree, given: ArrayTree, problem: str) -> None:
+    """Raise ValueError, starting with `problem`, for the first array that differs in shape."""
     needed, found = (
         {
             jax.tree_util.keystr(path, simple=True, separator="/"): f"of shape {jnp.shape(x)}"
@@ -121,7 +122,7 @@ def _require_like(expected: ArrayTree, given: ArrayTree) -> None:
     for name in needed | found:
         if needed.get(name) != found.get(name):
             raise ValueError(
-                f"initial_params do not fit the model: {name} is {found.get(name, 'absent')} "
+                f"{problem}: {name} is {found.get(name, 'absent')} "
                 f"in them, and {needed.get(name, 'absent')} in the model"
             )
 

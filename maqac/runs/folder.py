@@ -13,6 +13,7 @@ import filelock
 
 from maqac.runs import checkpoints, config, hosts
 from maqac.runs.curve import draw_curve
+from maqac.runs.description import as_json, describe
 from maqac.runs.plan import Plan
 from maqac.runs.position import Record
 
@@ -35,7 +36,7 @@ class RunFolder:
 
     def create(self, plan: Plan, out: str | os.PathLike[str] | None) -> None:
         """Start `out`, or a fresh folder under `runs/`."""
-        description = config.describe(plan)
+        description = describe(plan)
 
         def claim() -> str:
             if out is None:
@@ -84,7 +85,7 @@ class RunFolder:
         stored = json.loads(path.read_bytes())
         extended = stored | {"steps": plan.steps, "minutes": plan.minutes}
         if extended != stored:
-            hosts.on_first(lambda: write_atomically(path, config.as_json(extended)))
+            hosts.on_first(lambda: write_atomically(path, as_json(extended)))
 
     def write_metrics(self, plan: Plan, records: list[Record]) -> None:
         def write() -> None:

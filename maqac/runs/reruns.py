@@ -9,6 +9,7 @@ from typing import Any
 from maqac import settings
 from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.runs import config, sources
+from maqac.runs.description import describe
 from maqac.runs.plan import Plan, make_plan
 from maqac.runs.position import Position
 from maqac.trainer import Trainer, steps_per_iteration
@@ -51,7 +52,7 @@ def resumed(run_dir: Path, position: Position | None, given: dict[str, Any]) -> 
     origins = {name: sources.where(given.get(name)) or stored[name] for name in _SOURCES}
     plan = make_plan(**arguments, usual_devices=stored["devices"])
     plan = dataclasses.replace(plan, data=origins["data"], init=origins["init"])
-    old, new = (dict(_settings(x)) for x in (stored, json.loads(config.describe(plan))))
+    old, new = (dict(_settings(x)) for x in (stored, json.loads(describe(plan))))
     for name in old:
         if name in new and old[name] != new[name]:
             raise ValueError(

@@ -20,6 +20,7 @@ from maqac_rollout.windows import read_view
 
 Columns = Mapping[str, ArrayTree]
 
+_FORMAT_VERSION = 1  # of the JSON
 _RECURRENT = "state_out"
 _SEQ_LENS = "seq_lens"
 
@@ -142,6 +143,7 @@ class ViewConnector:
         """The configuration, for `from_json`."""
         return json.dumps(
             {
+                "format_version": _FORMAT_VERSION,
                 "views": declared.to_json(self.views),
                 "initial": columns.to_json(self.initial),
                 "max_seq_len": self.max_seq_len,
@@ -153,6 +155,11 @@ class ViewConnector:
         """The connector whose `to_json` gave `text`."""
         try:
             stored = json.loads(text)
+            if (version := stored["format_version"]) > _FORMAT_VERSION:
+                raise ValueError(
+                    f"this JSON has format version {version}, and this maqac reads up to "
+                    f"{_FORMAT_VERSION}; upgrade maqac"
+                )
             views, initial = declared.from_json(stored["views"]), stored["initial"]
             return cls(views, initial=columns.from_json(initial), max_seq_len=stored["max_seq_len"])
         except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:

@@ -188,8 +188,12 @@ def test_a_configuration_survives_json():
     views = {"obs": View(shift=np.array([0, -2])), "state_in": View("state_out", shift="-4:-1:3")}
     made = ViewConnector(views, initial=initial, max_seq_len=np.int64(7))
     back = ViewConnector.from_json(made.to_json())
-    assert (back.views, back.max_seq_len) == (made.views, 7)
-    chex.assert_trees_all_equal(back.initial, made.initial, strict=True)
+    frozen = (Path(__file__).parent.parent / "data" / "connector_v1.json").read_text()
+    for opened in (back, ViewConnector.from_json(frozen)):
+        assert (opened.views, opened.max_seq_len) == (made.views, 7)
+        chex.assert_trees_all_equal(opened.initial, made.initial, strict=True)
+    with pytest.raises(ValueError, match=r"format version 2.*upgrade maqac"):
+        ViewConnector.from_json(frozen.replace('"format_version": 1', '"format_version": 2'))
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ import pytest
 import maqac
 from maqac.envs import Observation
 from maqac.runs import checkpoints, config, memory, migrations
+from maqac.runs.description import describe
 from maqac.runs.folder import write_atomically
 from maqac.runs.plan import Plan
 from tests.probes import Probe, small_trainer
@@ -56,7 +57,7 @@ def test_format_2_acts_as_it_did_and_resumes():
 def test_format_1_migrates_to_all_that_a_new_run_stores_and_stays_on_disk(run):
     before = (run / "config.json").read_bytes()
     migrations.migrate(old := json.loads(before))
-    new = json.loads(config.describe(Plan(small_trainer(Probe()), 0, 1, None, 1, 1)))
+    new = json.loads(describe(Plan(small_trainer(Probe()), 0, 1, None, 1, 1)))
     assert old["format_version"] == new["format_version"] == 2
     assert (old["trainer"]["history"], old["views"]) == (1, None)
     assert set(old) == set(new)
