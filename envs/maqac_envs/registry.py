@@ -117,8 +117,8 @@ def make(id: str, *, engine: str = "auto", **options: Any) -> Task:
 
     Args:
         id: for example "mamujoco-halfcheetah-2x3".
-        engine: "c", "mjx", or "auto" for "c" on a CPU and "mjx" on an accelerator. A task
-            without MuJoCo physics takes only "auto".
+        engine: "c", "mjx", "warp", or "auto" for "c" on a CPU and "mjx" on an accelerator. A
+            task without MuJoCo physics takes only "auto".
         **options: the task's own, such as `agent_obsk`, `partition`, `obs` and `render_size`.
     """
     require_known("env", id, TASKS)

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=integer,
         help="episodes to play (default: 10, or 256 if they have at most 200 steps)",
     )
-    add("--engine", metavar="E", help="physics: auto, c or mjx (default: the run's own)")
+    add("--engine", metavar="E", help="physics: auto, c, mjx or warp (default: the run's own)")
     add("--data", metavar="DIR", help="traffic recordings to drive on (default: the run's own)")
     add("--cell", metavar="K", type=integer, help="the cell of a sweep, counted from 0")
     add("--seed", metavar="K", type=integer, default=0, help=f"decides the episodes {default}")

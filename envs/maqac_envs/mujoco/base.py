@@ -37,7 +37,7 @@ class Robot(Env):
     Args:
         model: an `MjModel`, which is copied, or the path of an MJCF file.
         substeps: the model's time steps per action.
-        engine: "c", "mjx" or "auto".
+        engine: "c", "mjx", "warp" or "auto".
         derived: the fields of `MjData` to keep in `physics.derived`.
     """
 

@@ -10,9 +10,13 @@ import numpy as np
 from jax import Array
 
 from maqac_envs.mujoco.base import Indices, Robot
-from maqac_envs.physics import PhysicsState
+from maqac_envs.physics import PhysicsState, resolve_engine
 
 Version = Literal[4, 5]
+
+# Under vmap, MJX makes every step of a line search, and iterates as long as its slowest lane.
+# The files allow 100 and 50. With 6 iterations or with 1 step, some solutions are wrong.
+_MJX_ITERATIONS, _MJX_LINE_SEARCHES = 8, 3
 
 
 def gymnasium_model(filename: str) -> mujoco.MjModel:
@@ -43,6 +47,13 @@ class GymnasiumRobot(Robot):
     joints: ClassVar[Sequence[Joint]]  # in actuator order
     links: ClassVar[Sequence[Sequence[int]]]  # groups of actuators that all neighbour each other
     seen_by_all: ClassVar[Sequence[int]]
+
+    def __init__(
+        self, model: mujoco.MjModel, *, substeps: int, engine: str, derived: Sequence[str] = ()
+    ) -> None:
+        if resolve_engine(engine) == "mjx":
+            model.opt.iterations, model.opt.ls_iterations = _MJX_ITERATIONS, _MJX_LINE_SEARCHES
+        super().__init__(model, substeps=substeps, engine=engine, derived=derived)
 
     def senses(self, physics: PhysicsState) -> Array:
         """The numbers that local observations are picked from."""

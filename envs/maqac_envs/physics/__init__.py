@@ -1,4 +1,4 @@
-"""MuJoCo physics as pure functions, on the C engine or on MJX."""
+"""MuJoCo physics as pure functions, on the C engine, on MJX or on Warp."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from maqac_envs.validation import require_known
 
 __all__ = ["ENGINES", "Physics", "PhysicsState", "make_physics", "resolve_engine"]
 
-ENGINES = ("auto", "c", "mjx")
+ENGINES = ("auto", "c", "mjx", "warp")
 
 
 def resolve_engine(engine: str) -> str:
@@ -33,6 +33,10 @@ def make_physics(
         from maqac_envs.physics.mjx_engine import MJXPhysics
 
         return MJXPhysics(model, substeps, derived)
+    if engine == "warp":
+        from maqac_envs.physics.warp_engine import WarpPhysics
+
+        return WarpPhysics(model, substeps, derived)
     from maqac_envs.physics.c_engine import CPhysics
 
     return CPhysics(model, substeps, derived)

@@ -1,4 +1,4 @@
-"""What both engines share: the state record, input checks and the rule for divergence."""
+"""What the engines share: the state record, input checks and the rule for divergence."""
 
 import abc
 import copy

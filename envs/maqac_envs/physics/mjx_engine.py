@@ -48,10 +48,10 @@ class MJXPhysics(Physics):
         compute = mjx_step.forward if "sensordata" in self.derived else mjx.kinematics
         with jax.default_matmul_precision("highest"):
             data = compute(self._device_model, self._default_data.replace(qpos=qpos, qvel=qvel))
-        derived = {name: _read(data, name) for name in self.derived}
+        derived = {name: read_derived(data, name) for name in self.derived}
         if "cfrc_ext" in derived:
             derived["cfrc_ext"] = jnp.zeros_like(derived["cfrc_ext"])
-        return _with_displacement(derived, derived)
+        return with_displacement(derived, derived)
 
     def _step(self, state: PhysicsState, ctrl: Array) -> PhysicsState:
         def substep(fields: Fields, _: None) -> tuple[Fields, tuple[Fields, Array]]:
@@ -59,7 +59,7 @@ class MJXPhysics(Physics):
             data = mjx_step.integrate(model, mjx_step.forward(model, data))
             if "cfrc_ext" in self.derived:
                 data = mjx.rne_postconstraint(model, data)
-            derived = {name: _read(data, name) for name in self.derived}
+            derived = {name: read_derived(data, name) for name in self.derived}
             return {name: getattr(data, name) for name in fields}, (
                 derived,
                 within_limits(data.qacc),
@@ -70,16 +70,16 @@ class MJXPhysics(Physics):
         with jax.default_matmul_precision("highest"):
             fields, (derived, sane) = jax.lax.scan(substep, fields, length=self.substeps)
         qpos, qvel = fields.pop("qpos"), fields.pop("qvel")
-        derived = _with_displacement({name: x[-1] for name, x in derived.items()}, state.derived)
+        derived = with_displacement({name: x[-1] for name, x in derived.items()}, state.derived)
         return PhysicsState(qpos, qvel, qpos - state.qpos, derived, ~sane.all(), fields)
 
 
-def _read(data: mjx.Data, name: str) -> Array:
+def read_derived(data: mjx.Data, name: str) -> Array:
     value: Array = getattr(data._impl if name == "cfrc_ext" else data, name)
     return value
 
 
-def _with_displacement(derived: Fields, before: Fields) -> Fields:
+def with_displacement(derived: Fields, before: Fields) -> Fields:
     if "xpos" not in derived:
         return derived
     return derived | {"xpos_displacement": derived["xpos"] - before["xpos"]}

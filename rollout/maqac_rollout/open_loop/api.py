@@ -9,7 +9,7 @@ import mujoco
 from jax import Array
 
 from maqac_envs.physics import resolve_engine
-from maqac_envs.validation import require_integer
+from maqac_envs.validation import require_integer, require_known
 from maqac_rollout.open_loop import layout
 from maqac_rollout.open_loop.arguments import (
     Job,
@@ -142,6 +142,7 @@ class Rollout:
 
 
 def _make_engine(models: Sequence[AnyModel], name: str, workers: Workers) -> Engine:
+    require_known("engine", name, ("auto", "c", "mjx"))
     on_device = any(map(is_mjx_model, models))
     if resolve_engine(name) == "mjx" or (on_device and name == "auto"):
         # Imported on demand, because MJX takes a second to load.

@@ -1,0 +1,58 @@
+"""The Warp engine on Warp's CPU device, whose kernels take a minute to build."""
+
+import importlib.util
+
+import jax
+import numpy as np
+import pytest
+
+import maqac
+from maqac import envs, rollout
+from maqac_envs.physics import make_physics
+from tests.envs.mujoco.test_mjx import both, errors
+from tests.envs.test_physics import MODEL, batched, plain_mujoco, random_inputs
+from tests.probes import CHEETAH, SMALL, lane, small
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda x: None if x == "warp" else find(x))
+    with pytest.raises(ValueError, match=r"maqac\[warp\]"):
+        envs.make(CHEETAH, engine="warp")
+
+
+def test_open_loop_rollouts_refuse_it():
+    with pytest.raises(ValueError, match="engine 'warp'"):
+        rollout.rollout(MODEL, np.zeros((1, 19)), nstep=1, engine="warp")
+
+
+@pytest.mark.slow
+def test_on_warp_the_robots_follow_their_references_and_train(capfd):
+    """One test, so that two processes do not build the same kernels."""
+    obs, reward = errors(*both(CHEETAH, engine="warp"))
+    assert np.median(obs) < 1e-5
+    assert np.median(reward) < 1e-4
+
+    physics = make_physics(MODEL, substeps=5, engine="warp")
+    inputs = jax.tree.map(np.float32, random_inputs(1, 4, lanes=(2, 3)))
+    inputs[1][1, 2] = 1e11
+    states = jax.jit(jax.vmap(batched(physics)))(*inputs)
+    assert states.diverged.all(-1).tolist() == [[False] * 3, [False, False, True]]
+    for index in list(np.ndindex(2, 3))[:-1]:
+        expected = plain_mujoco(MODEL, *lane(inputs, index))
+        np.testing.assert_allclose(states.qpos[index], expected[:, 1:10], atol=1e-4)
+
+    capfd.readouterr()
+    env = envs.TimeLimit(envs.make(CHEETAH, engine="warp"), 5)
+    result = maqac.train(env, small(), steps=128, eval_episodes=2, progress=False, **SMALL)
+    assert np.isfinite(result.eval_return)
+    assert capfd.readouterr().out == ""
+
+
+@pytest.mark.slow
+def test_the_ant_on_warp_feels_the_ground_as_in_c():
+    ours, expected = both("mamujoco-ant-4x2", engine="warp")
+    obs, reward = errors(ours, expected)
+    assert np.median(obs.max(axis=-1)) < 1e-3
+    assert np.median(reward) < 1e-3
+    assert np.count_nonzero(expected["state"][..., 27:]) > 100
