@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from maqac_envs import keys
 from maqac_envs.types import ArrayTree
 
 Devices = Sequence[Any]
@@ -61,8 +62,8 @@ def with_own_keys(
     """`function(key, parts)`; with `devices`, on each one's part and with a key for each."""
     if devices is None:
         return function(key, parts)
-    mapped = on_each(devices, lambda keys, parts: function(keys[0], parts), axis=axis)
-    return mapped(jax.random.split(key, len(devices)), parts)
+    mapped = on_each(devices, lambda own, parts: function(own[0], parts), axis=axis)
+    return mapped(keys.split(key, len(devices)), parts)
 
 
 def _mesh(devices: Devices) -> Mesh:

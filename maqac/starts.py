@@ -1,5 +1,6 @@
-"""Start training from recorded rows, or from an actor that was trained before."""
+"""Start training from random actions, from recorded rows, or from an earlier actor."""
 
+import dataclasses
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,10 @@ from maqac.algorithms.base import Trainable
 from maqac.algorithms.building import require_like
 from maqac.normalization import Normalizer
 from maqac.policy import Policy
-from maqac_envs import TimeStep
+from maqac_envs import EnvSpec, TimeStep, random_action
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Replay, Row, streams
+from maqac_rollout.types import PolicyFn
 from maqac_rollout.views import Views
 
 if TYPE_CHECKING:
@@ -21,6 +23,22 @@ if TYPE_CHECKING:
 
 _SAMPLES = 4096  # of the data, for its statistics
 _ADDED_LOG_SIGMA = math.log(0.1)  # for an actor that had no spread of its own
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomIf:
+    """`policy`, or random actions if `condition` holds, so that one program can do both."""
+
+    condition: bool | Array
+    spec: EnvSpec
+    policy: PolicyFn
+    views: Views | None
+
+    def __call__(self, key: Array, seen: Any) -> Array:
+        action = random_action(key, self.spec, seen if self.views is None else seen._newest())
+        if self.condition is True:
+            return action
+        return jnp.where(self.condition, action, self.policy(key, seen))
 
 
 def validate(trainer: "Trainer", views: Views | None) -> None:
@@ -79,9 +97,12 @@ def _adopted(source: Policy, learner: Any, normalizer: Normalizer) -> tuple[Any,
     """`learner` with the actor of `source`, and `normalizer` with the scales that it knows."""
     if not all(isinstance(getattr(x, "actor", None), Trainable) for x in (source.learner, learner)):
         raise ValueError("only maqac's own learners can hand an actor to one another")
-    params = _converted(source.learner.actor.params, learner.actor.params)
+    average = getattr(source.learner, "average", None)
+    params = _converted(average or source.learner.actor.params, learner.actor.params)
     require_like(learner.actor.params, params, "the initial actor's weights do not fit")
     learner = learner.replace(actor=Trainable.create(params))
+    if getattr(learner, "average", None) is not None:
+        learner = learner.replace(average=_copy(params))
     if "actor" in getattr(learner, "targets", {}):
         learner = learner.replace(targets=learner.targets | {"actor": _copy(params)})
     scales = source.normalizer.agent_state

@@ -15,21 +15,17 @@ from jax import Array
 
 from maqac import settings, sharding, starts
 from maqac.algorithms import Algorithm
+from maqac.metrics import Metrics, episode_totals, report
 from maqac.normalization import Normalizer
 from maqac.policy import Policy
-from maqac_envs import Env, EpisodeStatistics, Observation, TimeStep, random_action
+from maqac_envs import Env, EpisodeStatistics, Observation, keys, random_action
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
-from maqac_rollout import Collector, Replay, Row, streams
+from maqac_rollout import Batch, Collector, Replay, Row, streams
 from maqac_rollout.collection import CollectorState
 from maqac_rollout.history import History, last_steps, team_views
 from maqac_rollout.types import PolicyFn
 from maqac_rollout.views import Views, look_back
-
-Metrics = dict[str, Array]
-
-EPISODE_COUNTS = ("episodes", "diverged")
-EPISODE_MEANS = ("episode_return", "episode_length")
 
 
 class TrainState(flax.struct.PyTreeNode):
@@ -43,10 +39,15 @@ class TrainState(flax.struct.PyTreeNode):
     ended: Metrics  # totals over the episodes that have ended since `run` last reported
 
 
+Drawn = tuple[Array, Batch]  # [updates_per_step, ...]: the keys and batches of one iteration
+_Carry = tuple[TrainState, Drawn, Metrics]
+
+
 class Trainer(flax.struct.PyTreeNode):
     """Trains `algorithm` on `env`. `init` and `run` are pure: jit them, vmap them.
 
-    One iteration steps every env once and then makes `updates_per_step` updates.
+    One iteration steps every env once and makes `updates_per_step` updates. Both start from
+    the state that the iteration before has left, so neither has to wait for the other.
 
     `views`, a dict of `rollout.View`s of "obs", "actions" and "rewards", replaces what the learner
     sees, when it acts and when it trains. `history` is short for the usual ones.
@@ -94,12 +95,16 @@ class Trainer(flax.struct.PyTreeNode):
 
     def init(self, key: Array) -> TrainState:
         """Reset the envs, make the networks and fill the replay with `warmup_steps` steps."""
+        state: TrainState = self._ready()._init(key)
+        return state
+
+    def _ready(self) -> "Trainer":
+        """Checked, and with `data` in the env's own layout."""
         self.validate()
         if self.algorithm._offline and self.data is None:
             raise ValueError(f"{type(self.algorithm).__name__} needs data to learn from; give data")
         data = None if self.data is None else streams.require_fit(self.data, self.env)
-        state: TrainState = self.replace(data=data)._init(key)
-        return state
+        return self.replace(data=data)
 
     def run(self, state: TrainState, iterations: int | Array) -> tuple[TrainState, Metrics]:
         """Collect and learn. `iterations` may be traced, so one compilation serves any length.
@@ -155,17 +160,25 @@ class Trainer(flax.struct.PyTreeNode):
 
     @jax.jit
     def _init(self, key: Array) -> TrainState:
-        def act_randomly(key: Array, obs: Observation) -> Array:
-            return random_action(key, self.env.spec, obs)
+        state = self._fresh(key)
+        if self.warmup_iterations:
+            state = jax.lax.fori_loop(
+                0, self.warmup_iterations, lambda _, state: self._collect(state, True), state
+            )
+        return self._placed(state)
+
+    @jax.jit
+    def _fresh(self, key: Array) -> TrainState:
+        """The state before the warm-up."""
 
         def reset(key: Array, _: None) -> CollectorState:
             return self._collector.init(key, stagger=self.stagger_episodes, views=input_views(self))
 
-        key, reset_key, learner_key = jax.random.split(key, 3)
+        key, reset_key, learner_key = keys.split(key, 3)
         collector = sharding.with_own_keys(self.devices, reset, reset_key, None)
         timestep = collector.timestep
         obs = jax.tree.map(lambda x: x[0], _learners_obs(collector))
-        example = Row(timestep, act_randomly(key, timestep.obs))
+        example = Row(timestep, random_action(key, self.env.spec, timestep.obs))
         state = TrainState(
             key=key,
             collector=collector,
@@ -177,44 +190,36 @@ class Trainer(flax.struct.PyTreeNode):
                 images=not self.algorithm._encoder_width,
             ),
             learner=self.algorithm.init(learner_key, self.env.spec, obs),
-            ended=optax.tree.zeros_like(_episode_totals(timestep, collector.cut_at)),
+            ended=optax.tree.zeros_like(episode_totals(timestep, collector.cut_at)),
         )
-        state = self._placed(starts.start(self, state, input_views(self)))
-        if self.algorithm._offline:
-            return state
-
-        def warm_up(_: Array, state: TrainState) -> TrainState:
-            if self.initial_policy is None:
-                return self._collect(state, act_randomly)
-            return self._collect(state, self.policy(state).replace(explore=True))
-
-        warmed_up: TrainState = jax.lax.fori_loop(0, self.warmup_iterations, warm_up, state)
-        return self._placed(warmed_up)
+        return self._placed(starts.start(self, state, input_views(self)))
 
     @jax.jit
     def _run(self, state: TrainState, iterations: Array) -> tuple[TrainState, Metrics]:
-        def iterate(_: Array, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
-            state, sums = carry
-            if not self.algorithm._offline:
-                state = self._collect(state, self.policy(state).replace(explore=True))
-            state, metrics = self._learn(state)
-            return self._placed(state), optax.tree.add(sums, metrics)
+        def iterate(_: Array, carry: _Carry) -> _Carry:
+            state, drawn, sums = carry
+            learner, metrics = self._learn(state.learner, drawn)
+            state = self._placed(self._collect(state, False).replace(learner=learner))
+            return state, self._draw(state), optax.tree.add(sums, metrics)
 
-        zeros = optax.tree.zeros_like(jax.eval_shape(Trainer._learn, self, state)[1])
-        state, sums = jax.lax.fori_loop(0, iterations, iterate, (state, zeros))
-        ended = state.ended
-        metrics = {name: total / iterations for name, total in sums.items()} | ended
-        for name in EPISODE_MEANS:
-            metrics[name] = ended[name] / ended["episodes"]
-        return state.replace(ended=optax.tree.zeros_like(ended)), metrics
+        drawn = self._draw(state)
+        zeros = optax.tree.zeros_like(jax.eval_shape(Trainer._learn, self, state.learner, drawn)[1])
+        state, _, sums = jax.lax.fori_loop(0, iterations, iterate, (state, drawn, zeros))
+        ended, metrics = report(state.ended, sums, iterations)
+        return state.replace(ended=ended), metrics
 
     def _placed(self, state: TrainState) -> TrainState:
         if self.devices is not None:
             state = jax.lax.with_sharding_constraint(state, placement(self))
         return state
 
-    def _collect(self, state: TrainState, policy: PolicyFn) -> TrainState:
-        key, step_key = jax.random.split(state.key)
+    def _collect(self, state: TrainState, warming_up: bool | Array) -> TrainState:
+        key, step_key, _, _ = keys.split(state.key, 4)
+        if self.algorithm._offline:
+            return state.replace(key=key)
+        policy: PolicyFn = self.policy(state).replace(explore=True)
+        if warming_up is not False and self.initial_policy is None:
+            policy = starts.RandomIf(warming_up, self.env.spec, policy, input_views(self))
         step = functools.partial(self._collector.step, policy=policy)
         collector, row = sharding.with_own_keys(self.devices, step, step_key, state.collector)
         return state.replace(
@@ -224,17 +229,15 @@ class Trainer(flax.struct.PyTreeNode):
             normalizer=state.normalizer.update(
                 row.timestep.replace(obs=_learners_obs(state.collector))
             ),
-            ended=optax.tree.add(
-                state.ended, _episode_totals(row.timestep, state.collector.cut_at)
-            ),
+            ended=optax.tree.add(state.ended, episode_totals(row.timestep, state.collector.cut_at)),
         )
 
     @jax.jit
-    def _learn(self, state: TrainState) -> tuple[TrainState, Metrics]:
-        key, sample_key, update_key = jax.random.split(state.key, 3)
+    def _draw(self, state: TrainState) -> Drawn:
+        """Sampling for all the updates at once keeps the replay out of their loop."""
+        _, _, sample_key, update_key = keys.split(state.key, 4)
         shape = self.updates_per_step, self.batch_size // len(self.devices or [0])
 
-        # Sampling for all the updates at once keeps the replay out of their loop.
         def sample(key: Array, own: Row | None) -> ArrayTree:
             batch = state.replay.replace(rows=own or state.replay.rows).sample(
                 key,
@@ -248,12 +251,16 @@ class Trainer(flax.struct.PyTreeNode):
 
         rows = None if self.algorithm._offline else state.replay.rows  # data is whole on each
         batches = sharding.with_own_keys(self.devices, sample, sample_key, rows, axis=1)
+        return keys.split(update_key, self.updates_per_step), batches
+
+    @jax.jit
+    def _learn(self, learner: ArrayTree, drawn: Drawn) -> tuple[ArrayTree, Metrics]:
         learner, metrics = jax.lax.scan(
             lambda learner, inputs: self.algorithm.update(inputs[0], learner, inputs[1]),
-            state.learner,
-            (jax.random.split(update_key, self.updates_per_step), batches),
+            learner,
+            drawn,
         )
-        return state.replace(key=key, learner=learner), jax.tree.map(jnp.mean, metrics)
+        return learner, jax.tree.map(jnp.mean, metrics)
 
 
 def input_views(trainer: Trainer) -> Views | None:
@@ -281,14 +288,3 @@ def _learners_obs(collector: CollectorState) -> Observation:
     if collector.history is None:
         return collector.timestep.obs
     return jax.vmap(History.observation)(collector.history)
-
-
-def _episode_totals(timestep: TimeStep, cut_at: Array) -> Metrics:
-    """Sums over those of the envs [E] whose episode ends here, other than at `cut_at`."""
-    last, metrics = timestep.last & (timestep.step != cut_at), timestep.metrics
-    return {
-        "episodes": last.sum(dtype=jnp.int32),
-        "diverged": (last & (metrics.get("diverged", 0) > 0)).sum(dtype=jnp.int32),
-        "episode_return": metrics["episode_return"].sum(where=last),
-        "episode_length": metrics["episode_length"].sum(where=last, dtype=jnp.float32),
-    }

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from maqac import hardware
 from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.algorithms.building import MODEL_SETTINGS
 from maqac.trainer import Trainer
@@ -25,6 +26,14 @@ _LARGE_SMAX = _DISCRETE | {
     "tau": 0.02,
     "target_entropy_fraction": 0.2,
 }
+# On a CPU, collecting and learning then take about as long as each other.
+_ROBOT: dict[str, Any] = {
+    "num_envs": 128,
+    "updates_per_step": 8,
+    "precision": "bfloat16",
+    "actor_average": 2000,
+}
+_CHEETAH = _ROBOT | {"ramp_steps": 1_000_000, "replay_size": 400_000, "rate_half_life": 60_000.0}
 # A fall does not end an episode, so long ones would fill the replay from the ground.
 _UPRIGHT: dict[str, Any] = {"ramp_steps": 2_000_000, "gamma": 0.98, "n_step": 5}
 
@@ -32,7 +41,7 @@ TUNED: dict[str, dict[str, Any]] = {
     "mujoco-inverted-pendulum": {"ramp_steps": 400_000},
     "mujoco-reacher": {"gamma": 0.95},
     "mujoco-pusher": {"gamma": 0.95},
-    "mujoco-halfcheetah": {"ramp_steps": 400_000},
+    "mujoco-halfcheetah": _CHEETAH,
     "mujoco-ant": {
         "ramp_steps": 1_000_000,
         "gamma": 0.98,
@@ -45,7 +54,7 @@ TUNED: dict[str, dict[str, Any]] = {
     "mujoco-hopper": _UPRIGHT
     | {"ramp_steps": 1_000_000, "num_envs": 64, "target_entropy_per_dim": 0.0},
     "mujoco-walker": _UPRIGHT,
-    "mamujoco-halfcheetah-2x3": {"ramp_steps": 400_000},
+    "mamujoco-halfcheetah-2x3": _CHEETAH,
     "smax-3m": _DISCRETE | {"n_step": 2, "gamma": 0.95},
     "smax-2s3z": _LARGE_SMAX,
     "smax-3s5z": _LARGE_SMAX | {"replay_size": 50_000},
@@ -67,7 +76,7 @@ TUNED: dict[str, dict[str, Any]] = {
 def make_trainer(
     env: str | Env = DEFAULT_ENV, algorithm: str | Algorithm = DEFAULT_ALGORITHM, **overrides: Any
 ) -> Trainer:
-    """The `Trainer` that `maqac train` uses, with the task's tuned settings.
+    """The `Trainer` that `maqac train` uses, with the task's settings for this device.
 
     Args:
         env: a task id, or an env.
@@ -78,9 +87,8 @@ def make_trainer(
     if not isinstance(algorithm, Algorithm):
         require_known("algorithm", algorithm, ALGORITHMS)
     env = make(env) if isinstance(env, str) else env
-    tuned = TUNED.get(env.id, {}) if isinstance(env, Task) else {}
-    if overrides.get("model") is not None:
-        tuned = {name: value for name, value in tuned.items() if name not in MODEL_SETTINGS}
+    tuned = hardware.adapted(TUNED.get(env.id, {}) if isinstance(env, Task) else {}, env)
+    tuned = _yielding(tuned, overrides)
     if not isinstance(algorithm, Algorithm):
         algorithm = ALGORITHMS[algorithm]()
         algorithm = algorithm.replace(**_those_of(algorithm, tuned))
@@ -90,6 +98,17 @@ def make_trainer(
     trainer = Trainer(env, algorithm, **_those_of(Trainer, tuned | overrides))
     trainer.validate()
     return trainer
+
+
+def _yielding(tuned: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """`tuned`, changed where it would clash with what the user has chosen."""
+    tuned = dict(tuned)
+    if overrides.get("model") is not None:
+        tuned = {name: value for name, value in tuned.items() if name not in MODEL_SETTINGS}
+    rows = overrides.get("replay_size")
+    while isinstance(rows, int) and tuned.get("num_envs", 0) > max(rows // 32, Trainer.num_envs):
+        tuned["num_envs"] //= 2
+    return tuned
 
 
 def _options(owner: Any) -> list[str]:

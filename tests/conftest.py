@@ -20,6 +20,9 @@ hypothesis.settings.load_profile("seeded")
 jax.config.update("jax_disable_most_optimizations", True)
 if jax.__version_info__ < (0, 11):  # whose older code generator compiles in half the time
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+# `maqac train` would leave programs in the home folder, here and in the processes that tests start.
+jax.config.update("jax_enable_compilation_cache", False)
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 
 
 @pytest.fixture

@@ -1,12 +1,13 @@
 import pytest
 
 import maqac
-from maqac import envs, settings
+from maqac import envs, hardware, settings
 from maqac.tuned import TUNED
 
 
 @pytest.mark.parametrize("task", TUNED)
-def test_every_tuned_value_reaches_the_trainer(task):
+def test_every_tuned_value_reaches_the_trainer(task, monkeypatch):
+    monkeypatch.setattr(hardware, "has_bfloat16", lambda: True)
     trainer = maqac.make_trainer(task)
     used = settings.values(trainer) | settings.values(trainer.algorithm)
     assert used | TUNED[task] == used

@@ -14,7 +14,7 @@ from maqac import settings
 from maqac.algorithms import building, losses
 from maqac.algorithms.base import Algorithm, Trainable
 from maqac.algorithms.team import Team, masked
-from maqac_envs import EnvSpec, Observation
+from maqac_envs import EnvSpec, Observation, keys
 from maqac_envs.branching import replace_if
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Batch
@@ -30,11 +30,13 @@ class LearnerState(flax.struct.PyTreeNode):
     updates: Array  # int32 []
     actor_metrics: Metrics  # from the actor's latest step
     log_alpha: Trainable | None = None  # the temperature of a learner that has one
+    average: ArrayTree = None  # of the actor's recent weights, if it is kept
 
     @property
     def params(self) -> dict[str, ArrayTree]:
-        """The weights as `model.apply` and `initial_params` take them."""
-        return {"params": {"actor": self.actor.params, "critic": self.critic.params}}
+        """The weights that play, as `model.apply` and `initial_params` take them."""
+        actor = self.actor.params if self.average is None else self.average
+        return {"params": {"actor": actor, "critic": self.critic.params}}
 
 
 class ActorCritic(Algorithm, kw_only=True):
@@ -47,6 +49,12 @@ class ActorCritic(Algorithm, kw_only=True):
     actor_lr: float = settings.real(2e-3, settings.NON_NEGATIVE, "the actor's Adam rate")
     critic_lr: float = settings.real(2e-3, settings.NON_NEGATIVE, "the critics' Adam rate")
     tau: float = settings.real(0.05, settings.FRACTION, "how far the targets move per update")
+    rate_half_life: float = settings.real(
+        0.0, settings.NON_NEGATIVE, "updates until both rates have halved; 0 keeps them fixed"
+    )
+    actor_average: int = settings.count(
+        0, "recent updates whose mean actor plays when not exploring; 0 takes the last", minimum=0
+    )
     actor_delay: int = settings.count(2, "critic steps per actor step")
     value_per: str = settings.choice(
         ("auto", "team", "agent"), "whose value is learned: team, agent, or auto to follow the env"
@@ -68,6 +76,9 @@ class ActorCritic(Algorithm, kw_only=True):
     encoder_width: int = settings.count(
         16, "channels of the convolutions that read images; 0 flattens them", minimum=0
     )
+    precision: str = settings.choice(
+        ("float32", "bfloat16"), "what the networks' matrix products read; they add in float32"
+    )
     critic_warmup: int = settings.count(0, "updates before the actor's first step", minimum=0)
     model: nn.Module | None = flax.struct.field(pytree_node=False, default=None)
     initial_params: ArrayTree = None  # for the model, in place of random ones
@@ -86,16 +97,19 @@ class ActorCritic(Algorithm, kw_only=True):
             targets={"critic": jax.tree.map(jnp.copy, critic)},  # a buffer is donated only once
             updates=jnp.int32(0),
             actor_metrics={"actor_loss": jnp.float32(0)},
+            average=jax.tree.map(jnp.copy, actor) if self.actor_average else None,
         )
 
     def act(
         self, key: Array, state: LearnerState, obs: Observation, *, explore: bool = False
     ) -> Array:
+        if self.actor_average and not explore:
+            state = state.replace(actor=state.actor.replace(params=state.average))
         action = self._act(key, state, _as_batch(obs), explore=explore)
         return action.reshape(*obs.active.shape, *action.shape[2:])
 
     def update(self, key: Array, state: LearnerState, batch: Batch) -> tuple[LearnerState, Metrics]:
-        critic_key, actor_key = jax.random.split(key)
+        critic_key, actor_key = keys.split(key)
         batch = batch.replace(obs=masked(batch.obs), next_obs=masked(batch.next_obs))
         stepped, metrics = self._critic_step(critic_key, state, batch)
 
@@ -112,6 +126,11 @@ class ActorCritic(Algorithm, kw_only=True):
         )
         online = {name: getattr(state, name).params for name in state.targets}
         targets = optax.incremental_update(online, state.targets, self.tau)
+        if self.actor_average:
+            # Early on the window is a tenth of all updates, so that it keeps up with learning.
+            share = 1 / jnp.clip(state.updates / 10, 1, self.actor_average)
+            average = optax.incremental_update(state.actor.params, state.average, share)
+            state = state.replace(average=average)
         return state.replace(targets=targets), metrics | state.actor_metrics
 
     @abc.abstractmethod
@@ -140,7 +159,7 @@ class ActorCritic(Algorithm, kw_only=True):
             return losses.critic_loss(q, target, counts), losses.masked_mean(q[0], counts)
 
         (value, mean_q), gradients = jax.value_and_grad(loss, has_aux=True)(state.critic.params)
-        critic = state.critic.descend(gradients, self.critic_lr)
+        critic = state.critic.descend(gradients, self._rate(self.critic_lr, state))
         metrics = {"critic_loss": value, "q_value": mean_q}
         return state.replace(critic=critic, updates=state.updates + 1), metrics
 
@@ -154,7 +173,13 @@ class ActorCritic(Algorithm, kw_only=True):
         (value, metrics), gradients = jax.value_and_grad(self._actor_loss, has_aux=True)(
             state.actor.params, key, state, obs
         )
-        return state.actor.descend(gradients, self.actor_lr), {"actor_loss": value, **metrics}
+        actor = state.actor.descend(gradients, self._rate(self.actor_lr, state))
+        return actor, {"actor_loss": value, **metrics}
+
+    def _rate(self, first: float, state: LearnerState) -> Array:
+        """first / (1 + updates / rate_half_life)"""
+        half_life = jnp.where(self.rate_half_life > 0, self.rate_half_life, jnp.inf)
+        return (first / (1 + state.updates / half_life)).astype(jnp.float32)
 
     @property
     def _encoder_width(self) -> int:

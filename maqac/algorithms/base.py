@@ -48,6 +48,6 @@ class Trainable(PyTreeNode):
     def create(cls, params: ArrayTree) -> "Trainable":
         return cls(params, optax.scale_by_adam().init(params))
 
-    def descend(self, gradients: ArrayTree, learning_rate: float) -> "Trainable":
+    def descend(self, gradients: ArrayTree, learning_rate: float | Array) -> "Trainable":
         direction, optimizer = optax.scale_by_adam().update(gradients, self.optimizer)
         return Trainable(optax.tree.add_scale(self.params, -learning_rate, direction), optimizer)

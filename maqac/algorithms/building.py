@@ -13,7 +13,7 @@ from maqac import settings
 from maqac.algorithms.team import Team
 from maqac.networks import ContinuousMAQAC, DiscreteMAQAC
 from maqac.networks.models import MAQAC
-from maqac_envs import EnvSpec, Observation, random_action
+from maqac_envs import EnvSpec, Observation, keys, random_action
 from maqac_envs.types import ArrayTree
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ MODEL_SETTINGS = (
     "critic_action",
     "critic_sees_agent_state",
     "encoder_width",
+    "precision",
 )
 
 
@@ -84,6 +85,7 @@ def make_team(algorithm: "ActorCritic", spec: EnvSpec, obs: Observation) -> Team
         "critic_action": algorithm.critic_action,
         "critic_sees_agent_state": algorithm.critic_sees_agent_state,
         "encoder_width": encoder_width(algorithm),
+        "precision": algorithm.precision,
     }
     if spec.discrete:
         return Team(DiscreteMAQAC(**options), spec, one_value)
@@ -97,6 +99,7 @@ def first_params(
 ) -> tuple[ArrayTree, ArrayTree]:
     """The actor's and the critics' parameters, for `obs` [1, ...]."""
     action = random_action(key, team.spec, obs)
+    key = keys.quick(key) if algorithm.model is None else key
     variables = team.model.init(key, team.data(obs, action))
     if set(variables) != {"params"} or set(variables["params"]) != {"actor", "critic"}:
         found = [f"{kind}/{name}" for kind, parts in variables.items() for name in parts]

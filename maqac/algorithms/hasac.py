@@ -8,7 +8,7 @@ from maqac import settings
 from maqac.algorithms.actor_critic import ActorCritic, LearnerState, Metrics
 from maqac.algorithms.base import Trainable
 from maqac.algorithms.masac import SoftActorCritic
-from maqac_envs import EnvSpec, Observation
+from maqac_envs import EnvSpec, Observation, keys
 
 
 class HASAC(SoftActorCritic, kw_only=True):
@@ -33,13 +33,13 @@ class HASAC(SoftActorCritic, kw_only=True):
     def _improved_actor(
         self, key: Array, state: LearnerState, obs: Observation
     ) -> tuple[Trainable, Metrics]:
-        order_key, noise_key = jax.random.split(key)
+        order_key, noise_key = jax.random.split(keys.quick(key))
         gradient = jax.value_and_grad(self._actor_loss, has_aux=True)
 
         def turn(actor: Trainable, agent: Array) -> tuple[Trainable, Metrics]:
             (value, metrics), gradients = gradient(actor.params, noise_key, state, obs)
             # Adam works entry by entry, so one agent's slice of a step is that agent's own step.
-            stepped = state.actor.descend(gradients, self.actor_lr)
+            stepped = state.actor.descend(gradients, self._rate(self.actor_lr, state))
             actor = jax.tree.map(
                 lambda old, new: old.at[agent].set(new[agent]) if old.ndim else new, actor, stepped
             )

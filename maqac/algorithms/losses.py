@@ -20,13 +20,24 @@ def squashed_gaussian(
     """The action a = tanh(u), u = mu + sigma * noise, [..., D], and its log density [...].
 
     log pi(a) = sum_d log Normal(u; mu, sigma) - log(1 - a^2), over the dimensions in `mask`.
-    The last term is written as 2 (log 2 - u - softplus(-2u)), which stays exact as a nears 1.
+    The last term is written as 2 log(2 e^-|u| / (1 + e^-2|u|)), which stays exact as a nears 1.
     """
     chex.assert_equal_shape([mu, log_sigma, noise, mask])
+    mu, log_sigma, noise = _apart(mu.ravel(), log_sigma.ravel(), noise.ravel())
     u = mu + jnp.exp(log_sigma) * noise
     log_normal = -0.5 * (noise**2 + math.log(2 * math.pi)) - log_sigma
-    log_slope = 2 * (math.log(2) - u - jax.nn.softplus(-2 * u))
-    return jnp.where(mask, jnp.tanh(u), 0), jnp.where(mask, log_normal - log_slope, 0).sum(axis=-1)
+    log_slope = 2 * (math.log(2) - jnp.abs(u) - jnp.log(1 + jnp.exp(-2 * jnp.abs(u))))
+    action, density = (
+        jnp.where(mask, x.reshape(mask.shape), 0)
+        for x in _apart(jnp.tanh(u), log_normal - log_slope)
+    )
+    return action, density.sum(axis=-1)
+
+
+def _apart(*arrays: Array) -> tuple[Array, ...]:
+    """Keeps flat arrays flat. Fused into loops over a few actions, they would not be vectorised."""
+    same: tuple[Array, ...] = jax.lax.optimization_barrier(arrays)
+    return same
 
 
 def masked_categorical(logit: Array, mask: Array) -> tuple[Array, Array]:

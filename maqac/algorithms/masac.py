@@ -11,7 +11,7 @@ from maqac.algorithms import losses
 from maqac.algorithms.actor_critic import ActorCritic, LearnerState, Metrics
 from maqac.algorithms.base import Trainable
 from maqac.algorithms.team import live_dimensions, normal_noise
-from maqac_envs import EnvSpec, Observation
+from maqac_envs import EnvSpec, Observation, keys
 from maqac_envs.types import ArrayTree
 
 # No density on [-1, 1] has more entropy, so a higher target would raise the temperature for ever.
@@ -133,5 +133,6 @@ def _alpha(state: LearnerState) -> Array:
 
 def _choose(key: Array, logit: Array, mask: Array, *, explore: bool) -> Array:
     """A legal action [..., A], drawn or else the likeliest; 0 where none is legal."""
-    scores = logit + jax.random.gumbel(key, logit.shape, logit.dtype) if explore else logit
-    return jnp.where(mask, jnp.nan_to_num(scores), -jnp.inf).argmax(axis=-1).astype(jnp.int32)
+    if explore:
+        logit += jax.random.gumbel(keys.quick(key), logit.shape, logit.dtype)
+    return jnp.where(mask, jnp.nan_to_num(logit), -jnp.inf).argmax(axis=-1).astype(jnp.int32)

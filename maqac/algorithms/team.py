@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from maqac.algorithms import losses
-from maqac_envs import EnvSpec, Observation
+from maqac_envs import EnvSpec, Observation, keys
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Batch
 
@@ -103,7 +103,8 @@ def live_dimensions(obs: Observation) -> Array:
 
 def normal_noise(key: Array, obs: Observation) -> Array:
     """A standard normal draw for each action dimension."""
-    return jax.random.normal(key, obs.action_mask.shape, jnp.float32)
+    flat = jax.random.normal(keys.quick(key), (obs.action_mask.size,), jnp.float32)
+    return flat.reshape(obs.action_mask.shape)
 
 
 def _active_mean(x: Array, obs: Observation) -> Array:

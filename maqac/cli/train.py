@@ -10,6 +10,7 @@ from maqac.algorithms import ALGORITHMS
 from maqac.cli.outcome import print_outcome
 from maqac.runs import hosts
 from maqac.runs import plan as plans
+from maqac.runs.compilation import use_cache
 from maqac.runs.training import launch
 from maqac.trainer import Trainer
 from maqac.tuned import DEFAULT_ALGORITHM, DEFAULT_ENV
@@ -88,13 +89,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"(default: {plans.DEFAULT_MINUTES:g}, unless --steps is given)",
     )
     add("--seed", metavar="K", type=integer, help="decides every draw (default: 0)")
-    add("--engine", metavar="E", help="physics: auto, c or mjx (default: auto)")
+    add("--engine", metavar="E", help="physics: auto, c, mjx or warp (default: auto)")
     add("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
     add(
         "--eval-every",
         metavar="N",
         type=integer,
-        help="env steps between evaluations (default: 100000; less in a short run)",
+        help="env steps between evaluations (default: 2000 for each env, and at least 100000; "
+        "less in a short run)",
     )
     add(
         "--eval-episodes",
@@ -171,6 +173,7 @@ def run(arguments: dict[str, Any], started: float) -> None:
     cluster = [arguments.pop(name) for name in ("coordinator", "processes", "process_id")]
     if arguments.pop("distributed") or any(value is not None for value in cluster):
         hosts.join(*cluster)
+    use_cache()
     options = {name: arguments.pop(name) for name in _OPTIONS}
     swept = arguments.pop("sweep")
     for name, _ in swept:

@@ -12,6 +12,7 @@ from jax import Array
 
 from maqac.networks.inputs import Data, Inputs, agent_ids, for_each_agent, joint_actions
 from maqac.networks.modules import MLP, Critics, MLPPerAgent
+from maqac.networks.precision import PRECISIONS
 from maqac_envs.validation import require_integer, require_known, require_shape
 
 Shape = int | tuple[int]
@@ -39,6 +40,7 @@ class MAQAC(nn.Module):
     critic_action: str = "own"  # or "joint"
     critic_sees_agent_state: bool = False  # beside the global state
     encoder_width: int = 0  # channels of the encoder for uint8 images; 0 flattens them
+    precision: str = "float32"  # or "bfloat16", for the inputs of matrix products
 
     def __post_init__(self) -> None:
         for name in ("agent_obs_shape", "global_obs_shape", "action_shape"):
@@ -55,6 +57,7 @@ class MAQAC(nn.Module):
         if not callable(self.activation):
             raise ValueError(f"activation must be a function like nn.relu, not {self.activation!r}")
         require_known("critic_action", self.critic_action, ("own", "joint"))
+        require_known("precision", self.precision, PRECISIONS)
         super().__post_init__()
 
     @nn.compact
@@ -113,6 +116,7 @@ class MAQAC(nn.Module):
             self.activation,
             layer_norm=self.actor_norm and self.norm_type == "LN",
             encoder_width=self.encoder_width,
+            precision=self.precision,
             name="actor",
         )
         return mlp(jnp.concatenate([x, agent_ids(x)], -1) if self.agent_id else x, images)
@@ -134,6 +138,7 @@ class MAQAC(nn.Module):
             size,
             self.activation,
             layer_norm=self.norm_type == "LN",
+            precision=self.precision,
         )
         return Critics(2 if twin else 1, mlp, self.encoder_width, name="critic")
 

@@ -9,6 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from maqac.networks.images import Encoder
+from maqac.networks.precision import bfloat16_product
+
+_FEW_FEATURES = 64  # rounding so few inputs, or the outputs, would save no time
 
 
 class MLP(nn.Module):
@@ -20,6 +23,7 @@ class MLP(nn.Module):
     activation: Callable[[Array], Array]
     layer_norm: bool
     encoder_width: int = 0
+    precision: str = "float32"
 
     @nn.compact
     def __call__(self, inputs: Array, images: Sequence[Array] = ()) -> Array:
@@ -28,11 +32,14 @@ class MLP(nn.Module):
             inputs = jnp.concatenate([inputs, seen], axis=-1)
         x = inputs.reshape(-1, inputs.shape[-1])  # XLA's CPU kernels are fastest on matrices
         for index in range(self.depth):
-            x = _dense(x, self.width, f"hidden_{index}")
+            is_narrow = index == 0 and x.shape[-1] < _FEW_FEATURES
+            x = _dense(x, self.width, f"hidden_{index}", "float32" if is_narrow else self.precision)
             if self.layer_norm and index > 0:
                 x = nn.LayerNorm(epsilon=1e-5, name=f"norm_{index}")(x)
             x = self.activation(x)
-        return _dense(x, self.output_size, "output").reshape(*inputs.shape[:-1], self.output_size)
+        return _dense(x, self.output_size, "output", "float32").reshape(
+            *inputs.shape[:-1], self.output_size
+        )
 
 
 MLPPerAgent = nn.vmap(
@@ -59,11 +66,12 @@ class Critics(nn.Module):
         return jnp.stack([self.mlp(name=f"q_{index}")(inputs) for index in range(self.count)])
 
 
-def _dense(x: Array, size: int, name: str) -> Array:
+def _dense(x: Array, size: int, name: str, precision: str) -> Array:
     """A linear layer whose weights and biases start uniform in ±1/sqrt(fan_in), as PyTorch's."""
     bound = x.shape[-1] ** -0.5
 
     def uniform(key: Array, shape: Any, dtype: Any = jnp.float32, *_: Any) -> Array:
         return jax.random.uniform(key, shape, dtype, -bound, bound)
 
-    return nn.Dense(size, kernel_init=uniform, bias_init=uniform, name=name)(x)
+    dot = None if precision == "float32" else lambda x, w, *_, **__: bfloat16_product(x, w)
+    return nn.Dense(size, kernel_init=uniform, bias_init=uniform, dot_general=dot, name=name)(x)

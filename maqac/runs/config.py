@@ -74,6 +74,7 @@ class Config:
     normalize_rewards: bool
     views: Views | None  # None if the learner saw the observation as it is
     flat_images: bool  # the built-in model had no encoder
+    actor_average: int  # above 0, the checkpoints hold an averaged actor
     cells: list[Cell]
     is_sweep: bool  # its arrays have a leading axis of cells
 
@@ -104,6 +105,7 @@ class Config:
             normalize_rewards=trainer["normalize_rewards"],
             views=None if inputs is None else team_views(views.from_json(inputs)),
             flat_images=stored["algorithm"]["settings"].get("encoder_width") == 0,
+            actor_average=stored["algorithm"]["settings"].get("actor_average", 0),
             cells=list_cells(stored["seed"], stored["seeds"], stored["sweep"]),
             is_sweep=stored["seeds"] > 1 or bool(stored["sweep"]),
         )

@@ -87,14 +87,17 @@ class RunFolder:
         if extended != stored:
             hosts.on_first(lambda: write_atomically(path, as_json(extended)))
 
-    def write_metrics(self, plan: Plan, records: list[Record]) -> None:
+    def write_metrics(self, records: list[Record]) -> None:
         def write() -> None:
             lines = "".join(json_line(record) + "\n" for record in records)
             write_atomically(self.path / _METRICS, lines.encode())
             self._is_unused = False
-            write_atomically(self.path / _CURVE, draw_curve(records, plan.title, plan.unit))
 
         hosts.on_first(write)
+
+    def write_curve(self, plan: Plan, records: list[Record]) -> None:
+        path = self.path / _CURVE
+        hosts.on_first(lambda: write_atomically(path, draw_curve(records, plan.title, plan.unit)))
 
     def tidy(self, *, checkpoints_to_keep: int) -> None:
         """Remove older checkpoints, and what a killed process was writing."""

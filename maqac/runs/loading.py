@@ -48,6 +48,8 @@ def load(
         )
     if config.flat_images and "encoder_width" in settings.declared(chosen):
         chosen = chosen.replace(encoder_width=0)
+    if "actor_average" in settings.declared(chosen):
+        chosen = chosen.replace(actor_average=config.actor_average)
     chosen = chosen.replace(**config.cells[index].values)
 
     def fresh() -> dict[str, Any]:

@@ -13,18 +13,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from maqac.metrics import EPISODE_MEANS
 from maqac.runs import checkpoints, hosts
 from maqac.runs.folder import RunFolder
+from maqac.runs.overlap import make_programs
 from maqac.runs.plan import Plan
 from maqac.runs.position import Position, Record
-from maqac.runs.programs import Programs, Weights
+from maqac.runs.programs import Weights
 from maqac.runs.progress import Progress
 from maqac.runs.summaries import summarize_chunks, summarize_evaluation
-from maqac.trainer import EPISODE_MEANS, steps_per_iteration
+from maqac.trainer import steps_per_iteration
 
 # Iterations per compiled call. Weights do not depend on it; the delay of Ctrl-C does.
 _CHUNK = 32
-_SECONDS_TO_EXIT = 1.5
+_SECONDS_TO_EXIT = 2.0  # the last curve included
 _RECORDED_AS = {"return_mean": "return", "length_mean": "length"}
 
 Listener = Callable[[Record], Any]
@@ -44,23 +46,22 @@ class Loop:
         started: float,
     ) -> None:
         self.plan, self.folder, self.display, self.listeners = plan, folder, display, listeners
-        self.programs, self.stride = Programs(plan), steps_per_iteration(plan.trainer)
+        self.programs, self.stride = make_programs(plan), steps_per_iteration(plan.trainer)
         self.warmup_steps = plan.trainer.warmup_iterations * self.stride
         if position is None:
-            self.state, self.saved_step = self.programs.init(), None
+            self.state, self.saved_step = self.programs.start(None), None
             position = Position(self.warmup_steps, failed=[None] * len(plan.cells))
         else:
             path, self.saved_step = checkpoints.latest(folder.path), position.steps
-            self.state = checkpoints.restore(path, self.programs.template())
+            self.state = self.programs.start(path)
             position.reached = None
             folder.set_limits(plan)
             folder.tidy(checkpoints_to_keep=2)
-            folder.write_metrics(plan, position.records)  # later lines will be made again
+            folder.write_metrics(position.records)  # later lines will be made again
         self.position, self.first_step = position, position.steps
         self.started = started - position.wall_time
         self.training_seconds = self.scoring_seconds = self.saving_seconds = 0.0
         self.is_interrupted = False
-        self.programs.compile(self.state)
 
     def run(self, signals: list[int]) -> None:
         """Train up to the plan's limit, or until `signals` gets an entry."""
@@ -68,12 +69,14 @@ class Loop:
         if self.saved_step is None:
             self._evaluate()
             self._save()
+        self.programs.wait()
         iterations = self._agree(signals)
         while iterations:
             before = position.steps
             self._train(iterations)
             if position.steps // plan.eval_every > before // plan.eval_every:
                 self._evaluate()
+                self._draw()
             iterations = self._agree(signals)
             is_due = position.steps // plan.checkpoint_every > before // plan.checkpoint_every
             if iterations and is_due:
@@ -82,6 +85,7 @@ class Loop:
             self._save()
         if position.chunks:
             self._evaluate()
+        self._draw()
         if not self.is_interrupted:
             position.reached = [plan.steps, plan.minutes]
             self._save()
@@ -143,6 +147,9 @@ class Loop:
         self._record(lines)
         self.scoring_seconds = time.monotonic() - start
 
+    def _draw(self) -> None:
+        self.folder.write_curve(self.plan, self.position.records)
+
     def _record(self, lines: dict[int, Record]) -> None:
         plan, position, cells = self.plan, self.position, self.plan.cells
         records = [
@@ -156,7 +163,7 @@ class Loop:
             for cell, line in lines.items()
         ]
         position.records += records
-        self.folder.write_metrics(plan, position.records)
+        self.folder.write_metrics(position.records)
         for listener in self.listeners:
             for record in records:
                 listener(dict(record))
@@ -184,8 +191,10 @@ class Loop:
             self._record(lines)
         elif position.records:  # every line of a plain run is an evaluation
             position.records[-1]["failed"] = reason
-            self.folder.write_metrics(self.plan, position.records)
+            self.folder.write_metrics(position.records)
         if len(lines) == position.failed.count(None):
+            if position.evaluations:
+                self._draw()
             kept = "no checkpoint was written"
             if self.saved_step is not None:
                 kept = f"{self.folder.path} keeps the checkpoint of step {self.saved_step:,}"

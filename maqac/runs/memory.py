@@ -25,7 +25,7 @@ def require_memory(trainer: Trainer, share: float = 1) -> None:
     # Traced at the smallest size, since an absurd one would overflow the trace's own indices.
     rows = trainer.n_step + 1 + look_back(input_views(trainer))
     tiny = trainer.replace(num_envs=1, replay_size=rows, warmup_steps=0, data=None)
-    state = jax.eval_shape(lambda: tiny._init(jax.random.key(0)))
+    state = jax.eval_shape(lambda: tiny._fresh(jax.random.key(0)))
     row_bytes, free = _bytes(state.replay.rows) / rows, free_bytes()
     if (networks := _bytes(state.learner) * max(share, 1)) > free:
         raise ValueError(

@@ -17,8 +17,19 @@ def _from_1(stored: dict[str, Any]) -> None:
     stored["checkpoint_every"] = stored["eval_every"]
 
 
+def _from_2(stored: dict[str, Any]) -> None:
+    """A learner of format 2 computes in float32, at fixed rates, and plays its newest actor."""
+    algorithm = stored["algorithm"]
+    if "actor_delay" in algorithm["settings"]:
+        algorithm["settings"] |= {"rate_half_life": 0.0, "actor_average": 0}
+        if algorithm["model"] is None:
+            algorithm["settings"]["precision"] = "float32"
+    if algorithm["model"] and algorithm["model"]["name"]:
+        algorithm["model"]["options"]["precision"] = "float32"
+
+
 # Each entry changes a config of its version into one of the next.
-_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_1}
+_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_1, 2: _from_2}
 
 FORMAT_VERSION = max(_STEPS) + 1  # of the whole run folder
 

@@ -126,7 +126,8 @@ def make_plan(
         steps, minutes = (DEFAULT_UPDATES, None) if offline else (None, DEFAULT_MINUTES)
     if eval_every is None:
         fewest = 1000 if offline else 10_000
-        eval_every = 100_000 if steps is None else min(max(steps // 10, fewest), 100_000)
+        most = 100_000 if offline else max(100_000, 2000 * trainer.num_envs)
+        eval_every = most if steps is None else min(max(steps // 10, fewest), most)
     if steps is not None and not offline:
         trainer = _fit_warmup(trainer, steps, chosen_by_user="warmup_steps" in overrides)
     if eval_episodes is None:

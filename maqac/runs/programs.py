@@ -3,7 +3,10 @@
 On the host, every result has a leading axis of cells, which for a plain run is 1.
 """
 
+import concurrent.futures
 from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,8 +16,11 @@ from jax import Array
 
 from maqac import sharding
 from maqac.policy import Policy
+from maqac.runs import checkpoints
+from maqac.runs.compilation import compile_in_background
 from maqac.runs.plan import Plan
 from maqac.trainer import Trainer, TrainState, input_views, placement
+from maqac_envs.registry import Task
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Evaluation, evaluate
 
@@ -22,6 +28,8 @@ Weights = dict[str, ArrayTree]  # the "learner" and the "normalizer", as the sta
 
 
 class Programs:
+    _is_first_state_cheap = False  # to compute: it takes no warm-up
+
     def __init__(self, plan: Plan) -> None:
         self._plan, self._devices = plan, jax.devices()[: plan.devices]
         trainer, cells = jax.device_get(plan.trainer), plan.cells
@@ -36,12 +44,10 @@ class Programs:
             self._layout = sharding.split(self._devices) if plan.is_sweep else placement(trainer)
         self._starter = trainer
         self._trainer = trainer.replace(data=None, initial_policy=None)
-        self._init = jax.jit(self._lift(_init), out_shardings=self._layout)
+        self._given: Any = self._trainer, self._cells  # every program's first arguments
+        self._init = jax.jit(self._lift(self._first_state), out_shardings=self._layout)
         self._collect = jax.jit(lambda weights: weights, out_shardings=self._whole)
-
-    def init(self) -> TrainState:
-        state: TrainState = self._init(self._starter, self._cells, None)
-        return state
+        self._compiled: dict[str, Future[Any]] = {}
 
     def template(self) -> TrainState:
         """The state's shapes, with the devices that hold each part if there are several."""
@@ -51,8 +57,40 @@ class Programs:
             state = jax.tree.map(lambda x, where: x.update(sharding=where), state, layout)
         return state
 
-    def compile(self, state: TrainState) -> None:
-        """Done ahead, so that no timing includes a compilation."""
+    def start(self, checkpoint: Path | None) -> TrainState:
+        """The first state, or the one in `checkpoint`, while the programs compile."""
+        like = self.template()
+        if checkpoint is None:
+            first = self._init.lower(self._starter, self._cells, None)
+            compiled = compile_in_background(first, hastily=self._is_first_state_cheap)
+        self._compile_training(like)
+        self._compile_scoring(like)
+        if checkpoint is not None:
+            return checkpoints.restore(checkpoint, like)
+        return self._warmed_up(compiled.result()(self._starter, self._cells, None))
+
+    def wait(self) -> None:
+        """Until all is compiled, so that no timing includes a compilation."""
+        concurrent.futures.wait(self._compiled.values())
+
+    def advance(self, state: TrainState, iterations: int) -> tuple[TrainState, dict[str, Any]]:
+        """Train; `state` is donated."""
+        state, metrics = self._call("advance", iterations, state)
+        return state, self.by_cell(metrics)
+
+    @staticmethod
+    def _first_state(trainer: Trainer, key: Array, _: None) -> TrainState:
+        return trainer.init(key)
+
+    def _warmed_up(self, state: TrainState) -> TrainState:
+        return state
+
+    def _compile_training(self, like: TrainState) -> None:
+        layouts = None if self._layout is None else (self._layout, self._whole)
+        advance = jax.jit(self._lift(_advance), donate_argnums=3, out_shardings=layouts)
+        self._compile("advance", advance, 0, like)
+
+    def _compile_scoring(self, like: TrainState) -> None:
         episodes = self._plan.eval_episodes
 
         def score(trainer: Trainer, key: Array, index: Array, weights: Weights) -> Evaluation:
@@ -60,19 +98,22 @@ class Programs:
             key = jax.random.fold_in(jax.random.fold_in(key, 2**31 - 1), index)
             return evaluate(key, trainer.env, _policy(trainer, weights), episodes=episodes)
 
-        given = self._trainer, self._cells, 0
-        layouts = None if self._layout is None else (self._layout, self._whole)
-        advance = jax.jit(self._lift(_advance), donate_argnums=3, out_shardings=layouts)
-        self._advance = advance.lower(*given, state).compile()
         # Each process of one run plays its policy on a device of its own.
-        scores = self._whole if self._plan.is_sweep else None
-        scorer = jax.jit(self._lift(score), out_shardings=scores)
-        self._score = scorer.lower(*given, self.weights(state)).compile()
+        scorer = jax.jit(
+            self._lift(score), out_shardings=self._whole if self._plan.is_sweep else None
+        )
+        weights = {"learner": like.learner, "normalizer": like.normalizer}
+        on_host = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), weights)
+        env = self._trainer.env
+        waits_for_physics = isinstance(env, Task) and env.options.get("engine") == "c"
+        self._compile("score", scorer, 0, on_host, hastily=waits_for_physics)
 
-    def advance(self, state: TrainState, iterations: int) -> tuple[TrainState, dict[str, Any]]:
-        """Train; `state` is donated."""
-        state, metrics = self._advance(self._trainer, self._cells, iterations, state)
-        return state, self.by_cell(metrics)
+    def _compile(self, name: str, function: Any, *example: Any, hastily: bool = False) -> None:
+        lowered = function.lower(*self._given, *example)
+        self._compiled[name] = compile_in_background(lowered, hastily=hastily)
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        return self._compiled[name].result()(*self._given, *arguments)
 
     def weights(self, state: TrainState) -> Weights:
         """A copy on the host."""
@@ -83,7 +124,7 @@ class Programs:
 
     def score(self, weights: Weights, index: int) -> Evaluation:
         """The run's evaluation number `index`."""
-        scores: Evaluation = self.by_cell(self._score(self._trainer, self._cells, index, weights))
+        scores: Evaluation = self.by_cell(self._call("score", index, weights))
         return scores
 
     def policy(self, weights: Weights) -> Policy:
@@ -115,10 +156,6 @@ class Programs:
             )
 
         return lifted
-
-
-def _init(trainer: Trainer, key: Array, _: None) -> TrainState:
-    return trainer.init(key)
 
 
 def _advance(trainer: Trainer, _: Array, iterations: Array, state: TrainState) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from maqac.trainer import EPISODE_COUNTS, EPISODE_MEANS
+from maqac.metrics import EPISODE_COUNTS, EPISODE_MEANS
 from maqac_rollout import Evaluation
 
 

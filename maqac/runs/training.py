@@ -16,9 +16,9 @@ from maqac.runs import checkpoints, config, hosts, reruns, tensorboard
 from maqac.runs.folder import RunFolder
 from maqac.runs.interrupts import deferred_signals
 from maqac.runs.loop import Listener, Loop
+from maqac.runs.overlap import make_programs
 from maqac.runs.plan import Plan, make_plan
 from maqac.runs.position import Position
-from maqac.runs.programs import Programs
 from maqac.runs.progress import Progress
 from maqac_envs import Env
 from maqac_rollout import Row
@@ -72,8 +72,8 @@ def train(
         seed: decides every random draw; 0 by default.
         engine: the physics engine for a task id; "auto" by default.
         out: the run folder; by default a new one under `runs/`.
-        eval_every: steps between evaluations. By default 100,000, or a tenth of `steps` if that
-            is less, down to 10,000.
+        eval_every: steps between evaluations. By default 2,000 for each env and at least 100,000;
+            or a tenth of `steps` if that is less, down to 10,000.
         eval_episodes: episodes per evaluation. By default 10, or 256 of up to 200 steps.
         progress: whether to print.
         data: a dataset's folder, or rows. BC clones it, and other learners start their replay
@@ -180,7 +180,7 @@ def _open(
 
 
 def _saved_policy(plan: Plan, folder: RunFolder) -> Policy:
-    programs = Programs(plan)
+    programs = make_programs(plan)
     state = programs.template()
     parts = {"learner": state.learner, "normalizer": state.normalizer}
     parts = checkpoints.restore(checkpoints.latest(folder.path), parts)

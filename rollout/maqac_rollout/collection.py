@@ -9,7 +9,7 @@ import numpy as np
 from flax.struct import PyTreeNode
 from jax import Array
 
-from maqac_envs import Env, TimeStep
+from maqac_envs import Env, TimeStep, keys
 from maqac_envs.branching import replace_if
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
@@ -61,8 +61,7 @@ class Collector:
 
         With `views=policy.views`, the state keeps that policy's history, whichever policy acts.
         """
-        keys = jax.random.split(key, self.num_envs)
-        state = jax.vmap(lambda key: self._reset(key, jnp.int32(0)))(keys)
+        state = jax.vmap(lambda key: self._reset(key, jnp.int32(0)))(keys.split(key, self.num_envs))
         state = _with_history(state, views)
         if not stagger or self.env.spec.max_steps is None:
             return state
@@ -94,12 +93,12 @@ class Collector:
                 )
             state = _with_history(state, views_of(policy))
 
-        def step_one(keys: Array, state: CollectorState) -> tuple[CollectorState, Row]:
+        def step_one(own: Array, state: CollectorState) -> tuple[CollectorState, Row]:
             timestep, history = state.timestep, state.history
             timestep = timestep.replace(last=timestep.last | (timestep.step == state.cut_at))
-            action = act(policy, keys[0], timestep.obs, history)
+            action = act(policy, own[0], timestep.obs, history)
             age = jnp.minimum(state.age + 1, self.ramp)
-            outcome = self.env.step(keys[1], state.env_state, action)
+            outcome = self.env.step(own[1], state.env_state, action)
             stepped = CollectorState(*outcome, state.cut_at, age)
             if "diverged" in timestep.metrics:
                 diverged = stepped.timestep.metrics["diverged"] * ~timestep.last
@@ -107,12 +106,12 @@ class Collector:
                     last=timestep.last | (diverged > 0),
                     metrics={**timestep.metrics, "diverged": diverged},
                 )
-            state = replace_if(timestep.last, lambda: self._reset(keys[2], age), stepped)
+            state = replace_if(timestep.last, lambda: self._reset(own[2], age), stepped)
             if history is not None:
                 state = state.replace(history=history.push(action, state.timestep))
             return state, Row(timestep, action)
 
-        return jax.vmap(step_one)(jax.random.split(key, (self.num_envs, 3)), state)
+        return jax.vmap(step_one)(keys.split(key, (self.num_envs, 3)), state)
 
 
 def _with_history(state: CollectorState, views: Views | None) -> CollectorState:

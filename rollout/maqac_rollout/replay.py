@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax.struct import PyTreeNode
 from jax import Array
 
-from maqac_envs import Observation
+from maqac_envs import Observation, keys
 from maqac_envs.validation import require_integer
 from maqac_rollout.history import observe, team_views
 from maqac_rollout.types import Batch, Row
@@ -95,7 +95,8 @@ class Replay(PyTreeNode):
             window = Window.ahead(last, self.head, env, slots[chosen], n_step)
             return n_step_transition(self.rows, window, gamma, lambda slot: observation(env, slot))
 
-        draws = jax.random.randint(key, (batch_size, _DRAWS), 0, num_envs * starts_per_env)
+        starts = num_envs * starts_per_env
+        draws = jax.random.randint(keys.quick(key), (batch_size, _DRAWS), 0, starts)
         return jax.vmap(transition)(draws)
 
 

@@ -194,7 +194,7 @@ def edited(change):
         (lambda c: c["env"].update(id=None), "an env of your own"),
         (lambda c: c.update(steps="many"), "steps must be an integer"),
         (lambda c: c.pop("trainer"), "it lacks 'trainer'"),
-        (lambda c: c.update(format_version=3), "upgrade maqac"),
+        (lambda c: c.update(format_version=99), "upgrade maqac"),
     ],
 )
 def test_a_mistake_in_a_config_is_named(change, message, capsys):

@@ -1,4 +1,4 @@
-"""C MuJoCo behind `jax.pure_callback`.
+"""C MuJoCo behind a pure host callback.
 
 The carried state is the whole mjSTATE_INTEGRATION row, warm start included, as float64 bits in
 uint32 words. A float32 program therefore follows plain MuJoCo bit for bit, and because every
@@ -13,12 +13,14 @@ import functools
 import math
 import os
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jax import Array
+from jax.experimental.buffer_callback import buffer_callback
 from jax.typing import ArrayLike
 from mujoco.batch import Batch, SimulationError
 from numpy.typing import DTypeLike, NDArray
@@ -124,12 +126,7 @@ class CPhysics(Physics):
         real = jnp.result_type(float)
         sizes = [math.prod(shape) for shape in self._shapes.values()]
         size = self._carried_words + sum(sizes) * real.itemsize // 4
-        result = jax.pure_callback(
-            functools.partial(self._on_host, work, dtype, real),
-            jax.ShapeDtypeStruct((size,), np.uint32),
-            words,
-            vmap_method="broadcast_all",
-        )
+        result = _host_call(functools.partial(self._on_host, work, dtype, real), size, words)
         internal, reals = jnp.split(result, [self._carried_words])
         parts = jnp.split(reals.view(real), np.cumsum(sizes[:-1]))
         found = {n: x.reshape(s) for (n, s), x in zip(self._shapes.items(), parts, strict=True)}
@@ -138,7 +135,7 @@ class CPhysics(Physics):
         )
         return PhysicsState(qpos, qvel, displacement, found, diverged > 0, internal)
 
-    def _on_host(self, work: Work, dtype: DTypeLike, real: DTypeLike, words: Array) -> Words:
+    def _on_host(self, work: Work, dtype: DTypeLike, real: DTypeLike, words: Words) -> Words:
         rows = np.ascontiguousarray(words).reshape(-1, words.shape[-1])
         idle = self._idle[len(rows)]
         try:
@@ -153,6 +150,21 @@ class CPhysics(Physics):
         result = np.hstack([x.view(np.uint32) for x in (*carried, reals)])
         idle.append(batch)
         return result.reshape(*words.shape[:-1], -1)
+
+
+def _host_call(function: Callable[[Words], Words], size: int, words: Array) -> Array:
+    """`function(words)`, of `size` words, with the axes of all enclosing vmaps in front."""
+    shape = jax.ShapeDtypeStruct((size,), np.uint32)
+
+    # On a CPU, reading XLA's own buffers saves the 0.3 ms that `pure_callback` spends on copies.
+    def in_place(_: Any, result: Any, words: Any) -> None:
+        np.asarray(result)[...] = function(np.asarray(words))
+
+    if jax.default_backend() == "cpu":
+        result: Array = buffer_callback(in_place, shape, vmap_method="broadcast_all")(words)
+    else:
+        result = jax.pure_callback(function, shape, words, vmap_method="broadcast_all")
+    return result
 
 
 def _usable_cores() -> int:

@@ -1,0 +1,31 @@
+"""The metrics that `Trainer.run` adds up on the device."""
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from maqac_envs import TimeStep
+
+Metrics = dict[str, Array]
+
+EPISODE_COUNTS = ("episodes", "diverged")
+EPISODE_MEANS = ("episode_return", "episode_length")
+
+
+def episode_totals(timestep: TimeStep, cut_at: Array) -> Metrics:
+    """Sums over those of the envs [E] whose episode ends here, other than at `cut_at`."""
+    last, metrics = timestep.last & (timestep.step != cut_at), timestep.metrics
+    return {
+        "episodes": last.sum(dtype=jnp.int32),
+        "diverged": (last & (metrics.get("diverged", 0) > 0)).sum(dtype=jnp.int32),
+        "episode_return": metrics["episode_return"].sum(where=last),
+        "episode_length": metrics["episode_length"].sum(where=last, dtype=jnp.float32),
+    }
+
+
+def report(ended: Metrics, sums: Metrics, iterations: int | Array) -> tuple[Metrics, Metrics]:
+    """Empty episode totals, and the metrics of `iterations` whose own add up to `sums`."""
+    metrics = {name: total / iterations for name, total in sums.items()} | ended
+    for name in EPISODE_MEANS:
+        metrics[name] = ended[name] / ended["episodes"]
+    return optax.tree.zeros_like(ended), metrics

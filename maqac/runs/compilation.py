@@ -1,0 +1,42 @@
+"""Spend little time on compiling."""
+
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+
+_CACHE_BYTES = 2**30
+
+
+def compile_in_background(lowered: jax.stages.Lowered, *, hastily: bool = False) -> Future[Any]:
+    """XLA compiles without the GIL, so the next program can be traced meanwhile.
+
+    On a CPU, a program compiled `hastily` takes a quarter of the time, and runs slower.
+    """
+    options: dict[str, Any] = {}
+    if hastily and jax.default_backend() == "cpu":
+        options["xla_backend_optimization_level"] = 0
+        if jax.__version_info__ < (0, 11):  # which still has the older, quicker code generator
+            options["xla_cpu_use_fusion_emitters"] = False
+    pool = ThreadPoolExecutor(1)
+    compiled = pool.submit(lowered.compile, options)
+    pool.shutdown(wait=False)
+    return compiled
+
+
+def use_cache() -> None:
+    """Keep compiled programs for later processes, unless the user has set JAX's cache up."""
+    chosen = jax.config.values
+    if chosen["jax_compilation_cache_dir"] or not chosen["jax_enable_compilation_cache"]:
+        return
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "maqac", "jax")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # its files are run as code
+    except (OSError, RuntimeError):  # no home, or a read-only one
+        return
+    if os.access(folder, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -1,0 +1,57 @@
+"""On a CPU, a run's two threads give what the pure trainer gives."""
+
+import time
+
+import chex
+import jax
+import pytest
+
+from maqac.runs.overlap import Overlapped, make_programs
+from maqac.runs.plan import make_plan
+from tests.probes import SMALL, Matching, small
+
+
+def programs_of(algorithm=None, *, seeds=1, **settings):
+    plan = make_plan(Matching(), algorithm or small(), seeds=seeds, overrides=SMALL | settings)
+    programs = make_programs(plan)
+    assert isinstance(programs, Overlapped)
+    return plan.trainer, programs
+
+
+def raw(state):
+    return state.replace(key=jax.random.key_data(state.key))
+
+
+@pytest.mark.parametrize(("seeds", "settings"), [(1, {}), (2, {"history": 2})])
+def test_the_state_and_the_metrics_are_the_pure_trainers(seeds, settings):
+    trainer, programs = programs_of(seeds=seeds, **settings)
+    state, metrics = programs.advance(programs.start(None), 7)
+    state = programs.by_cell(raw(state))
+    for seed in range(seeds):
+        expected, reported = trainer.run(trainer.init(jax.random.key(seed)), 7)
+        found = jax.tree.map(lambda x, at=seed: x[at], (state, metrics))
+        chex.assert_trees_all_close(found, (raw(expected), reported), atol=1e-4)
+
+
+def test_no_bit_depends_on_the_chunks_or_on_which_thread_is_slower(monkeypatch):
+    _, programs = programs_of()
+    start, call, ends = programs.start(None), programs._call, []
+    for slower, chunks in [("learn", [6]), ("collect", [1, 5])]:
+
+        def delayed(name, *arguments, slower=slower):
+            time.sleep(0.02 * (name == slower))
+            return call(name, *arguments)
+
+        monkeypatch.setattr(programs, "_call", delayed)
+        state = jax.tree.map(lambda x: x.copy(), start)
+        for iterations in chunks:
+            state, _ = programs.advance(state, iterations)
+        ends.append(raw(state).replace(ended=None))
+    chex.assert_trees_all_equal(*ends)
+
+
+def test_it_runs_under_x64_although_that_setting_belongs_to_one_thread():
+    with jax.enable_x64():
+        _, programs = programs_of(small(rate_half_life=10.0, actor_average=2))
+        state, _ = programs.advance(programs.start(None), 2)
+    assert state.learner.updates == 2 * SMALL["updates_per_step"]
