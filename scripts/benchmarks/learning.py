@@ -1,0 +1,54 @@
+"""Measures of return against wall time."""
+
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import scipy.stats
+
+from benchmarks.bench import Bench, Result
+
+
+def default_return(bench: Bench) -> list[Result]:
+    label = "maqac on HalfCheetah 2x3, local observations"
+    details = _runs(bench, "return", label, 5, "--minutes", 5 * bench.scale)
+    iqm = float(scipy.stats.trim_mean(details["returns"], 0.25))
+    return [Result("`maqac train`, IQM return of 5 seeds", iqm, at_least=9000, details=details)]
+
+
+def against_sbx(bench: Bench) -> list[Result]:
+    name = "Seconds to the return of SBX's SAC, slowest of 3 seeds"
+    if note := bench.missing("sbx"):
+        return [Result(name, at_most=0.2, note=note)]
+    curve = bench.peer("sbx", "sbx", 300 * bench.scale)
+    seconds, goal, _ = curve[-1]
+    flags = "--env", "mujoco-halfcheetah", "--minutes", bench.scale, "--eval-every", 50_000
+    details = _runs(bench, "sbx", "maqac on HalfCheetah, one agent", 3, *flags)
+    (ours,) = details["curves"].values()
+    times = [next((t for t, value, _ in run if value >= goal), None) for run in ours]
+    details["seconds"], details["curves"]["SBX's SAC on HalfCheetah, one agent"] = times, [curve]
+    slowest = None if None in times else max(times)
+    return [Result(name, slowest, seconds, at_most=0.2, details=details)]
+
+
+def split(env: str, *, target: float) -> Callable[[Bench], list[Result]]:
+    def measure(bench: Bench) -> list[Result]:
+        details = _runs(
+            bench, env, f"maqac on {env}", 3, "--env", env, "--minutes", 10 * bench.scale
+        )
+        name, mean = f"`{env}`, mean return of 3 seeds", statistics.fmean(details["returns"])
+        return [Result(name, mean, at_least=target, details=details)]
+
+    return measure
+
+
+def _runs(bench: Bench, name: str, label: str, seeds: int, *flags: Any) -> dict[str, Any]:
+    """One command for each seed. A curve's points are seconds, return and steps."""
+    runs = [bench.train(f"{name}-seed{seed}", "--seed", seed, *flags) for seed in range(seeds)]
+    curves = [[(x["wall_time"], x["eval_return"], x["step"]) for x in lines] for lines, _ in runs]
+    return {
+        "returns": [curve[-1][1] for curve in curves],
+        "steps": [curve[-1][2] for curve in curves],
+        "peak_gigabytes": max(finished.peak_bytes for _, finished in runs) / 1e9,
+        "curves": {label: curves},
+    }

@@ -1,0 +1,112 @@
+"""Measures of speed and memory. Rivals take turns, since a machine's speed drifts."""
+
+import shutil
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.bench import Bench, Result
+
+_ROUNDS = 3
+
+
+def update(bench: Bench) -> list[Result]:
+    note, seconds = bench.missing("di-engine"), 4 * bench.scale
+    rates: dict[str, list[float]] = {"float32": [], "bfloat16": [], "di-engine": []}
+    for _ in range(_rounds(bench)):
+        for precision, rate in bench.ours("update_rates", seconds).items():
+            rates[precision].append(rate)
+        if not note:
+            rates["di-engine"].append(bench.peer("di-engine", "di_engine", seconds))
+    ours, theirs = "MASAC updates/s in {}, against DI-engine", _median(rates["di-engine"])
+    return [
+        Result(ours.format(kind), _median(rates[kind]), theirs, 3, note=note, details=rates)
+        for kind in ("float32", "bfloat16")
+    ]
+
+
+def envs(bench: Bench) -> list[Result]:
+    note, results = bench.missing("sbx"), []  # that venv has Gymnasium
+    for id, reference in [("mujoco-halfcheetah", "HalfCheetah-v4"), ("mujoco-ant", "Ant-v4")]:
+        rates: dict[str, list[float]] = {"maqac": [], "batch": [], "sync": [], "async": []}
+        for _ in range(_rounds(bench)):
+            found = bench.ours("env_rates", id, 4 * bench.scale)
+            found |= {} if note else bench.peer("sbx", "gymnasium", reference, 2 * bench.scale)
+            for name, rate in found.items():
+                rates[name].append(rate)
+        ours, bare = _median(rates["maqac"]), _median(rates["batch"])
+        faster = None if note else max(_median(rates[kind]) for kind in ("sync", "async"))
+        results += [
+            Result(f"`{id}` steps/s, against `mujoco.batch`", ours, bare, 0.75, details=rates),
+            Result(f"`{id}` steps/s, against Gymnasium", ours, faster, 2, note=note),
+        ]
+    return results
+
+
+def mjx(bench: Bench) -> list[Result]:
+    rates = bench.ours("mjx_rates", "mujoco-halfcheetah", 20 * bench.scale)
+    name = "`mujoco-halfcheetah` steps/s on MJX, against `mjx.step`"
+    return [
+        Result(f"{name} with our solver limits", rates["maqac"], rates["bare"], 0.9),
+        Result(f"{name} with the model's own", rates["maqac"], rates["stock"]),
+    ]
+
+
+def start(bench: Bench) -> list[Result]:
+    seconds: dict[str, list[float]] = {"cold": [], "cached": []}
+    for _ in range(_rounds(bench)):
+        with tempfile.TemporaryDirectory() as cache:
+            for times in seconds.values():
+                launched = time.time()
+                times.append(bench.ours("first_update", cache=Path(cache)) - launched)
+    return [
+        Result(
+            f"Seconds to the first update, {kind}",
+            _median(seconds[kind]),
+            at_most=target,
+            details={"seconds": seconds[kind]},
+        )
+        for kind, target in [("cold", 15), ("cached", 6)]
+    ]
+
+
+def replay(bench: Bench) -> list[Result]:
+    usual, large = bench.ours("replay_rates", 20 * bench.scale)
+    peaks = []
+    for size in (usual["rows"] // 100, large["rows"]):
+        name = f"replay-{size}"
+        peaks.append(bench.train(name, "--steps", 30_000, "--replay-size", size)[1].peak_bytes)
+        shutil.rmtree(bench.out / name / "checkpoints")
+    name, rise = f"Replay of {large['rows']:,} rows", (peaks[1] - peaks[0]) / 1e6
+    return [
+        Result(f"{name}: steps/s, against a tenth", large["rate"], usual["rate"], 0.95),
+        Result(
+            f"{name}: MB of added peak memory, against its size",
+            rise,
+            large["bytes"] / 1e6,
+            at_most=1.3,
+            details={"peak_bytes": peaks},
+        ),
+    ]
+
+
+def sweep(bench: Bench) -> list[Result]:
+    steps = "--steps", max(int(200_000 * bench.scale), 1000)
+
+    def alone(seeds: range) -> list[float]:
+        return [bench.train(f"alone-seed{k}", *steps, "--seed", k)[1].seconds for k in seeds]
+
+    separate = alone(range(4))
+    together = bench.train("sweep", *steps, "--seeds", 8)[1].seconds
+    separate += alone(range(4, 8))
+    name = "Seconds for a sweep of 8 seeds, against 8 commands"
+    return [Result(name, together, sum(separate), at_most=0.8, details={"separate": separate})]
+
+
+def _rounds(bench: Bench) -> int:
+    return _ROUNDS if bench.scale >= 1 else 1
+
+
+def _median(values: list[float]) -> float | None:
+    return statistics.median(values) if values else None

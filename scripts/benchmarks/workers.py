@@ -1,0 +1,198 @@
+"""maqac's side of the timings: `workers.py FUNCTION JSON_ARGUMENTS` prints the result as JSON."""
+
+import json
+import os
+import platform
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from mujoco.batch import Batch
+
+import maqac
+from maqac import envs, rollout
+
+
+def machine() -> dict[str, Any]:
+    return {
+        "device": jax.devices()[0].device_kind,
+        "cores": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
+        "python": platform.python_version(),
+        **{module.__name__: module.__version__ for module in (maqac, jax, mujoco)},
+    }
+
+
+def update_rates(seconds: float) -> dict[str, float]:
+    """With the networks, batch and losses of `peer_di_engine.py`, one jitted call for each."""
+    key, env = jax.random.key(0), envs.make("mamujoco-halfcheetah-2x3", engine="c")
+    obs, rng = jax.eval_shape(env.reset, key)[1].obs, np.random.default_rng(0)
+
+    def filled(x: Any) -> Any:
+        shape = (256, *x.shape)
+        return np.ones(shape, bool) if x.dtype == bool else rng.normal(size=shape).astype(x.dtype)
+
+    before, after = (jax.tree.map(filled, obs) for _ in range(2))
+    action, ones = np.tanh(filled(np.zeros((2, 3), np.float32))), np.ones((256, 2), np.float32)
+    batch = jax.device_put(rollout.Batch(before, action, ones, 0.99 * ones, after))
+
+    def updater(precision: str) -> Callable[[], Any]:
+        model = maqac.networks.ContinuousMAQAC(
+            *(12, 17, 3, "reparameterization", True),
+            actor_head_hidden_size=256,
+            critic_head_hidden_size=256,
+            precision=precision,
+        )
+        rates = {"actor_lr": 1e-3, "critic_lr": 1e-3, "temperature_lr": 3e-4, "tau": 0.005}
+        algorithm = maqac.MASAC(model=model, value_per="agent", actor_delay=1, **rates)
+        state = jax.jit(lambda: algorithm.init(key, env.spec, before))()
+        update = jax.jit(algorithm.update, donate_argnums=1)
+
+        def step() -> Any:
+            nonlocal state
+            state, metrics = update(key, state, batch)
+            return metrics
+
+        return step
+
+    return _in_turns({kind: updater(kind) for kind in ("float32", "bfloat16")}, 2 * seconds)
+
+
+def env_rates(id: str, seconds: float) -> dict[str, float]:
+    """Steps of Gymnasium's length, so an action that is repeated counts twice."""
+    env, lanes, steps = envs.make(id, engine="c"), 256, 20
+    robot, repeats = _robot(env)
+    ours, joints, actions = _unrolled(env, lanes, steps)
+    batch, substeps = (
+        Batch(robot.model, lanes),
+        repeats * round(robot.dt / robot.model.opt.timestep),
+    )
+    controls = np.asarray(actions)[:, :, 0]
+
+    def bare() -> None:
+        batch.reset(stage=mujoco.mjtStage.mjSTAGE_NONE)
+        batch.qpos, batch.qvel = joints
+        for ctrl in controls:
+            batch.ctrl = ctrl
+            batch.step(nstep=substeps)
+
+    rates = _in_turns({"maqac": ours, "batch": bare}, seconds)
+    return {name: rate * lanes * steps * repeats for name, rate in rates.items()}
+
+
+def mjx_rates(id: str, seconds: float) -> dict[str, float]:
+    from mujoco import mjx
+
+    env, lanes, steps = envs.make(id, engine="mjx"), 64, 4
+    if jax.default_backend() != "cpu":
+        lanes, steps = 4096, 50
+    robot, repeats = _robot(env)
+    ours, joints, actions = _unrolled(env, lanes, steps)
+    controls = jnp.repeat(actions[:, :, 0], repeats * round(robot.dt / robot.model.opt.timestep), 0)
+
+    def bare(model: mujoco.MjModel) -> Callable[[], Any]:
+        on_device, blank = mjx.put_model(model, impl="jax"), mjx.make_data(model, impl="jax")
+
+        def unroll(qpos: Any, qvel: Any, controls: Any) -> Any:
+            def step(data: Any, ctrl: Any) -> Any:
+                return mjx.step(on_device, data.replace(ctrl=ctrl)), None
+
+            with jax.default_matmul_precision("highest"):
+                return jax.lax.scan(step, blank.replace(qpos=qpos, qvel=qvel), controls)[0].qpos
+
+        run = jax.jit(jax.vmap(unroll, (0, 0, 1)))
+        return lambda: run(*joints, controls)
+
+    stock = _robot(envs.make(id, engine="c"))[0].model
+    rates = _in_turns({"maqac": ours, "bare": bare(robot.model), "stock": bare(stock)}, seconds)
+    return {name: rate * lanes * steps * repeats for name, rate in rates.items()}
+
+
+def first_update() -> None:
+    """Print the clock when `maqac train` has made its first updates, and leave."""
+    from maqac.cli import main
+    from maqac.runs.loop import Loop
+
+    train = Loop._train
+
+    def train_once(loop: Loop, iterations: int) -> None:
+        train(loop, iterations)
+        print(time.time(), flush=True)
+        os._exit(0)
+
+    Loop._train = train_once
+    sys.exit(main(["train"]))
+
+
+def replay_rates(seconds: float) -> list[dict[str, float]]:
+    """Training with the default replay and with ten times that, both sampled as if full."""
+    from maqac.runs.overlap import make_programs
+    from maqac.runs.plan import make_plan
+
+    trainer, sizes, iterations = maqac.make_trainer(), {}, 16
+
+    def advancer(rows: int) -> Callable[[], None]:
+        programs = make_programs(make_plan(overrides={"replay_size": rows}))
+        state = programs.start(None)
+        programs.wait()
+        sizes[rows] = sum(x.nbytes for x in jax.tree.leaves(state.replay))
+        filled = jnp.int32(rows // trainer.num_envs)
+        state = state.replace(replay=state.replay.replace(filled=filled))
+
+        def advance() -> None:
+            nonlocal state
+            state, _ = programs.advance(state, iterations)
+
+        return advance
+
+    runs = {rows: advancer(rows) for rows in (trainer.replay_size, 10 * trainer.replay_size)}
+    return [
+        {"rows": rows, "bytes": sizes[rows], "rate": rate * iterations * trainer.num_envs}
+        for rows, rate in _in_turns(runs, seconds).items()
+    ]
+
+
+def _robot(env: Any) -> tuple[envs.Robot, int]:
+    """The robot inside the wrappers, and how often they repeat an action."""
+    repeats = 1
+    while not isinstance(env, envs.Robot):
+        env, repeats = env.env, repeats * getattr(env, "repeats", 1)
+    return env, repeats
+
+
+def _unrolled(env: envs.Env, lanes: int, steps: int) -> tuple[Callable[[], Any], Any, Any]:
+    """A jitted scan under random actions, its starting joints, and the actions [steps, lanes]."""
+    keys = jax.random.split(jax.random.key(0), lanes)
+    joints = jax.vmap(_robot(env)[0].initial_joints)(keys)
+    start = jax.jit(jax.vmap(env.reset_to))(*joints)[0]
+    shape = (steps, lanes, 1, env.spec.action_size)
+    actions = jax.random.uniform(keys[0], shape, minval=-1, maxval=1)
+
+    @jax.jit
+    def unroll(start: Any, actions: Any) -> Any:
+        return jax.lax.scan(lambda x, a: jax.vmap(env.step)(keys, x, a), start, actions)[1]
+
+    return lambda: unroll(start, actions), joints, actions
+
+
+def _in_turns(functions: dict[Any, Callable[[], Any]], seconds: float) -> dict[Any, float]:
+    """Calls per second, from the median call. The first one, which compiles, is left out."""
+    times: dict[Any, list[float]] = {name: [] for name in functions}
+    for function in functions.values():
+        jax.block_until_ready(function())
+    end = time.monotonic() + seconds
+    while time.monotonic() < end or not all(times.values()):
+        for name, function in functions.items():
+            start = time.perf_counter()
+            jax.block_until_ready(function())
+            times[name].append(time.perf_counter() - start)
+    return {name: 1 / statistics.median(taken) for name, taken in times.items()}
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*json.loads(sys.argv[2]))))

@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Installs the peers of scripts/benchmark.py, a venv for each, into the folder $1 (default: peers).
+# DI-engine needs Python 3.11. PYTHON names another interpreter, and TORCH another build of PyTorch.
+set -euo pipefail
+folder=${1:-peers}
+
+install() {
+  local venv=$folder/$1
+  shift
+  [ -x "$venv/bin/pip" ] || "${PYTHON:-python3.11}" -m venv "$venv"
+  "$venv/bin/pip" install --quiet "$@"
+}
+
+install sbx "${TORCH:-torch==2.13.0}"
+install sbx "sbx-rl==0.28.*" "gymnasium[mujoco]"
+
+# DI-engine's own requirements pull in much that its learner never imports.
+install di-engine "${TORCH:-torch==2.13.0}"
+install di-engine --no-deps di-engine==0.5.3 DI-treetensor
+install di-engine "numpy<2" "setuptools<=66.1.1" yapf==0.29.0 gym==0.25.1 gymnasium DI-toolkit \
+  trueskill tensorboardX "wandb<=0.19.0" matplotlib easydict pyyaml enum_tools cloudpickle hickle \
+  tabulate click "flask<=2.0.3" "werkzeug<=2.0.3" requests responses URLObject pynng sniffio redis \
+  mpire einops treevalue hbutils
