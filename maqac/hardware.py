@@ -11,33 +11,33 @@ from maqac.trainer import Trainer
 from maqac_envs import Env
 from maqac_envs.registry import Task
 
-_ACCELERATOR_ENVS = 1024
+ACCELERATOR_ENVS = 1024
+# These grow with the number of envs, up to a factor.
+_GROWTH = {"batch_size": 16, "updates_per_step": 2, "replay_size": 8, "warmup_steps": 4}
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16"}
 _CPU_DESCRIPTION = Path("/proc/cpuinfo")
 
 
-def adapted(tuned: dict[str, Any], env: Env) -> dict[str, Any]:
-    """`tuned`, whose values are a CPU's, for JAX's default device."""
-    if jax.default_backend() == "cpu":
-        return tuned if has_bfloat16() else {k: v for k, v in tuned.items() if k != "precision"}
-    if not isinstance(env, Task):  # whose rows may be of any size, and which may run on the host
-        return tuned
-    if env.options.get("engine") == "c" or env.options.get("obs") == "rgb":
-        return tuned
+def runs_on_accelerator(env: Env) -> bool:
+    """False for an env of the user's, whose rows may be of any size, and which may use the host."""
+    if jax.default_backend() == "cpu" or not isinstance(env, Task):
+        return False
+    return env.options.get("engine") != "c" and env.options.get("obs") != "rgb"
+
+
+def scaled(tuned: dict[str, Any], num_envs: int) -> dict[str, Any]:
+    """`tuned`, whose values are a CPU's, for `num_envs` on an accelerator."""
     usual = settings.values(Trainer) | tuned
-    more = _ACCELERATOR_ENVS // usual["num_envs"]
-    return tuned | {
-        "num_envs": _ACCELERATOR_ENVS,
-        "batch_size": 16 * usual["batch_size"],
-        "updates_per_step": 2 * usual["updates_per_step"],
-        "replay_size": 8 * usual["replay_size"],
-        "warmup_steps": 4 * usual["warmup_steps"],
-        "ramp_steps": more * usual["ramp_steps"],  # each env gets through as many short episodes
-    }
+    more = max(num_envs // usual["num_envs"], 1)
+    grown = {name: usual[name] * min(more, most) for name, most in _GROWTH.items()}
+    # Each env gets through as many short episodes as on a CPU.
+    return tuned | grown | {"num_envs": num_envs, "ramp_steps": more * usual["ramp_steps"]}
 
 
 def has_bfloat16() -> bool:
-    """Whether this CPU multiplies in bfloat16, which others only imitate, and slowly."""
+    """Whether the device multiplies in bfloat16. A CPU that only imitates it is slow."""
+    if jax.default_backend() != "cpu":
+        return True
     with contextlib.suppress(OSError):
         return not _BFLOAT16_FLAGS.isdisjoint(_CPU_DESCRIPTION.read_text().split())
     return False

@@ -1,18 +1,25 @@
 """The settings that each task is trained with, where they differ from the classes' defaults."""
 
 import dataclasses
+from math import inf
 from typing import Any
 
-from maqac import hardware
+import jax
+import numpy as np
+
+from maqac import hardware, settings
 from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.algorithms.building import MODEL_SETTINGS
-from maqac.trainer import Trainer
+from maqac.trainer import Trainer, input_views
 from maqac_envs import Env, make
 from maqac_envs.registry import Task
 from maqac_envs.validation import require_known
+from maqac_rollout.views import look_back
 
 DEFAULT_ENV = "mamujoco-halfcheetah-2x3"
 DEFAULT_ALGORITHM = "masac"
+
+_FEWEST_ROWS = 32  # of replay for each env
 
 _DISCRETE: dict[str, Any] = {
     "num_envs": 64,
@@ -33,7 +40,7 @@ _ROBOT: dict[str, Any] = {
     "precision": "bfloat16",
     "actor_average": 2000,
 }
-_CHEETAH = _ROBOT | {"ramp_steps": 1_000_000, "replay_size": 400_000, "rate_half_life": 60_000.0}
+_CHEETAH = _ROBOT | {"ramp_steps": 600_000, "tau": 0.12, "rate_half_life": 200_000.0}
 # A fall does not end an episode, so long ones would fill the replay from the ground.
 _UPRIGHT: dict[str, Any] = {"ramp_steps": 2_000_000, "gamma": 0.98, "n_step": 5}
 
@@ -54,7 +61,8 @@ TUNED: dict[str, dict[str, Any]] = {
     "mujoco-hopper": _UPRIGHT
     | {"ramp_steps": 1_000_000, "num_envs": 64, "target_entropy_per_dim": 0.0},
     "mujoco-walker": _UPRIGHT,
-    "mamujoco-halfcheetah-2x3": _CHEETAH,
+    # With one actor for both legs, some seeds settle on a slow gait.
+    "mamujoco-halfcheetah-2x3": _CHEETAH | {"share_actor": False},
     "smax-3m": _DISCRETE | {"n_step": 2, "gamma": 0.95},
     "smax-2s3z": _LARGE_SMAX,
     "smax-3s5z": _LARGE_SMAX | {"replay_size": 50_000},
@@ -87,8 +95,7 @@ def make_trainer(
     if not isinstance(algorithm, Algorithm):
         require_known("algorithm", algorithm, ALGORITHMS)
     env = make(env) if isinstance(env, str) else env
-    tuned = hardware.adapted(TUNED.get(env.id, {}) if isinstance(env, Task) else {}, env)
-    tuned = _yielding(tuned, overrides)
+    tuned = _tuned_for(env, overrides)
     if not isinstance(algorithm, Algorithm):
         algorithm = ALGORITHMS[algorithm]()
         algorithm = algorithm.replace(**_those_of(algorithm, tuned))
@@ -96,19 +103,47 @@ def make_trainer(
         _require_setting(name, algorithm)
     algorithm = algorithm.replace(**_those_of(algorithm, overrides))
     trainer = Trainer(env, algorithm, **_those_of(Trainer, tuned | overrides))
+    trainer = _sized(trainer, tuned, overrides)
     trainer.validate()
     return trainer
 
 
-def _yielding(tuned: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    """`tuned`, changed where it would clash with what the user has chosen."""
-    tuned = dict(tuned)
+def _tuned_for(env: Env, overrides: dict[str, Any]) -> dict[str, Any]:
+    """The task's settings, without those that the device or the user's choices rule out."""
+    if not isinstance(env, Task):
+        return {}
+    unfit = [] if hardware.has_bfloat16() else ["precision"]
     if overrides.get("model") is not None:
-        tuned = {name: value for name, value in tuned.items() if name not in MODEL_SETTINGS}
-    rows = overrides.get("replay_size")
-    while isinstance(rows, int) and tuned.get("num_envs", 0) > max(rows // 32, Trainer.num_envs):
-        tuned["num_envs"] //= 2
-    return tuned
+        unfit += MODEL_SETTINGS
+    if env.options.get("obs") == "rgb":  # whose rows are large, and slow to make
+        unfit += ["num_envs", "updates_per_step", "replay_size"]
+    if _brings_shared_actor(overrides):
+        unfit += ["share_actor"]
+    return {name: x for name, x in TUNED.get(env.id, {}).items() if name not in unfit}
+
+
+def _brings_shared_actor(overrides: dict[str, Any]) -> bool:
+    """An actor for each agent would give its output bias a second axis."""
+    source = getattr(overrides.get("initial_policy"), "learner", None)
+    for path, x in jax.tree.leaves_with_path((source, overrides.get("initial_params"))):
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        if name.endswith(("actor.output.bias", "actor.params.output.bias")):
+            return np.ndim(x) == 1
+    return False
+
+
+def _sized(trainer: Trainer, tuned: dict[str, Any], overrides: dict[str, Any]) -> Trainer:
+    """`trainer` with as many envs as suit the device and fit into the user's replay."""
+    settings.validate(trainer)
+    is_large = hardware.runs_on_accelerator(trainer.env) and not trainer.algorithm._offline
+    num_envs = trainer.num_envs
+    if "num_envs" not in overrides:
+        num_envs = hardware.ACCELERATOR_ENVS if is_large else num_envs
+        rows = max(_FEWEST_ROWS, trainer.n_step + 1 + look_back(input_views(trainer)))
+        while num_envs > Trainer.num_envs and num_envs * rows > overrides.get("replay_size", inf):
+            num_envs //= 2
+    sized = hardware.scaled(tuned, num_envs) if is_large else {"num_envs": num_envs}
+    return trainer.replace(**_those_of(Trainer, sized | overrides))
 
 
 def _options(owner: Any) -> list[str]:

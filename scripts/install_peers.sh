@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the peers of scripts/benchmark.py, a venv for each, into the folder $1 (default: peers).
-# DI-engine needs Python 3.11. PYTHON names another interpreter, and TORCH another build of PyTorch.
+# DI-engine needs Python 3.11. PYTHON names another interpreter, and TORCH and JAX other builds:
+# on a GPU, set JAX='jax[cuda13]'.
 set -euo pipefail
 folder=${1:-peers}
 
@@ -12,7 +13,7 @@ install() {
 }
 
 install sbx "${TORCH:-torch==2.13.0}"
-install sbx "sbx-rl==0.28.*" "gymnasium[mujoco]"
+install sbx "sbx-rl==0.28.*" "gymnasium[mujoco]" "${JAX:-jax}"
 
 # DI-engine's own requirements pull in much that its learner never imports.
 install di-engine "${TORCH:-torch==2.13.0}"

@@ -47,6 +47,15 @@ def test_a_small_replay_lowers_the_default_number_of_envs(gpu):
     assert maqac.make_trainer("traffic", replay_size=1000).num_envs == maqac.Trainer.num_envs
 
 
+def test_the_other_sizes_follow_the_number_of_envs_that_is_used(gpu):
+    usual = settings.values(maqac.Trainer) | TUNED[CHEETAH]
+    for factor in (1, 4):
+        trainer = maqac.make_trainer(num_envs=factor * usual["num_envs"])
+        assert trainer.ramp_steps == factor * usual["ramp_steps"]
+        assert trainer.batch_size == factor * usual["batch_size"]
+    assert maqac.make_trainer(algorithm="bc").batch_size == usual["batch_size"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("engine", "leaves_the_device"), [("auto", False), ("c", True)])
 def test_an_accelerators_chunk_has_no_callback_and_no_transfer(gpu, engine, leaves_the_device):

@@ -77,7 +77,7 @@ class ActorCritic(Algorithm, kw_only=True):
         16, "channels of the convolutions that read images; 0 flattens them", minimum=0
     )
     precision: str = settings.choice(
-        ("float32", "bfloat16"), "what the networks' matrix products read; they add in float32"
+        ("float32", "bfloat16"), "what matrix products read in updates: float32 or bfloat16"
     )
     critic_warmup: int = settings.count(0, "updates before the actor's first step", minimum=0)
     model: nn.Module | None = flax.struct.field(pytree_node=False, default=None)
@@ -103,7 +103,8 @@ class ActorCritic(Algorithm, kw_only=True):
     def act(
         self, key: Array, state: LearnerState, obs: Observation, *, explore: bool = False
     ) -> Array:
-        if self.actor_average and not explore:
+        state = state.replace(team=state.team.in_float32())
+        if not explore and getattr(state, "average", None) is not None:  # BC's state has none
             state = state.replace(actor=state.actor.replace(params=state.average))
         action = self._act(key, state, _as_batch(obs), explore=explore)
         return action.reshape(*obs.active.shape, *action.shape[2:])
@@ -116,19 +117,19 @@ class ActorCritic(Algorithm, kw_only=True):
         def actors_part(state: LearnerState) -> dict[str, ArrayTree]:
             return {name: getattr(state, name) for name in ("actor", "log_alpha", "actor_metrics")}
 
-        due = stepped.updates % self.actor_delay == 0
-        state = stepped.replace(
-            **replace_if(
-                due & (stepped.updates > self.critic_warmup) if self.critic_warmup else due,
-                lambda: actors_part(self._actor_step(actor_key, stepped, batch.obs)),
-                actors_part(stepped),
-            )
-        )
+        def with_actor_step() -> dict[str, ArrayTree]:
+            return actors_part(self._actor_step(actor_key, stepped, batch.obs))
+
+        if self.actor_delay == 1 and not self.critic_warmup:
+            state = stepped.replace(**with_actor_step())
+        else:
+            due = (stepped.updates % self.actor_delay == 0) & (stepped.updates > self.critic_warmup)
+            state = stepped.replace(**replace_if(due, with_actor_step, actors_part(stepped)))
         online = {name: getattr(state, name).params for name in state.targets}
         targets = optax.incremental_update(online, state.targets, self.tau)
-        if self.actor_average:
+        if state.average is not None:
             # Early on the window is a tenth of all updates, so that it keeps up with learning.
-            share = 1 / jnp.clip(state.updates / 10, 1, self.actor_average)
+            share = 1 / jnp.clip(state.updates / 10, 1, max(self.actor_average, 1))
             average = optax.incremental_update(state.actor.params, state.average, share)
             state = state.replace(average=average)
         return state.replace(targets=targets), metrics | state.actor_metrics

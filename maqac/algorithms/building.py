@@ -54,7 +54,8 @@ def make_team(algorithm: "ActorCritic", spec: EnvSpec, obs: Observation) -> Team
     if algorithm.model is not None:
         if not isinstance(algorithm.model, nn.Module):
             raise ValueError(f"model must be a Flax Linen module, not {type(algorithm.model)}")
-        for name in MODEL_SETTINGS:
+        # The default task's learner has values for these two that its user never chose.
+        for name in sorted(set(MODEL_SETTINGS) - {"precision", "share_actor"}):
             default = settings.declared(algorithm)[name].default
             if getattr(algorithm, name) not in (default, getattr(algorithm.model, name, default)):
                 raise ValueError(f"{name} has no effect on a model of your own; set it there")

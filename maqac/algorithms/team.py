@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from maqac.algorithms import losses
+from maqac.networks.models import MAQAC
 from maqac_envs import EnvSpec, Observation, keys
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Batch
@@ -24,6 +25,12 @@ class Team:
     model: nn.Module
     spec: EnvSpec
     one_value: bool
+
+    def in_float32(self) -> "Team":
+        """For acting, so that a policy is the same function on every device."""
+        if isinstance(self.model, MAQAC) and self.model.precision != "float32":
+            return dataclasses.replace(self, model=self.model.clone(precision="float32"))
+        return self
 
     def data(self, obs: Observation, action: Array | None = None) -> dict[str, Any]:
         """The argument of the model. An action that does not count is 0, or -1 if discrete."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from maqac.networks.images import Encoder
-from maqac.networks.precision import bfloat16_product
+from maqac.networks.precision import product
 
 _FEW_FEATURES = 64  # rounding so few inputs, or the outputs, would save no time
 
@@ -31,15 +31,28 @@ class MLP(nn.Module):
             seen = Encoder(self.encoder_width, name="encoder")(images)
             inputs = jnp.concatenate([inputs, seen], axis=-1)
         x = inputs.reshape(-1, inputs.shape[-1])  # XLA's CPU kernels are fastest on matrices
+        is_wide = x.shape[-1] >= _FEW_FEATURES
         for index in range(self.depth):
-            is_narrow = index == 0 and x.shape[-1] < _FEW_FEATURES
-            x = _dense(x, self.width, f"hidden_{index}", "float32" if is_narrow else self.precision)
+            x = self._dense(x, self.width, f"hidden_{index}", rounds=index > 0 or is_wide)
             if self.layer_norm and index > 0:
                 x = nn.LayerNorm(epsilon=1e-5, name=f"norm_{index}")(x)
             x = self.activation(x)
-        return _dense(x, self.output_size, "output", "float32").reshape(
-            *inputs.shape[:-1], self.output_size
-        )
+        x = self._dense(x, self.output_size, "output", rounds=False)
+        return x.reshape(*inputs.shape[:-1], self.output_size)
+
+    @nn.nowrap
+    def _dense(self, x: Array, size: int, name: str, *, rounds: bool) -> Array:
+        """A layer whose weights and biases start uniform in ±1/sqrt(fan_in), as PyTorch's."""
+        bound = x.shape[-1] ** -0.5
+
+        def uniform(key: Array, shape: Any, dtype: Any = jnp.float32, *_: Any) -> Array:
+            return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+        def mixed(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+            return product(jnp.bfloat16 if rounds else jnp.float32, x, kernel)
+
+        dot = mixed if self.precision == "bfloat16" else None
+        return nn.Dense(size, kernel_init=uniform, bias_init=uniform, dot_general=dot, name=name)(x)
 
 
 MLPPerAgent = nn.vmap(
@@ -64,14 +77,3 @@ class Critics(nn.Module):
     def __call__(self, inputs: Array) -> Array:
         # A loop, since one batched product is slower on a CPU than two plain ones.
         return jnp.stack([self.mlp(name=f"q_{index}")(inputs) for index in range(self.count)])
-
-
-def _dense(x: Array, size: int, name: str, precision: str) -> Array:
-    """A linear layer whose weights and biases start uniform in ±1/sqrt(fan_in), as PyTorch's."""
-    bound = x.shape[-1] ** -0.5
-
-    def uniform(key: Array, shape: Any, dtype: Any = jnp.float32, *_: Any) -> Array:
-        return jax.random.uniform(key, shape, dtype, -bound, bound)
-
-    dot = None if precision == "float32" else lambda x, w, *_, **__: bfloat16_product(x, w)
-    return nn.Dense(size, kernel_init=uniform, bias_init=uniform, dot_general=dot, name=name)(x)

@@ -67,6 +67,7 @@ class Loop:
         """Train up to the plan's limit, or until `signals` gets an entry."""
         plan, position = self.plan, self.position
         if self.saved_step is None:
+            self.programs.wait("score")
             self._evaluate()
             self._save()
         self.programs.wait()

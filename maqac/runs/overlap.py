@@ -40,7 +40,6 @@ class Overlapped(Programs):
         def learn(*arguments: Any) -> Any:
             return jax.block_until_ready(self._call("learn", None, *arguments))
 
-        # Envs stay on the caller's thread, to which an OpenGL context or a simulator may be bound.
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
             drawn = self._call("draw", None, state)
             for remaining in reversed(range(iterations)):

@@ -129,7 +129,7 @@ def make_plan(
         most = 100_000 if offline else max(100_000, 2000 * trainer.num_envs)
         eval_every = most if steps is None else min(max(steps // 10, fewest), most)
     if steps is not None and not offline:
-        trainer = _fit_warmup(trainer, steps, chosen_by_user="warmup_steps" in overrides)
+        trainer = _fit_warmup(trainer, steps, overrides)
     if eval_episodes is None:
         eval_episodes = default_episodes(trainer.env)
     require_integer("eval_episodes", eval_episodes)
@@ -196,14 +196,16 @@ def _with_data(trainer: Trainer, data: sources.Folder | Row | None, *, grow: boo
     return trainer
 
 
-def _fit_warmup(trainer: Trainer, steps: int, *, chosen_by_user: bool) -> Trainer:
+def _fit_warmup(trainer: Trainer, steps: int, overrides: dict[str, Any]) -> Trainer:
     """Leave a short run some steps to learn in."""
-    if not chosen_by_user:
+    if "warmup_steps" not in overrides:
         half = steps // 2 // trainer.num_envs * trainer.num_envs
         return trainer.replace(warmup_steps=min(trainer.warmup_steps, half))
-    if trainer.warmup_iterations * trainer.num_envs >= steps:
-        raise ValueError(
-            f"warmup_steps ({trainer.warmup_steps}) leaves none of the {steps} steps for "
-            "learning; lower it or raise steps"
-        )
+    while trainer.warmup_iterations * trainer.num_envs >= steps:
+        if "num_envs" in overrides or trainer.num_envs <= Trainer.num_envs:
+            raise ValueError(
+                f"warmup_steps ({trainer.warmup_steps}) leaves none of the {steps} steps for "
+                "learning; lower it or raise steps"
+            )
+        trainer = trainer.replace(num_envs=trainer.num_envs // 2)
     return trainer

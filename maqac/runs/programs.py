@@ -69,9 +69,9 @@ class Programs:
             return checkpoints.restore(checkpoint, like)
         return self._warmed_up(compiled.result()(self._starter, self._cells, None))
 
-    def wait(self) -> None:
-        """Until all is compiled, so that no timing includes a compilation."""
-        concurrent.futures.wait(self._compiled.values())
+    def wait(self, *names: str) -> None:
+        """Until these programs, or all, are compiled, so that no timing includes a compilation."""
+        concurrent.futures.wait([self._compiled[name] for name in names or self._compiled])
 
     def advance(self, state: TrainState, iterations: int) -> tuple[TrainState, dict[str, Any]]:
         """Train; `state` is donated."""

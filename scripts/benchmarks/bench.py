@@ -70,11 +70,13 @@ class Bench:
         is_there = self._python(venv).exists()
         return "" if is_there else f"skipped: no {venv} venv; run scripts/install_peers.sh"
 
-    def train(self, name: str, *flags: Any) -> tuple[list[dict[str, Any]], Finished]:
-        """`maqac train` with nothing cached, and the lines of its metrics."""
+    def train(
+        self, name: str, *flags: Any, cache: Path | None = None
+    ) -> tuple[list[dict[str, Any]], Finished]:
+        """`maqac train`, by default with nothing cached, and the lines of its metrics."""
         folder = self.out / name
         command = sys.executable, "-m", "maqac", "train", "--out", folder, *flags
-        finished = self._run(command, None)
+        finished = self._run(command, cache)
         lines = (folder / "metrics.jsonl").read_text().splitlines()
         return [json.loads(line) for line in lines], finished
 
@@ -85,6 +87,7 @@ class Bench:
         with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as errors:
             variables = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
             variables |= {"XDG_CACHE_HOME": str(cache or scratch), "WANDB_MODE": "disabled"}
+            variables["JAX_TRACEBACK_FILTERING"] = "off"  # so that an error is the last line
             start = time.monotonic()
             with subprocess.Popen(
                 list(map(str, command)),

@@ -20,14 +20,16 @@ def against_sbx(bench: Bench) -> list[Result]:
     name = "Seconds to the return of SBX's SAC, slowest of 3 seeds"
     if note := bench.missing("sbx"):
         return [Result(name, at_most=0.2, note=note)]
-    curve = bench.peer("sbx", "sbx", 300 * bench.scale)
+    peer = bench.peer("sbx", "sbx", 300 * bench.scale)
+    curve = peer["curve"]
     seconds, goal, _ = curve[-1]
-    flags = "--env", "mujoco-halfcheetah", "--minutes", bench.scale, "--eval-every", 50_000
+    flags = "--env", "mujoco-halfcheetah", "--minutes", 1.5 * bench.scale, "--eval-every", 50_000
     details = _runs(bench, "sbx", "maqac on HalfCheetah, one agent", 3, *flags)
     (ours,) = details["curves"].values()
     times = [next((t for t, value, _ in run if value >= goal), None) for run in ours]
     details["seconds"], details["curves"]["SBX's SAC on HalfCheetah, one agent"] = times, [curve]
     slowest = None if None in times else max(times)
+    name = f"{name}, with SBX on {peer['device']}"
     return [Result(name, slowest, seconds, at_most=0.2, details=details)]
 
 

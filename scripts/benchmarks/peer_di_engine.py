@@ -1,19 +1,31 @@
 """Updates per second of DI-engine's multi-agent SAC, with the networks of its Ant settings."""
 
+import json
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from ding.model import ContinuousMAQAC
 from ding.policy import SACPolicy
+from ding.policy.common_utils import default_preprocess_learn
 
 AGENTS, BATCH, WIDTH = 2, 256, 256
 
 
 def observation() -> dict[str, Any]:
     return {"agent_state": torch.randn(AGENTS, 12), "global_state": torch.randn(AGENTS, 17)}
+
+
+def median_time(function: Callable[[], Any], seconds: float) -> float:
+    times: list[float] = []
+    while sum(times) < seconds:
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
 
 
 def main(seconds: float) -> None:
@@ -47,12 +59,10 @@ def main(seconds: float) -> None:
     ]
     for _ in range(5):
         learner.forward(batch)
-    times: list[float] = []
-    while sum(times) < seconds:
-        start = time.perf_counter()
-        learner.forward(batch)
-        times.append(time.perf_counter() - start)
-    print(1 / statistics.median(times))
+    update = median_time(lambda: learner.forward(batch), seconds)
+    stacking = median_time(lambda: default_preprocess_learn(batch), seconds / 10)
+    device = "cuda" if config.cuda else "cpu"
+    print(json.dumps({"rate": 1 / update, "stacking_share": stacking / update, "device": device}))
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def main(seconds: float) -> None:
         episodes = 10 if len(curve) == POINTS - 1 else 3
         mean, _ = evaluate_policy(model, env, n_eval_episodes=episodes, warn=False)
         curve.append((elapsed, float(mean), steps))
-    print(json.dumps(curve))
+    print(json.dumps({"curve": curve, "device": jax.devices()[0].device_kind}))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import statistics
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from benchmarks.bench import Bench, Result
 
@@ -14,14 +15,16 @@ _ROUNDS = 3
 def update(bench: Bench) -> list[Result]:
     note, seconds = bench.missing("di-engine"), 4 * bench.scale
     rates: dict[str, list[float]] = {"float32": [], "bfloat16": [], "di-engine": []}
+    peer: dict[str, Any] = {}
     for _ in range(_rounds(bench)):
         for precision, rate in bench.ours("update_rates", seconds).items():
             rates[precision].append(rate)
         if not note:
-            rates["di-engine"].append(bench.peer("di-engine", "di_engine", seconds))
+            peer = bench.peer("di-engine", "di_engine", seconds)
+            rates["di-engine"].append(peer.pop("rate"))
     ours, theirs = "MASAC updates/s in {}, against DI-engine", _median(rates["di-engine"])
     return [
-        Result(ours.format(kind), _median(rates[kind]), theirs, 3, note=note, details=rates)
+        Result(ours.format(kind), _median(rates[kind]), theirs, 3, note=note, details=rates | peer)
         for kind in ("float32", "bfloat16")
     ]
 
@@ -38,8 +41,10 @@ def envs(bench: Bench) -> list[Result]:
         ours, bare = _median(rates["maqac"]), _median(rates["batch"])
         faster = None if note else max(_median(rates[kind]) for kind in ("sync", "async"))
         results += [
-            Result(f"`{id}` steps/s, against `mujoco.batch`", ours, bare, 0.75, details=rates),
-            Result(f"`{id}` steps/s, against Gymnasium", ours, faster, 2, note=note),
+            Result(
+                f"`{id}`, inner steps/s, against `mujoco.batch`", ours, bare, 0.75, details=rates
+            ),
+            Result(f"`{id}`, inner steps/s, against Gymnasium", ours, faster, 2, note=note),
         ]
     return results
 
@@ -94,12 +99,14 @@ def replay(bench: Bench) -> list[Result]:
 def sweep(bench: Bench) -> list[Result]:
     steps = "--steps", max(int(200_000 * bench.scale), 1000)
 
-    def alone(seeds: range) -> list[float]:
-        return [bench.train(f"alone-seed{k}", *steps, "--seed", k)[1].seconds for k in seeds]
+    with tempfile.TemporaryDirectory() as cache:  # which the first command fills for the others
 
-    separate = alone(range(4))
-    together = bench.train("sweep", *steps, "--seeds", 8)[1].seconds
-    separate += alone(range(4, 8))
+        def alone(k: int) -> float:
+            return bench.train(f"alone-seed{k}", *steps, "--seed", k, cache=Path(cache))[1].seconds
+
+        separate = [alone(seed) for seed in range(4)]
+        together = bench.train("sweep", *steps, "--seeds", 8)[1].seconds
+        separate += [alone(seed) for seed in range(4, 8)]
     name = "Seconds for a sweep of 8 seeds, against 8 commands"
     return [Result(name, together, sum(separate), at_most=0.8, details={"separate": separate})]
 

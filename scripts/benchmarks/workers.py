@@ -50,7 +50,7 @@ def update_rates(seconds: float) -> dict[str, float]:
         )
         rates = {"actor_lr": 1e-3, "critic_lr": 1e-3, "temperature_lr": 3e-4, "tau": 0.005}
         algorithm = maqac.MASAC(model=model, value_per="agent", actor_delay=1, **rates)
-        state = jax.jit(lambda: algorithm.init(key, env.spec, before))()
+        state = jax.jit(algorithm.init, static_argnums=1)(key, env.spec, env.reset(key)[1].obs)
         update = jax.jit(algorithm.update, donate_argnums=1)
 
         def step() -> Any:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from maqac.networks import ContinuousMAQAC
-from maqac.networks.precision import bfloat16_product
+from maqac.networks.precision import product
 from tests.algorithms.batches import LEARNERS, made_up, update
 
 
@@ -13,10 +13,13 @@ def rounded(x):
     return x.astype(jnp.bfloat16).astype(np.float64)
 
 
-def test_the_product_and_its_gradients_round_only_their_inputs():
+@pytest.mark.parametrize("size", [3, 80])
+def test_the_product_and_its_gradients_round_only_their_inputs(size):
     rng = np.random.default_rng(0)
-    x, w, g = (rng.normal(size=shape).astype(np.float32) for shape in [(5, 70), (70, 3), (5, 3)])
-    y, pull_back = jax.vjp(bfloat16_product, x, w)
+    x, w, g = (
+        rng.normal(size=shape).astype(np.float32) for shape in [(5, 70), (70, size), (5, size)]
+    )
+    y, pull_back = jax.vjp(lambda x, w: product(jnp.bfloat16, x, w), x, w)
     x, w, rounded_g = rounded(x), rounded(w), rounded(g)
     expected = x @ w, rounded_g @ w.T, x.T @ rounded_g
     for found, wanted in zip((y, *pull_back(g)), expected, strict=True):

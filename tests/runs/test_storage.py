@@ -18,7 +18,7 @@ from maqac.runs.description import describe
 from maqac.runs.folder import write_atomically
 from maqac.runs.plan import Plan
 from tests.probes import Probe, small_trainer
-from tests.runs import samples
+from tests.runs import samples, samples_v3
 
 DATA = Path(__file__).parent.parent / "data"
 
@@ -52,6 +52,13 @@ def test_format_2_acts_as_it_did_and_resumes():
     before = (folder / "metrics.jsonl").read_text()
     assert maqac.train(out=folder, resume=True, steps=300, progress=False).steps == 300
     assert (folder / "metrics.jsonl").read_text().startswith(before)
+
+
+def test_format_3_acts_as_it_did_and_resumes():
+    frozen = json.loads((DATA / "run_v3" / "action.json").read_text())
+    folder = Path(shutil.copytree(DATA / "run_v3" / "run", "run"))
+    np.testing.assert_allclose(samples_v3.action(folder), frozen, atol=1e-5)
+    assert maqac.train(out=folder, resume=True, steps=220, progress=False).steps == 220
 
 
 def test_format_1_migrates_to_all_that_a_new_run_stores_and_stays_on_disk(run):
