@@ -40,7 +40,15 @@ _ROBOT: dict[str, Any] = {
     "precision": "bfloat16",
     "actor_average": 2000,
 }
-_CHEETAH = _ROBOT | {"ramp_steps": 600_000, "tau": 0.12, "rate_half_life": 200_000.0}
+# Without the slow fall from a high temperature, a third of the seeds learn to run on their heads.
+_CHEETAH = _ROBOT | {
+    "ramp_steps": 600_000,
+    "tau": 0.12,
+    "rate_half_life": 60_000.0,
+    "initial_temperature": 0.3,
+    "temperature_lr": 4e-4,
+    "target_entropy_per_dim": -0.8,
+}
 # A fall does not end an episode, so long ones would fill the replay from the ground.
 _UPRIGHT: dict[str, Any] = {"ramp_steps": 2_000_000, "gamma": 0.98, "n_step": 5}
 

@@ -9,7 +9,7 @@ install() {
   local venv=$folder/$1
   shift
   [ -x "$venv/bin/pip" ] || "${PYTHON:-python3.11}" -m venv "$venv"
-  "$venv/bin/pip" install --quiet "$@"
+  "$venv/bin/pip" install --quiet --no-warn-conflicts "$@"
 }
 
 install sbx "${TORCH:-torch==2.13.0}"

@@ -38,5 +38,6 @@ def test_a_missing_peer_is_skipped_and_the_rest_is_measured(python):
     lines = python(SCRIPT, "update", "sbx", "--scale", "0.01", "--out", "out").splitlines()
     (report,) = (json.loads(line) for line in lines if line.startswith("{"))
     assert report == json.loads(Path("out/results.json").read_text())
-    assert [x["ours"] is not None for x in report["results"]] == [True, True, False]
-    assert sum(line.startswith("|") and "skipped" in line for line in lines) == 3
+    measured = [x["ours"] is not None for x in report["results"]]
+    assert measured == [True] * (1 + report["machine"]["bfloat16"]) + [False]
+    assert sum(line.startswith("|") and "skipped" in line for line in lines) == len(measured)

@@ -26,6 +26,7 @@ def update(bench: Bench) -> list[Result]:
     return [
         Result(ours.format(kind), _median(rates[kind]), theirs, 3, note=note, details=rates | peer)
         for kind in ("float32", "bfloat16")
+        if rates[kind]
     ]
 
 

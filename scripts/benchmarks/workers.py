@@ -16,13 +16,15 @@ import numpy as np
 from mujoco.batch import Batch
 
 import maqac
-from maqac import envs, rollout
+from maqac import envs, hardware, rollout
+from maqac.networks.precision import PRECISIONS
 
 
 def machine() -> dict[str, Any]:
     return {
         "device": jax.devices()[0].device_kind,
         "cores": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
+        "bfloat16": hardware.has_bfloat16(),
         "python": platform.python_version(),
         **{module.__name__: module.__version__ for module in (maqac, jax, mujoco)},
     }
@@ -60,7 +62,8 @@ def update_rates(seconds: float) -> dict[str, float]:
 
         return step
 
-    return _in_turns({kind: updater(kind) for kind in ("float32", "bfloat16")}, 2 * seconds)
+    kinds = PRECISIONS if hardware.has_bfloat16() else ("float32",)
+    return _in_turns({kind: updater(kind) for kind in kinds}, len(kinds) * seconds)
 
 
 def env_rates(id: str, seconds: float) -> dict[str, float]:
