@@ -1,12 +1,12 @@
 """Measures of return against wall time."""
 
-import statistics
+import collections
 from collections.abc import Callable
 from typing import Any
 
 import scipy.stats
 
-from benchmarks.bench import Bench, Result
+from benchmarks.bench import Bench, Finished, Result
 
 
 def default_return(bench: Bench) -> list[Result]:
@@ -34,23 +34,33 @@ def against_sbx(bench: Bench) -> list[Result]:
 
 
 def split(env: str, *, target: float) -> Callable[[Bench], list[Result]]:
+    """The three seeds are one sweep, so each has a third of the machine."""
+
     def measure(bench: Bench) -> list[Result]:
-        details = _runs(
-            bench, env, f"maqac on {env}", 3, "--env", env, "--minutes", 10 * bench.scale
-        )
-        name, mean = f"`{env}`, mean return of 3 seeds", statistics.fmean(details["returns"])
-        return [Result(name, mean, at_least=target, details=details)]
+        run = bench.train(env, "--env", env, "--seeds", 3, "--minutes", 10 * bench.scale)
+        details = _details(f"maqac on {env}, 3 seeds at once", [run])
+        name, worst = f"`{env}`, lowest return of 3 seeds", min(details["returns"])
+        return [Result(name, worst, at_least=target, details=details)]
 
     return measure
 
 
 def _runs(bench: Bench, name: str, label: str, seeds: int, *flags: Any) -> dict[str, Any]:
-    """One command for each seed. A curve's points are seconds, return and steps."""
+    """One command for each seed."""
     runs = [bench.train(f"{name}-seed{seed}", "--seed", seed, *flags) for seed in range(seeds)]
-    curves = [[(x["wall_time"], x["eval_return"], x["step"]) for x in lines] for lines, _ in runs]
+    return _details(label, runs)
+
+
+def _details(label: str, runs: list[tuple[list[dict[str, Any]], Finished]]) -> dict[str, Any]:
+    """A curve's points are seconds, return and steps."""
+    curves = collections.defaultdict(list)
+    for line in (line for lines, _ in runs for line in lines):
+        if "failed" in line:
+            raise ChildProcessError(f"seed {line['seed']}: {line['failed']}")
+        curves[line["seed"]].append((line["wall_time"], line["eval_return"], line["step"]))
     return {
-        "returns": [curve[-1][1] for curve in curves],
-        "steps": [curve[-1][2] for curve in curves],
+        "returns": [curve[-1][1] for curve in curves.values()],
+        "steps": [curve[-1][2] for curve in curves.values()],
         "peak_gigabytes": max(finished.peak_bytes for _, finished in runs) / 1e9,
-        "curves": {label: curves},
+        "curves": {label: list(curves.values())},
     }
