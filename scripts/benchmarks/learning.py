@@ -23,7 +23,7 @@ def against_sbx(bench: Bench) -> list[Result]:
     peer = bench.peer("sbx", "sbx", 300 * bench.scale)
     curve = peer["curve"]
     seconds, goal, _ = curve[-1]
-    flags = "--env", "mujoco-halfcheetah", "--minutes", 1.5 * bench.scale, "--eval-every", 50_000
+    flags = "--env", "mujoco-halfcheetah", "--minutes", bench.scale, "--eval-every", 30_000
     details = _runs(bench, "sbx", "maqac on HalfCheetah, one agent", 3, *flags)
     (ours,) = details["curves"].values()
     times = [next((t for t, value, _ in run if value >= goal), None) for run in ours]
@@ -33,14 +33,14 @@ def against_sbx(bench: Bench) -> list[Result]:
     return [Result(name, slowest, seconds, at_most=0.2, details=details)]
 
 
-def split(env: str, *, target: float) -> Callable[[Bench], list[Result]]:
-    """The three seeds are one sweep, so each has a third of the machine."""
+def split(env: str, *, target: float, minutes: int = 10) -> Callable[[Bench], list[Result]]:
+    """`target` is for ten minutes a seed. These share `minutes` as one sweep, which is quicker."""
 
     def measure(bench: Bench) -> list[Result]:
-        run = bench.train(env, "--env", env, "--seeds", 3, "--minutes", 10 * bench.scale)
+        run = bench.train(env, "--env", env, "--seeds", 3, "--minutes", minutes * bench.scale)
         details = _details(f"maqac on {env}, 3 seeds at once", [run])
-        name, worst = f"`{env}`, lowest return of 3 seeds", min(details["returns"])
-        return [Result(name, worst, at_least=target, details=details)]
+        name = f"`{env}`, lowest return of 3 seeds that share {minutes} minutes"
+        return [Result(name, min(details["returns"]), at_least=target, details=details)]
 
     return measure
 
