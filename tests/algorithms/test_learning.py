@@ -61,7 +61,8 @@ RIVALS = Exam(shared_reward=False)
 OWN = {"critic_action": "own"}
 CASES = {
     "masac": (Exam(actions=2), "masac", NO_ENTROPY),
-    "masac, rivals": (RIVALS, "masac", NO_ENTROPY),
+    # The rival's errors make a reward noisy, and at the usual rate the actor follows that noise.
+    "masac, rivals": (RIVALS, "masac", NO_ENTROPY | {"actor_lr": 5e-4}),
     "masac, discrete": (CHOICES, "masac", NO_ENTROPY | {"initial_temperature": 0.03}),
     "masac, discrete, own action, per agent": (
         CHOICES,
