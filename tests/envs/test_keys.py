@@ -36,3 +36,13 @@ def test_an_env_gets_keys_that_every_distribution_takes():
 
     state = small_trainer(Arrivals(), warmup_steps=800).init(jax.random.key(0))
     assert state.normalizer.reward.mean == pytest.approx(3, abs=0.25)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32", "int32", "uint64", "int64"])
+def test_the_high_word_of_a_product_is_pythons(dtype):
+    limits = np.iinfo(dtype)
+    x = np.random.default_rng(0).integers(limits.min, limits.max, 40, dtype)
+    x[:2] = limits.min, limits.max
+    with jax.enable_x64(limits.bits == 64):
+        found = jax.lax.mulhi(x[:, None], x[None])
+    assert found.tolist() == [[a * b >> limits.bits for b in x.tolist()] for a in x.tolist()]

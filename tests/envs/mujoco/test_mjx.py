@@ -50,7 +50,7 @@ def errors(ours, expected):
         slow("mamujoco-walker-2x3"),
     ],
 )
-def test_float64_follows_the_reference_to_float32_rounding(id):
+def test_float64_follows_the_reference_to_float32_rounding(id, own_caches):
     with jax.enable_x64():
         ours, expected = both(id)
     assert max(error.max() for error in errors(ours, expected)) < 1e-5

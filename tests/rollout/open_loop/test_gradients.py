@@ -94,7 +94,7 @@ def test_forward_mode_with_elliptic_cones(x64):
 
 
 @pytest.mark.slow
-def test_reverse_mode_through_runge_kutta_side_by_side(x64, monkeypatch):
+def test_reverse_mode_through_runge_kutta_side_by_side(x64, own_caches, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     model = models.pendulum(option='integrator="RK4"', joint='range="-30 15"')
     state, control = models.diverging_inputs()
