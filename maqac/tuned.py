@@ -49,42 +49,41 @@ _CHEETAH = _ROBOT | {
     "temperature_lr": 4e-4,
     "target_entropy_per_dim": -0.8,
 }
-# Its physics is dear, and noise makes it jump and land on its back.
-_ANT = _ROBOT | {
-    "num_envs": 64,
+# Noise makes it jump, and land on its back.
+_ANT: dict[str, Any] = {
     "ramp_steps": 1_000_000,
-    "replay_size": 200_000,
     "gamma": 0.98,
-    "tau": 0.03,
     "actor_lr": 1e-3,
-    "rate_half_life": 40_000.0,
     "initial_temperature": 0.02,
     "target_entropy_per_dim": -1.2,
 }
-_UPRIGHT = _ROBOT | {
-    "num_envs": 64,
-    "n_step": 5,
-    "replay_size": 200_000,
-    "rate_half_life": 40_000.0,
-}
-# With less noise, or fewer updates for each step, it learns to stand still.
-_HOPPER = _UPRIGHT | {"target_entropy_per_dim": 0.0}
+# Dear physics, or a gait that is hard to find, takes more updates for each step.
+_THOROUGH = _ROBOT | {"num_envs": 64, "replay_size": 200_000, "rate_half_life": 40_000.0}
+# With less noise, it learns to stand still.
+_HOPPER = _THOROUGH | {"target_entropy_per_dim": 0.0}
+# A fall does not end an episode, so long ones would fill the replay from the ground.
+_UPRIGHT: dict[str, Any] = {"ramp_steps": 2_000_000, "gamma": 0.98, "n_step": 5}
 
 TUNED: dict[str, dict[str, Any]] = {
     "mujoco-inverted-pendulum": {"ramp_steps": 400_000},
     "mujoco-reacher": {"gamma": 0.95},
     "mujoco-pusher": {"gamma": 0.95},
     "mujoco-halfcheetah": _CHEETAH,
-    "mujoco-ant": _ANT,
-    # A fall does not end their episodes, so long ones would fill the replay from the ground.
-    "mujoco-hopper": _HOPPER | {"gamma": 0.98, "ramp_steps": 1_000_000},
-    "mujoco-walker": _UPRIGHT | {"gamma": 0.98, "ramp_steps": 2_000_000},
+    "mujoco-ant": _ANT | {"tau": 0.02, "critic_lr": 1e-3},
+    "mujoco-hopper": _HOPPER | _UPRIGHT | {"ramp_steps": 1_000_000},
+    "mujoco-walker": _UPRIGHT,
     # With one actor for both legs, some seeds settle on a slow gait.
     "mamujoco-halfcheetah-2x3": _CHEETAH | {"share_actor": False},
-    "mamujoco-ant-4x2": _ANT,
+    "mamujoco-ant-4x2": _THOROUGH | _ANT | {"tau": 0.03},
     "mamujoco-hopper-3x1": _HOPPER | {"n_step": 10, "share_actor": False},
-    "mamujoco-walker-2x3": _UPRIGHT
-    | {"num_envs": 128, "replay_size": 400_000, "initial_temperature": 0.05, "share_actor": False},
+    "mamujoco-walker-2x3": {
+        **_ROBOT,
+        "n_step": 5,
+        "replay_size": 400_000,
+        "rate_half_life": 40_000.0,
+        "initial_temperature": 0.05,
+        "share_actor": False,
+    },
     "smax-3m": _DISCRETE | {"n_step": 2, "gamma": 0.95},
     "smax-2s3z": _LARGE_SMAX,
     "smax-3s5z": _LARGE_SMAX | {"replay_size": 50_000},
