@@ -12,4 +12,4 @@
 
 # The same command starts the run and resumes it. All nodes must see the folder.
 srun maqac train --distributed --resume --out runs/ant-sweep \
-  --env mamujoco-ant-4x2 --steps 1e7 --seeds 8 --sweep tau=0.01,0.05
+  --env mamujoco-ant-4x2 --steps 3e7 --seeds 8 --sweep tau=0.01,0.05

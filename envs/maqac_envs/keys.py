@@ -36,7 +36,7 @@ def _is_threefry(key: Array) -> bool:
 
 def _high_word(x: Array, y: Array) -> Array:
     """`jax.lax.mulhi` from half words, whose products fit a word."""
-    bits = 4 * x.dtype.itemsize
+    bits = jnp.iinfo(x.dtype).bits // 2
     half, mask = jnp.asarray(bits, x.dtype), jnp.asarray((1 << bits) - 1, x.dtype)
 
     def carry(part: Array) -> Array:
@@ -55,7 +55,7 @@ def _widened_high_word(x: Array, y: Array) -> Array:
 
 
 # Older compilers cannot share a program among devices if it holds this operation of Philox.
-if jax.__version_info__ < (0, 12):
+if jax.__version_info__ < (0, 12, 2):
     mlir.register_lowering(
         jax.lax.mulhi_p, mlir.lower_fun(_widened_high_word, multiple_results=False)
     )
