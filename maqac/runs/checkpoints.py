@@ -40,7 +40,7 @@ def save(run_dir: Path, step: int, tree: ArrayTree, notes: Any = None) -> None:
     arrays[_CHECKSUMS] = _as_bytes({name: _checksum(array) for name, array in arrays.items()})
     path = run_dir / FOLDER / str(step)
     try:
-        with silence.orbax_logs(), ocp.PyTreeCheckpointer() as checkpointer:
+        with silence.orbax_logs(), _writer() as checkpointer:
             checkpointer.save(path.resolve(), arrays)  # writes beside the target, then renames
     except Exception as error:  # a full disk comes as almost any kind of error
         _remove_unfinished(run_dir)
@@ -117,6 +117,15 @@ def _read(path: Path, devices: dict[str, Any]) -> dict[str, Any]:
                 if None not in (sums := {expected[name], _checksum(array)}) and len(sums) > 1:
                     raise ValueError(f"{name} differs from its checksum")
     return arrays
+
+
+def _writer() -> Any:
+    """It makes no copy of the replay, which nothing changes while `save` waits."""
+    handlers = ocp.type_handlers.create_type_handler_registry(
+        (np.ndarray, ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)),
+        (jax.Array, ocp.type_handlers.get_type_handler(jax.Array)),
+    )
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(type_handler_registry=handlers))
 
 
 def _as_bytes(value: Any) -> Any:

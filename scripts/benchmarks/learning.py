@@ -8,6 +8,9 @@ import scipy.stats
 
 from benchmarks.bench import Bench, Finished, Result
 
+# The best return on record for five CPU minutes of SBX. A bad seed of its must not flatter us.
+_LEAST_GOAL = 2151
+
 
 def default_return(bench: Bench) -> list[Result]:
     label = "maqac on HalfCheetah 2x3, local observations"
@@ -22,24 +25,24 @@ def against_sbx(bench: Bench) -> list[Result]:
         return [Result(name, at_most=0.2, note=note)]
     peer = bench.peer("sbx", "sbx", 300 * bench.scale)
     curve = peer["curve"]
-    seconds, goal, _ = curve[-1]
+    seconds, goal = curve[-1][0], max(_LEAST_GOAL, *(value for _, value, _ in curve))
     flags = "--env", "mujoco-halfcheetah", "--minutes", bench.scale, "--eval-every", 30_000
     details = _runs(bench, "sbx", "maqac on HalfCheetah, one agent", 3, *flags)
     (ours,) = details["curves"].values()
     times = [next((t for t, value, _ in run if value >= goal), None) for run in ours]
     details["seconds"], details["curves"]["SBX's SAC on HalfCheetah, one agent"] = times, [curve]
     slowest = None if None in times else max(times)
-    name = f"{name}, with SBX on {peer['device']}"
+    name = f"{name}: {goal:,.0f}, with SBX on {peer['device']}"
     return [Result(name, slowest, seconds, at_most=0.2, details=details)]
 
 
-def split(env: str, *, target: float, minutes: int = 10) -> Callable[[Bench], list[Result]]:
-    """`target` is for ten minutes a seed. These share `minutes` as one sweep, which is quicker."""
+def split(env: str, *, target: float) -> Callable[[Bench], list[Result]]:
+    """`target` is for ten minutes a seed. These share that time as one sweep, which is harder."""
 
     def measure(bench: Bench) -> list[Result]:
-        run = bench.train(env, "--env", env, "--seeds", 3, "--minutes", minutes * bench.scale)
+        run = bench.train(env, "--env", env, "--seeds", 3, "--minutes", 10 * bench.scale)
         details = _details(f"maqac on {env}, 3 seeds at once", [run])
-        name = f"`{env}`, lowest return of 3 seeds that share {minutes} minutes"
+        name = f"`{env}`, lowest return of 3 seeds that share 10 minutes"
         return [Result(name, min(details["returns"]), at_least=target, details=details)]
 
     return measure
