@@ -36,7 +36,7 @@ def _is_threefry(key: Array) -> bool:
 
 def _high_word(x: Array, y: Array) -> Array:
     """`jax.lax.mulhi` from half words, whose products fit a word."""
-    bits = jnp.iinfo(x.dtype).bits // 2
+    bits = jax.dtypes.itemsize_bits(x.dtype) // 2
     half, mask = jnp.asarray(bits, x.dtype), jnp.asarray((1 << bits) - 1, x.dtype)
 
     def carry(part: Array) -> Array:

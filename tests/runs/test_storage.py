@@ -137,7 +137,7 @@ def test_a_failed_save_keeps_the_previous_checkpoint(run, monkeypatch):
         raise OSError("No space left on device")
 
     before = checkpoints.latest(run)
-    monkeypatch.setattr(checkpoints.ocp.PyTreeCheckpointer, "save", full_disk)
+    monkeypatch.setattr(checkpoints.ocp.Checkpointer, "save", full_disk)
     with pytest.raises(OSError, match=f"No space.*{before.name} is intact"):
         checkpoints.save(run, 10**9, {"x": jnp.ones(1)})
     assert list((run / "checkpoints").iterdir()) == [before]
