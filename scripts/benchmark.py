@@ -1,7 +1,7 @@
 """Time maqac and its peers in turn, on the device that JAX finds.
 
 It prints a table of the ratios, and then one line of JSON. `scripts/install_peers.sh` installs the
-peers; a measure whose peer is missing is reported as skipped. All measures take 80 minutes.
+peers; a measure whose peer is missing is reported as skipped. All measures take 100 minutes.
 """
 
 import argparse
@@ -27,9 +27,9 @@ MEASURES = {
     "sweep": throughput.sweep,
     "sbx": learning.against_sbx,
     "return": learning.default_return,
-    "ant": learning.split("mamujoco-ant-4x2", target=2500),
-    "hopper": learning.split("mamujoco-hopper-3x1", target=2500),
-    "walker": learning.split("mamujoco-walker-2x3", target=3000),
+    "ant": learning.split("mamujoco-ant-4x2", target=2500, as_sweep=False),
+    "hopper": learning.split("mamujoco-hopper-3x1", target=2500, as_sweep=True),
+    "walker": learning.split("mamujoco-walker-2x3", target=3000, as_sweep=True),
 }
 
 

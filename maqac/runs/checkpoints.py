@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 
-from maqac.runs import silence
+from maqac.runs import pieces, silence
 from maqac_envs.types import ArrayTree
 
 FOLDER = "checkpoints"
@@ -40,7 +40,7 @@ def save(run_dir: Path, step: int, tree: ArrayTree, notes: Any = None) -> None:
     arrays[_CHECKSUMS] = _as_bytes({name: _checksum(array) for name, array in arrays.items()})
     path = run_dir / FOLDER / str(step)
     try:
-        with silence.orbax_logs(), _writer() as checkpointer:
+        with silence.orbax_logs(), pieces.writer() as checkpointer:
             checkpointer.save(path.resolve(), arrays)  # writes beside the target, then renames
     except Exception as error:  # a full disk comes as almost any kind of error
         _remove_unfinished(run_dir)
@@ -81,13 +81,15 @@ def restore(path: Path, like: Tree) -> Tree:
         stored = checkpointer.metadata(path.resolve()).item_metadata.tree
         shapes = {name: tuple(entry.shape) for name, entry in stored.items()}
     _require_fit(path, {name: x.shape for name, x in wanted.items()}, shapes)
-    arrays = _read(path, {name: _devices(templates[name]) for name in wanted})
+    arrays: dict[str, jax.Array] = {}
+    for names in pieces.reading_order(wanted):
+        devices = {name: _devices(templates[name]) for name in names}
+        arrays |= jax.block_until_ready(jax.tree.map(jnp.asarray, _read(path, devices)))
 
     def leaf(name: str, template: Any) -> jax.Array:
         if name not in arrays:  # Orbax stores no empty array
             return jnp.zeros(template.shape, template.dtype, device=_devices(template))
-        array = jnp.asarray(arrays.pop(name))
-        return jax.random.wrap_key_data(array) if _is_key(template) else array
+        return jax.random.wrap_key_data(arrays[name]) if _is_key(template) else arrays[name]
 
     leaves = [leaf(name, template) for name, template in templates.items()]
     restored: Tree = jax.tree.unflatten(jax.tree.structure(like), leaves)
@@ -117,15 +119,6 @@ def _read(path: Path, devices: dict[str, Any]) -> dict[str, Any]:
                 if None not in (sums := {expected[name], _checksum(array)}) and len(sums) > 1:
                     raise ValueError(f"{name} differs from its checksum")
     return arrays
-
-
-def _writer() -> Any:
-    """It makes no copy of the replay, which nothing changes while `save` waits."""
-    handlers = ocp.type_handlers.create_type_handler_registry(
-        (np.ndarray, ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)),
-        (jax.Array, ocp.type_handlers.get_type_handler(jax.Array)),
-    )
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(type_handler_registry=handlers))
 
 
 def _as_bytes(value: Any) -> Any:

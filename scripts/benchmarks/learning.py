@@ -36,13 +36,18 @@ def against_sbx(bench: Bench) -> list[Result]:
     return [Result(name, slowest, seconds, at_most=0.2, details=details)]
 
 
-def split(env: str, *, target: float) -> Callable[[Bench], list[Result]]:
-    """`target` is for ten minutes a seed. These share that time as one sweep, which is harder."""
+def split(env: str, *, target: float, as_sweep: bool) -> Callable[[Bench], list[Result]]:
+    """`target` is for ten minutes a seed. A sweep's seeds share that time, which is harder."""
 
     def measure(bench: Bench) -> list[Result]:
-        run = bench.train(env, "--env", env, "--seeds", 3, "--minutes", 10 * bench.scale)
-        details = _details(f"maqac on {env}, 3 seeds at once", [run])
-        name = f"`{env}`, lowest return of 3 seeds that share 10 minutes"
+        flags = "--env", env, "--minutes", 10 * bench.scale
+        if as_sweep:
+            run = bench.train(env, *flags, "--seeds", 3)
+            details = _details(f"maqac on {env}, 3 seeds at once", [run])
+        else:
+            details = _runs(bench, env, f"maqac on {env}", 3, *flags)
+        time = "that share 10 minutes" if as_sweep else "of 10 minutes each"
+        name = f"`{env}`, lowest return of 3 seeds {time}"
         return [Result(name, min(details["returns"]), at_least=target, details=details)]
 
     return measure

@@ -79,22 +79,25 @@ def start(bench: Bench) -> list[Result]:
 
 def replay(bench: Bench) -> list[Result]:
     usual, large = bench.ours("replay_rates", 20 * bench.scale)
-    peaks = []
-    for size in (usual["rows"] // 100, large["rows"]):
-        name = f"replay-{size}"
-        peaks.append(bench.train(name, "--steps", 30_000, "--replay-size", size)[1].peak_bytes)
-        shutil.rmtree(bench.out / name / "checkpoints")
-    name, rise = f"Replay of {large['rows']:,} rows", (peaks[1] - peaks[0]) / 1e6
+    base, full = (_peaks(bench, rows) for rows in (usual["rows"] // 10, large["rows"]))
+    name, size = f"Replay of {large['rows']:,} rows", (large["bytes"] - usual["bytes"] / 10) / 1e6
+    fresh, resumed = ((peak - less) / 1e6 for peak, less in zip(full, base, strict=True))
+    memory = f"{name}: MB of added peak memory, against its size"
     return [
         Result(f"{name}: steps/s, against a tenth", large["rate"], usual["rate"], 0.95),
-        Result(
-            f"{name}: MB of added peak memory, against its size",
-            rise,
-            large["bytes"] / 1e6,
-            at_most=1.3,
-            details={"peak_bytes": peaks},
-        ),
+        Result(memory, fresh, size, at_most=1.3, details={"peak_bytes": [base, full]}),
+        Result(f"{memory}, on resuming", resumed, size),
     ]
+
+
+def _peaks(bench: Bench, rows: int) -> list[int]:
+    """Of a run that fills its replay, trains and saves a few times; and of resuming that."""
+    name, filled = f"replay-{rows}", max(int(rows * min(bench.scale, 1)), 6400)
+    flags = "--replay-size", rows, "--warmup-steps", filled, "--checkpoint-every", 10_000
+    first = bench.train(name, "--steps", filled + 40_000, *flags)[1]
+    second = bench.train(name, "--steps", filled + 50_000, "--resume")[1]
+    shutil.rmtree(bench.out / name / "checkpoints")
+    return [first.peak_bytes, second.peak_bytes]
 
 
 def sweep(bench: Bench) -> list[Result]:

@@ -13,7 +13,7 @@ import pytest
 
 import maqac
 from maqac.envs import Observation
-from maqac.runs import checkpoints, config, memory, migrations
+from maqac.runs import checkpoints, config, memory, migrations, pieces
 from maqac.runs.description import describe
 from maqac.runs.folder import write_atomically
 from maqac.runs.plan import Plan
@@ -120,6 +120,27 @@ def test_a_flipped_bit_in_a_checkpoint_is_caught():
     largest.write_bytes(contents)
     with pytest.raises(ValueError, match="damaged: noise differs from its checksum"):
         checkpoints.restore(checkpoints.latest(Path("run")), tree)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_arrays_that_are_stored_in_pieces_come_back_whole(seed, monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 512)
+    monkeypatch.setattr(pieces, "_LARGE_BYTES", 4096)
+    rng = np.random.default_rng(seed)
+    shapes = [(), (1009,), (1, 3, 211, 2), *(rng.integers(1, 14, n) for n in (1, 2, 3, 3))]
+    tree = {
+        f"{np.dtype(dtype)}_{n}": rng.integers(0, 2 if dtype is bool else 256, shape).astype(dtype)
+        for dtype in (bool, np.uint8, np.float32)
+        for n, shape in enumerate(shapes)
+    }
+    checkpoints.save(Path("run"), 1, tree)
+    path = checkpoints.latest(Path("run")).resolve()
+    with checkpoints.ocp.PyTreeCheckpointer() as plain:
+        stored = plain.metadata(path).item_metadata.tree
+    restored = checkpoints.restore(path, tree)
+    for name, array in tree.items():
+        np.testing.assert_array_equal(restored[name], array, strict=True)
+        assert np.prod(stored[name].storage.chunk_shape) * array.itemsize <= 512
 
 
 def test_an_unfinished_checkpoint_is_passed_over(run):
