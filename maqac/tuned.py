@@ -74,7 +74,8 @@ TUNED: dict[str, dict[str, Any]] = {
     "mujoco-walker": _UPRIGHT,
     # With one actor for both legs, some seeds settle on a slow gait.
     "mamujoco-halfcheetah-2x3": _CHEETAH | {"share_actor": False},
-    "mamujoco-ant-4x2": _THOROUGH | _ANT | {"tau": 0.03},
+    # With 3-step returns, many seeds settle on a hopping gait that ends in a fall.
+    "mamujoco-ant-4x2": _THOROUGH | _ANT | {"n_step": 1, "share_actor": False},
     "mamujoco-hopper-3x1": _HOPPER | {"n_step": 10, "share_actor": False},
     "mamujoco-walker-2x3": {
         **_ROBOT,
