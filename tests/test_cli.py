@@ -86,6 +86,7 @@ def test_a_learner_that_cannot_serve_the_task_names_the_one_that_can(capsys):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_smax_trains_with_its_tuned_settings_and_reports_wins(capsys):
     assert main(["train", "--env", "smax-3m", "--steps", "400", "--out", "run", *TINY]) == 0
     assert "Episodes won:" in capsys.readouterr().out

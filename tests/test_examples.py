@@ -21,14 +21,8 @@ CODE = {
 }
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=[] if name == "README.md" else pytest.mark.slow)
-        for name, blocks in CODE.items()
-        if blocks
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name, blocks in CODE.items() if blocks])
 def test_the_python_blocks_of_a_page_run_in_order(name):
     np.savez("weights.npz", **Recording("networks", "reparameterization_twin_l1").under("params"))
     namespace = {"__name__": __name__}

@@ -165,6 +165,7 @@ def test_every_learner_is_built_for_its_views(name):
     assert inputs == {3 * 7 + 2 * 4, 32}  # three observations and two actions; the hidden layer
 
 
+@pytest.mark.slow
 def test_empty_slots_never_reach_the_weights():
     trainer = small_trainer(Bystanders(discrete=False, shared=False), small("maddpg"), views=VIEWS)
     state, metrics = trainer.run(trainer.init(KEY), 3)

@@ -31,6 +31,7 @@ def test_metrics_cover_each_episode_once():
     assert np.isnan(metrics["episode_return"])
 
 
+@pytest.mark.slow
 def test_staggering_truncates_first_episodes_and_leaves_them_out_of_the_metrics():
     trainer = small_trainer(Probe(length=8), num_envs=4, warmup_steps=0, stagger_episodes=True)
     state, metrics = trainer.run(trainer.init(KEY), 16)
@@ -62,6 +63,7 @@ def test_a_vmapped_seed_equals_its_single_run(cheetah):
     assert len(set(metrics["critic_loss"].tolist())) == 3
 
 
+@pytest.mark.slow
 def test_float_settings_can_be_vmapped():
     def movement(rate):
         trainer = TRAINER.replace(algorithm=small(actor_lr=rate))
@@ -74,6 +76,7 @@ def test_float_settings_can_be_vmapped():
 
 
 @pytest.mark.parametrize(("num_envs", "updates_per_step", "delay"), [(1, 1, 2), (5, 4, 3)])
+@pytest.mark.slow
 def test_the_actor_steps_once_per_delay_under_vmap(num_envs, updates_per_step, delay, monkeypatch):
     executed, actor_step = [], maqac.MASAC._actor_step
 
@@ -157,6 +160,7 @@ def test_only_an_exploring_policy_uses_its_key():
     assert (policy(KEYS[0], obs) != policy(KEYS[1], obs)).all()
 
 
+@pytest.mark.slow
 def test_training_works_under_x64():
     with jax.enable_x64():
         trainer = small_trainer(envs.make(CHEETAH))

@@ -47,6 +47,7 @@ def names(tree):
 
 
 @pytest.mark.parametrize("blind_critic", [False, True])
+@pytest.mark.slow
 def test_masac_learns_from_pictures_and_replay_keeps_them_as_bytes(blind_critic, optimized):
     env = Spot(blind_critic=blind_critic)
     algorithm = small(gamma=0.0, encoder_width=8, temperature_lr=0.02)
@@ -64,6 +65,7 @@ def test_masac_learns_from_pictures_and_replay_keeps_them_as_bytes(blind_critic,
 @pytest.mark.parametrize(
     ("name", "discrete"), [("masac", True), ("hasac", False), ("matd3", False), ("maddpg", False)]
 )
+@pytest.mark.slow
 def test_every_learner_takes_pictures(name, discrete):
     env = Spot(discrete=discrete, actions=2)
     trainer = small_trainer(env, small(name, critic_sees_agent_state=True))

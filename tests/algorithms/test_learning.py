@@ -75,7 +75,10 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[] if name == "masac" else pytest.mark.slow) for name in CASES],
+)
 def test_a_learner_finds_the_optimal_actions_and_values(name):
     env, learner, settings = CASES[name]
     algorithm = small(learner, gamma=GAMMA, **settings)
@@ -103,6 +106,7 @@ def test_a_learner_finds_the_optimal_actions_and_values(name):
     assert np.abs(q / optimal[:, None] - 1).mean() < 0.04
 
 
+@pytest.mark.slow
 def test_3_step_returns_bootstrap_a_time_limit_and_the_entropy_meets_its_target():
     algorithm = small(gamma=GAMMA, initial_temperature=1e-9, temperature_lr=0.0, actor_lr=0.0)
     trainer = small_trainer(Probe(length=5), algorithm, n_step=3)

@@ -56,6 +56,7 @@ def test_a_module_of_your_own_learns_and_loads():
     np.testing.assert_array_equal(found, result.policy(KEY, obs))
 
 
+@pytest.mark.slow
 def test_given_weights_start_a_run_that_the_command_line_can_play(cheetah, capsys):
     model = ContinuousMAQAC((12,), 17, 3, "regression", True, actor_head_layer_num=0)
     obs = cheetah.reset(KEY)[1].obs

@@ -50,6 +50,7 @@ def test_no_bit_depends_on_the_chunks_or_on_which_thread_is_slower(monkeypatch):
     chex.assert_trees_all_equal(*ends)
 
 
+@pytest.mark.slow
 def test_it_runs_under_x64_although_that_setting_belongs_to_one_thread():
     with jax.enable_x64():
         _, programs = programs_of(small(rate_half_life=10.0, actor_average=2))

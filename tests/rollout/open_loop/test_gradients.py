@@ -64,6 +64,7 @@ def assert_matches(actual, expected):
         np.testing.assert_allclose(actual[name], expected[name], 1e-4, 1e-5, err_msg=name)
 
 
+@pytest.mark.slow
 def test_reverse_mode_with_contact_and_beside_diverged_rollouts(x64):
     model = models.puck()
     inputs = make_inputs(model)
@@ -115,6 +116,7 @@ def test_reverse_mode_through_runge_kutta_side_by_side(x64, own_caches, monkeypa
     np.testing.assert_allclose(jax.grad(loss, 1)(on_mjx, 1.0), expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_linearisation_at_rest(x64):
     model = models.resting()
     state = models.default_state(model)
