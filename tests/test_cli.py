@@ -24,6 +24,7 @@ def eval_json(capsys, *arguments):
     return json.loads(capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_train_prints_plain_lines_and_a_next_command_that_works(python, capsys):
     Path("envs").mkdir()
     Path("envs/__init__.py").write_text("raise ImportError('the user package was imported')")
@@ -99,6 +100,7 @@ def test_smax_trains_with_its_tuned_settings_and_reports_wins(capsys):
     assert 0 <= summary["win"] < 0.5
 
 
+@pytest.mark.slow
 def test_a_non_finite_loss_exits_with_one_line(capsys):
     assert main(["train", "--critic-lr", "1e30", "--steps", "400", "--out", "run", *TINY]) == 1
     (line,) = capsys.readouterr().err.splitlines()

@@ -52,6 +52,7 @@ def test_a_ramp_grows_episodes_to_full_length():
     assert state.ended["episodes"] == 2 * expected.count(40) > 0
 
 
+@pytest.mark.slow
 def test_a_vmapped_seed_equals_its_single_run(cheetah):
     trainer = small_trainer(envs.TimeLimit(cheetah, 9))
     states, metrics = jax.vmap(lambda key: trainer.run(trainer.init(key), 3))(KEYS)
@@ -119,6 +120,7 @@ def test_a_donated_replay_is_updated_in_place(cheetah):
     assert memory.temp_size_in_bytes < 0.02 * replay
 
 
+@pytest.mark.slow
 def test_one_diverging_env_of_64_is_reset_counted_and_harmless(cheetah):
     class Sabotaged(envs.Wrapper):
         def on_reset(self, state, timestep):

@@ -173,6 +173,7 @@ def test_the_sizes_of_a_map(id, agents, actions, features, global_features):
     assert obs.global_state.shape == (1, global_features)
 
 
+@pytest.mark.slow
 def test_the_tasks_keep_the_contract(smax):
     envs.check(smax.env)
     envs.check(envs.make("mpe-simple-spread"))
@@ -302,6 +303,7 @@ def test_the_missing_extra_is_named(monkeypatch):
         envs.make("smax-3m")
 
 
+@pytest.mark.slow
 def test_the_import_is_lazy_and_silent_and_leaves_the_streams_alone(python):
     script = """
 import io, sys

@@ -89,6 +89,7 @@ def test_a_run_that_crashed_was_interrupted_and_was_extended_equals_one_that_was
     assert logged("run", "eval_return") == pytest.approx(returns)
 
 
+@pytest.mark.slow
 def test_a_saved_config_gives_the_same_run(whole):
     maqac.train(Matching(), config=whole.run_dir / "config.json", out="again", progress=False)
     assert lines("again") == lines(whole.run_dir)

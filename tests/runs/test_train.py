@@ -91,6 +91,7 @@ def test_own_envs_and_algorithms_load():
     np.testing.assert_array_equal(found, result.policy(KEY, obs))
 
 
+@pytest.mark.slow
 def test_minutes_cover_the_whole_run(monkeypatch):
     class Clock:
         now = 0.0
