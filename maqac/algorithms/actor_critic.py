@@ -14,6 +14,7 @@ from maqac import settings
 from maqac.algorithms import building, losses
 from maqac.algorithms.base import Algorithm, Trainable
 from maqac.algorithms.team import Team, masked
+from maqac.networks.precision import PRECISIONS
 from maqac_envs import EnvSpec, Observation, keys
 from maqac_envs.branching import replace_if
 from maqac_envs.types import ArrayTree
@@ -77,7 +78,7 @@ class ActorCritic(Algorithm, kw_only=True):
         16, "channels of the convolutions that read images; 0 flattens them", minimum=0
     )
     precision: str = settings.choice(
-        ("float32", "bfloat16"), "what matrix products read in updates: float32 or bfloat16"
+        PRECISIONS, "what matrix products read in updates: float32, tensorfloat32 or bfloat16"
     )
     critic_warmup: int = settings.count(0, "updates before the actor's first step", minimum=0)
     model: nn.Module | None = flax.struct.field(pytree_node=False, default=None)

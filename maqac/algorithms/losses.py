@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from maqac.networks.precision import cpu_barrier
+
 
 def masked_mean(x: Array, mask: Array) -> Array:
     """The mean of x where mask holds, or 0 if it holds nowhere."""
@@ -23,21 +25,16 @@ def squashed_gaussian(
     The last term is written as 2 log(2 e^-|u| / (1 + e^-2|u|)), which stays exact as a nears 1.
     """
     chex.assert_equal_shape([mu, log_sigma, noise, mask])
-    mu, log_sigma, noise = _apart(mu.ravel(), log_sigma.ravel(), noise.ravel())
+    # The arrays are kept flat. Fused into loops over a few actions, they would not be vectorised.
+    mu, log_sigma, noise = cpu_barrier((mu.ravel(), log_sigma.ravel(), noise.ravel()))
     u = mu + jnp.exp(log_sigma) * noise
     log_normal = -0.5 * (noise**2 + math.log(2 * math.pi)) - log_sigma
     log_slope = 2 * (math.log(2) - jnp.abs(u) - jnp.log(1 + jnp.exp(-2 * jnp.abs(u))))
     action, density = (
         jnp.where(mask, x.reshape(mask.shape), 0)
-        for x in _apart(jnp.tanh(u), log_normal - log_slope)
+        for x in cpu_barrier((jnp.tanh(u), log_normal - log_slope))
     )
     return action, density.sum(axis=-1)
-
-
-def _apart(*arrays: Array) -> tuple[Array, ...]:
-    """Keeps flat arrays flat. Fused into loops over a few actions, they would not be vectorised."""
-    same: tuple[Array, ...] = jax.lax.optimization_barrier(arrays)
-    return same
 
 
 def masked_categorical(logit: Array, mask: Array) -> tuple[Array, Array]:

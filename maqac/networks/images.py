@@ -6,6 +6,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from maqac.networks.precision import float32_products
+
 _SMALLEST_SIDE = 8
 _FEATURES = 50
 
@@ -23,15 +25,20 @@ class Encoder(nn.Module):
     """
 
     width: int
+    precision: str = "float32"
 
     @nn.compact
     def __call__(self, images: Sequence[Array]) -> Array:
         features = jnp.concatenate([self._convolved(image) for image in images], axis=-1)
-        return jnp.tanh(nn.LayerNorm()(nn.Dense(_FEATURES)(features)))
+        dense = nn.Dense(_FEATURES, precision=float32_products(self.precision))
+        return jnp.tanh(nn.LayerNorm()(dense(features)))
 
     def _convolved(self, image: Array) -> Array:
         x = jnp.moveaxis(image.reshape(-1, *image.shape[-3:]), 1, -1).astype(jnp.float32)
         x, depth = x / 255 - 0.5, 0
         while depth < 2 or max(x.shape[1:3]) > _SMALLEST_SIDE:
-            x, depth = nn.relu(nn.Conv(self.width, (3, 3), strides=2)(x)), depth + 1
+            layer = nn.Conv(
+                self.width, (3, 3), strides=2, precision=float32_products(self.precision)
+            )
+            x, depth = nn.relu(layer(x)), depth + 1
         return x.reshape(*image.shape[:-3], -1)

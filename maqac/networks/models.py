@@ -40,7 +40,7 @@ class MAQAC(nn.Module):
     critic_action: str = "own"  # or "joint"
     critic_sees_agent_state: bool = False  # beside the global state
     encoder_width: int = 0  # channels of the encoder for uint8 images; 0 flattens them
-    precision: str = "float32"  # or "bfloat16", for the inputs of matrix products
+    precision: str = "float32"  # or "tensorfloat32" or "bfloat16": what matrix products read
 
     def __post_init__(self) -> None:
         for name in ("agent_obs_shape", "global_obs_shape", "action_shape"):
@@ -140,7 +140,7 @@ class MAQAC(nn.Module):
             layer_norm=self.norm_type == "LN",
             precision=self.precision,
         )
-        return Critics(2 if twin else 1, mlp, self.encoder_width, name="critic")
+        return Critics(2 if twin else 1, mlp, self.encoder_width, self.precision, name="critic")
 
 
 class DiscreteMAQAC(MAQAC):

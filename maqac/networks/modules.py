@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from maqac.networks.images import Encoder
-from maqac.networks.precision import product
+from maqac.networks.precision import float32_products, product
 
 _FEW_FEATURES = 64  # rounding so few inputs, or the outputs, would save no time
 
@@ -28,7 +28,7 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, inputs: Array, images: Sequence[Array] = ()) -> Array:
         if images:
-            seen = Encoder(self.encoder_width, name="encoder")(images)
+            seen = Encoder(self.encoder_width, self.precision, name="encoder")(images)
             inputs = jnp.concatenate([inputs, seen], axis=-1)
         x = inputs.reshape(-1, inputs.shape[-1])  # XLA's CPU kernels are fastest on matrices
         is_wide = x.shape[-1] >= _FEW_FEATURES
@@ -51,8 +51,14 @@ class MLP(nn.Module):
         def mixed(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
             return product(jnp.bfloat16 if rounds else jnp.float32, x, kernel)
 
-        dot = mixed if self.precision == "bfloat16" else None
-        return nn.Dense(size, kernel_init=uniform, bias_init=uniform, dot_general=dot, name=name)(x)
+        return nn.Dense(
+            size,
+            kernel_init=uniform,
+            bias_init=uniform,
+            precision=float32_products(self.precision),
+            dot_general=mixed if self.precision == "bfloat16" else None,
+            name=name,
+        )(x)
 
 
 MLPPerAgent = nn.vmap(
@@ -67,11 +73,12 @@ class Critics(nn.Module):
     count: int
     mlp: Callable[..., MLP]
     encoder_width: int
+    precision: str
 
     @nn.compact
     def encode(self, source: str, images: Sequence[Array]) -> Array:
         """Features of the images in `source`, which all the copies share."""
-        return Encoder(self.encoder_width, name=f"{source}_encoder")(images)
+        return Encoder(self.encoder_width, self.precision, name=f"{source}_encoder")(images)
 
     @nn.compact
     def __call__(self, inputs: Array) -> Array:

@@ -1,13 +1,29 @@
-"""Matrix products that read bfloat16. Weights, sums and activations stay float32."""
+"""What matrix products read. Weights, sums and activations stay float32."""
 
 import functools
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-PRECISIONS = ("float32", "bfloat16")
+Tree = TypeVar("Tree")
+
+PRECISIONS = ("float32", "bfloat16", "tensorfloat32")
+
+
+def float32_products(precision: str) -> jax.lax.Precision:
+    """For products of float32 arrays, which a GPU or TPU rounds unless it is told not to."""
+    return jax.lax.Precision.HIGH if precision == "tensorfloat32" else jax.lax.Precision.HIGHEST
+
+
+def cpu_barrier(arrays: Tree) -> Tree:
+    """Keeps XLA from fusing across `arrays` on a CPU. Elsewhere, fewer kernels are faster."""
+    if jax.default_backend() != "cpu":
+        return arrays
+    same: Tree = jax.lax.optimization_barrier(arrays)
+    return same
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -33,10 +49,10 @@ product.defvjp(_forward, _backward)
 
 
 def _dot(a: Array, b: Array) -> Array:
-    return jnp.dot(a, b, preferred_element_type=jnp.float32)
+    precision = jax.lax.Precision.HIGHEST if a.dtype == jnp.float32 else None
+    return jnp.dot(a, b, precision=precision, preferred_element_type=jnp.float32)
 
 
 def _transposed(x: Array) -> Array:
     """Written out. XLA would fold it into the product, for which a CPU has only slower kernels."""
-    flat: Array = jax.lax.optimization_barrier(x.T.ravel())
-    return flat.reshape(x.shape[::-1])
+    return cpu_barrier(x.T.ravel()).reshape(x.shape[::-1])
