@@ -8,16 +8,17 @@ from maqac_envs import TimeStep
 
 Metrics = dict[str, Array]
 
-EPISODE_COUNTS = ("episodes", "diverged")
+EPISODE_COUNTS = ("episodes", "diverged", "overflowed")
 EPISODE_MEANS = ("episode_return", "episode_length")
 
 
 def episode_totals(timestep: TimeStep, cut_at: Array) -> Metrics:
     """Sums over those of the envs [E] whose episode ends here, other than at `cut_at`."""
     last, metrics = timestep.last & (timestep.step != cut_at), timestep.metrics
+    faults = ["diverged", *{"overflowed"}.intersection(metrics)]  # only Warp can overflow
     return {
         "episodes": last.sum(dtype=jnp.int32),
-        "diverged": (last & (metrics.get("diverged", 0) > 0)).sum(dtype=jnp.int32),
+        **{name: (last & (metrics.get(name, 0) > 0)).sum(dtype=jnp.int32) for name in faults},
         "episode_return": metrics["episode_return"].sum(where=last),
         "episode_length": metrics["episode_length"].sum(where=last, dtype=jnp.float32),
     }

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from maqac import hardware, settings
+from maqac import hardware, presets, settings
 from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.algorithms.building import MODEL_SETTINGS
 from maqac.trainer import Trainer, input_views
 from maqac_envs import Env, make
 from maqac_envs.registry import Task
-from maqac_envs.validation import require_known
+from maqac_envs.validation import require_integer, require_known
 from maqac_rollout.views import look_back
 
 DEFAULT_ENV = "mamujoco-halfcheetah-2x3"
@@ -104,20 +104,31 @@ TUNED: dict[str, dict[str, Any]] = {
 
 
 def make_trainer(
-    env: str | Env = DEFAULT_ENV, algorithm: str | Algorithm = DEFAULT_ALGORITHM, **overrides: Any
+    env: str | Env = DEFAULT_ENV,
+    algorithm: str | Algorithm = DEFAULT_ALGORITHM,
+    *,
+    preset: str = "auto",
+    steps: int | None = None,
+    **overrides: Any,
 ) -> Trainer:
-    """The `Trainer` that `maqac train` uses, with the task's settings for this device.
+    """The `Trainer` that `maqac train` uses, with the task's settings.
 
     Args:
         env: a task id, or an env.
         algorithm: a name; or an instance, whose settings stay as they are, untuned.
+        preset: whose settings to take: "cpu", "accelerator", or "auto" to follow the device.
+        steps: the env steps that you will train for. The accelerator preset has fewer envs for a
+            short run; without this, it is sized for a long one.
         **overrides: any setting of `Trainer` or of the algorithm by name, `model` and
             `initial_params` included.
     """
     if not isinstance(algorithm, Algorithm):
         require_known("algorithm", algorithm, ALGORITHMS)
     env = make(env) if isinstance(env, str) else env
-    tuned = _tuned_for(env, overrides)
+    preset = presets.resolve(preset, env)
+    if steps is not None:
+        require_integer("steps", steps)
+    tuned = _tuned_for(env, preset, overrides)
     if not isinstance(algorithm, Algorithm):
         algorithm = ALGORITHMS[algorithm]()
         algorithm = algorithm.replace(**_those_of(algorithm, tuned))
@@ -125,16 +136,17 @@ def make_trainer(
         _require_setting(name, algorithm)
     algorithm = algorithm.replace(**_those_of(algorithm, overrides))
     trainer = Trainer(env, algorithm, **_those_of(Trainer, tuned | overrides))
-    trainer = _sized(trainer, tuned, overrides)
+    trainer = _sized(trainer, preset, steps, tuned, overrides)
     trainer.validate()
     return trainer
 
 
-def _tuned_for(env: Env, overrides: dict[str, Any]) -> dict[str, Any]:
+def _tuned_for(env: Env, preset: str, overrides: dict[str, Any]) -> dict[str, Any]:
     """The task's settings, without those that the device or the user's choices rule out."""
     if not isinstance(env, Task):
         return {}
-    unfit = [] if hardware.has_bfloat16() else ["precision"]
+    # Rounding to bfloat16 saves a CPU arithmetic. Networks this small leave an accelerator idle.
+    unfit = [] if preset == "cpu" and hardware.has_bfloat16() else ["precision"]
     if overrides.get("model") is not None:
         unfit += MODEL_SETTINGS
     if env.options.get("obs") == "rgb":  # whose rows are large, and slow to make
@@ -154,17 +166,24 @@ def _brings_shared_actor(overrides: dict[str, Any]) -> bool:
     return False
 
 
-def _sized(trainer: Trainer, tuned: dict[str, Any], overrides: dict[str, Any]) -> Trainer:
-    """`trainer` with as many envs as suit the device and fit into the user's replay."""
+def _sized(
+    trainer: Trainer,
+    preset: str,
+    steps: int | None,
+    tuned: dict[str, Any],
+    overrides: dict[str, Any],
+) -> Trainer:
+    """`trainer` with as many envs as suit the preset and fit into the user's replay."""
     settings.validate(trainer)
-    is_large = hardware.runs_on_accelerator(trainer.env) and not trainer.algorithm._offline
+    is_large = preset == "accelerator" and not trainer.algorithm._offline
     num_envs = trainer.num_envs
+    rows = max(_FEWEST_ROWS, trainer.n_step + 1 + look_back(input_views(trainer)))
     if "num_envs" not in overrides:
-        num_envs = hardware.ACCELERATOR_ENVS if is_large else num_envs
-        rows = max(_FEWEST_ROWS, trainer.n_step + 1 + look_back(input_views(trainer)))
+        if is_large:
+            num_envs = presets.accelerator_envs(num_envs, steps, trainer.env.spec.max_steps)
         while num_envs > Trainer.num_envs and num_envs * rows > overrides.get("replay_size", inf):
             num_envs //= 2
-    sized = hardware.scaled(tuned, num_envs) if is_large else {"num_envs": num_envs}
+    sized = presets.accelerator_sizes(tuned, num_envs, rows) if is_large else {"num_envs": num_envs}
     return trainer.replace(**_those_of(Trainer, sized | overrides))
 
 

@@ -43,6 +43,12 @@ def own_caches():
     jax.clear_caches()
 
 
+@pytest.fixture
+def gpu(monkeypatch):
+    """In name only, for defaults and for programs that are lowered and not run."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+
+
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -31,7 +31,8 @@ def test_train_prints_plain_lines_and_a_next_command_that_works(python, capsys):
     output = python("-m", "maqac", "train", "--steps", 3000, "--out", "my run")
     lines = output.splitlines()
     assert lines[0] == f"Training masac on {CHEETAH}, seed 0, into my run"
-    assert all("steps/s  return" in line for line in lines[1:-5])
+    assert lines[1].startswith("Device: cpu; engine: c; preset: cpu, 128 envs; precision: ")
+    assert all("steps/s  return" in line for line in lines[2:-5])
     assert lines[-6].startswith("100%  3,072 steps")
     assert lines[-4].startswith("Evaluation return:")
     assert sorted(path.name for path in Path().iterdir()) == ["envs", "my run"]
@@ -62,8 +63,11 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_saves(python):
 
 @pytest.mark.slow
 def test_an_mjx_run_updates_and_plays_on_the_c_engine(capsys, optimized):
-    assert main(["train", "--engine", "mjx", "--steps", "40", "--out", "run", *TINY]) == 0
-    assert "warp" not in capsys.readouterr().out
+    flags = shlex.split("--engine mjx --preset accelerator --steps 40 --out run")
+    assert main(["train", *flags, *TINY]) == 0
+    output = capsys.readouterr().out
+    assert "engine: mjx, evaluated on c; preset: accelerator, 4 envs" in output
+    assert "warp" not in output
     first, final = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
     assert final["critic_loss"] > 0
     assert final["eval_return"] != first["eval_return"]
@@ -114,6 +118,8 @@ def test_a_non_finite_loss_exits_with_one_line(capsys):
         ("train --env mamujoco-halfcheeta-2x3", f"did you mean '{CHEETAH}'"),
         ("train --algo TD3", "unknown algorithm 'TD3'; did you mean 'matd3'"),
         ("train --engine gpu", "choices: auto, c, mjx"),
+        ("train --preset gpu", "unknown preset 'gpu'"),
+        ("train --eval-episodes 1e12", "eval_episodes 1,000,000,000,000 needs"),
         ("train --gamma 1.5", "gamma must be between 0 and 1, not 1.5"),
         ("train --actor-lr nan", "actor_lr must be at least 0"),
         ("train --actor-width 0", "actor_width must be"),

@@ -13,7 +13,7 @@ from PIL import Image, ImageSequence
 
 import maqac
 from maqac import envs
-from maqac.cli import filming, main, render
+from maqac.cli import evaluate, filming, main, render
 from maqac.video import write_video
 from maqac_envs.rendering import Camera, find_qpos, find_robot
 from tests.opengl import require_gl
@@ -44,6 +44,19 @@ def run_on(task=CHEETAH, options=None):
     config["env"] |= {"id": task, "options": options or {}}
     Path("run/config.json").write_text(json.dumps(config))
     return "run"
+
+
+@pytest.mark.parametrize(("flags", "engine"), [([], "c"), (["--engine", "mjx"], "mjx")])
+def test_a_run_on_mjx_is_filmed_in_c_unless_asked(monkeypatch, flags, engine):
+    monkeypatch.setattr(render, "film", film := mock.Mock(side_effect=KeyboardInterrupt))
+    assert main(["render", run_on(options={"engine": "mjx"}), *flags]) == 130
+    assert film.call_args.args[0].options["engine"] == engine
+
+
+@pytest.mark.parametrize(("name", "module"), [("render", render), ("eval", evaluate)])
+def test_render_and_eval_use_the_compilation_cache(monkeypatch, name, module, compilations):
+    monkeypatch.setattr(module, "use_cache", mock.Mock(side_effect=KeyboardInterrupt))
+    assert (main([name, run_on()]), compilations) == (130, [])
 
 
 def test_the_gif_shows_the_trained_policy(capsys, cheetah):

@@ -9,11 +9,13 @@ import jax
 
 from maqac.cli.train import integer
 from maqac.runs import checkpoints
+from maqac.runs.compilation import use_cache
 from maqac.runs.config import Config
 from maqac.runs.folder import json_line
 from maqac.runs.loading import load
-from maqac.runs.plan import default_episodes, require_seed
-from maqac.runs.summaries import format_return, summarize_evaluation
+from maqac.runs.plan import require_seed
+from maqac.runs.scoring import default_episodes
+from maqac.runs.summaries import OVERFLOW, format_return, summarize_evaluation
 from maqac_envs.validation import require_integer
 from maqac_rollout import evaluate, evaluate_driving
 from maqac_rollout.traffic.scores import BASELINES
@@ -39,6 +41,7 @@ def run(arguments: dict[str, Any], started: float) -> None:
     folder, episodes, seed = (arguments[name] for name in ("run_dir", "episodes", "seed"))
     folder = folder.expanduser()
     require_seed(seed)
+    use_cache()
     env = Config.read(folder).make_env(arguments["engine"], arguments["data"])
     episodes = default_episodes(env) if episodes is None else episodes
     require_integer("episodes", episodes)
@@ -72,6 +75,8 @@ def run(arguments: dict[str, Any], started: float) -> None:
         return
     for name in evaluation.metrics:
         print(f"{name.capitalize()}: {summary[name]:.3g}")
+    if summary.get("overflowed"):
+        print(f"Some episodes were cut short: they {OVERFLOW}")
 
 
 def _print_drivers(drivers: dict[str, dict[str, float]]) -> None:

@@ -4,7 +4,7 @@ import shlex
 
 from maqac.runs.plan import Plan
 from maqac.runs.position import Position, Record
-from maqac.runs.summaries import format_return
+from maqac.runs.summaries import OVERFLOW, format_return
 from maqac.runs.training import TrainResult
 
 
@@ -22,6 +22,12 @@ def print_outcome(result: TrainResult, plan: Plan, position: Position) -> None:
         _print_scores(latest[0])
     if diverged := sum(record.get("diverged", 0) for record in position.records):
         print(f"Diverged:          {diverged:,} training episodes were cut short by the physics")
+    if overflowed := sum(record.get("overflowed", 0) for record in position.records):
+        print(f"Overflowed:        {overflowed:,} of those {OVERFLOW}")
+    if plan.preset == "accelerator":  # which idles through all but the first of these
+        spent = (position.seconds.get(name, 0) for name in ("training", "evaluation", "saving"))
+        text = "{:,.1f} s training, {:,.1f} s waiting for evaluations, {:,.1f} s saving"
+        print(f"Time:              {text.format(*spent)}")
     print(f"Run folder:        {result.run_dir}")
     print(f"Learning curve:    {result.run_dir / 'curve.png'}")
     print(f"Next:              maqac {'report' if plan.is_sweep else 'eval'} {folder}")

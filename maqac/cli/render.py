@@ -4,15 +4,19 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+import jax
 from rich.console import Console
 from rich.progress import track
 
+from maqac import hardware
 from maqac.cli.filming import film
 from maqac.cli.train import integer
+from maqac.runs.compilation import use_cache
 from maqac.runs.config import Config
 from maqac.runs.loading import load
 from maqac.runs.plan import require_seed
 from maqac.video import require_writable, write_video
+from maqac_envs.registry import TASKS
 from maqac_envs.rendering import find_robot
 from maqac_envs.rendering.camera import require_size
 
@@ -31,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=10,
         help=f"length, in real time; a new episode follows one that ends {default}",
     )
-    add("--engine", metavar="E", help="physics: auto, c, mjx or warp (default: the run's own)")
+    add("--engine", metavar="E", help="physics: auto, c, mjx or warp (default: c)")
     add("--data", metavar="DIR", help="traffic recordings to drive on (default: the run's own)")
     add("--cell", metavar="K", type=integer, help="the cell of a sweep, counted from 0")
     add("--seed", metavar="K", type=integer, default=0, help=f"decides the episodes {default}")
@@ -53,12 +57,21 @@ def run(arguments: dict[str, Any], started: float) -> None:
             "this run was trained on an env of your own; in Python, get its frames from "
             'envs.to_gymnasium(env, render_mode="rgb_array")'
         )
-    env = config.make_env(arguments["engine"], arguments["data"])
+    use_cache()
+    # One env is far faster in C MuJoCo, with the policy beside it on the CPU.
+    engine, host = arguments["engine"], hardware.host_device()
+    has_physics = config.env_id in TASKS and TASKS[config.env_id].physics
+    if engine is None and has_physics and host is not None:
+        engine = "c"
+    env = config.make_env(engine, arguments["data"])
     if env.id != "traffic":
         find_robot(env)
     require_writable(out, size)
     policy = load(folder, cell=cell)
-    rows, draw, frame_seconds = film(env, policy, seed=seed, size=size, seconds=seconds)
+    device = host if env.options.get("engine", "c") == "c" else None
+    with jax.default_device(device):
+        policy = jax.device_put(policy, device)
+        rows, draw, frame_seconds = film(env, policy, seed=seed, size=size, seconds=seconds)
     console = Console()
     shown = track(rows, "Drawing", console=console, transient=True, disable=not console.is_terminal)
     write_video(out, map(draw, shown), frame_seconds=frame_seconds)

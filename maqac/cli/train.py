@@ -19,6 +19,7 @@ from maqac.tuned import DEFAULT_ALGORITHM, DEFAULT_ENV
 _OPTIONS = (
     *("env", "engine", "data", "init", "out", "resume", "config", "steps", "minutes", "seed"),
     *("seeds", "eval_every", "eval_episodes", "checkpoint_every", "tensorboard", "devices"),
+    *("preset", "deterministic"),
 )
 
 
@@ -90,13 +91,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--seed", metavar="K", type=integer, help="decides every draw (default: 0)")
     add("--engine", metavar="E", help="physics: auto, c, mjx or warp (default: auto)")
+    add(
+        "--preset",
+        metavar="NAME",
+        help="whose tuned settings to use, on any device: auto, cpu or accelerator (default: auto)",
+    )
     add("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
     add(
         "--eval-every",
         metavar="N",
         type=integer,
         help="env steps between evaluations (default: 2000 for each env, and at least 100000; "
-        "less in a short run)",
+        "less in a short run, and more where they would hold up an accelerator)",
     )
     add(
         "--eval-episodes",
@@ -126,7 +132,7 @@ def _add_experiments(parser: argparse.ArgumentParser) -> None:
         "--checkpoint-every",
         metavar="N",
         type=integer,
-        help="steps between checkpoints (default: --eval-every)",
+        help="steps between checkpoints (default: --eval-every; by the clock for an accelerator)",
     )
     add("--tensorboard", action="store_true", default=None, help="also log to OUT/tensorboard")
 
@@ -136,6 +142,12 @@ def _add_experiments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         type=integer,
         help="devices to share the cells of a sweep (default: all), or one run's envs (default: 1)",
+    )
+    add(
+        "--deterministic",
+        action="store_true",
+        default=None,
+        help="on a GPU, give up some speed so that a seed gives the same bits every time",
     )
     add("--distributed", action="store_true", help="join the other tasks of this srun")
     add("--coordinator", metavar="HOST:PORT", help="without SLURM: where process 0 listens")

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 
-from maqac.runs import pieces, silence
+from maqac.runs import migrations, pieces, silence
 from maqac_envs.types import ArrayTree
 
 FOLDER = "checkpoints"
@@ -80,6 +80,7 @@ def restore(path: Path, like: Tree) -> Tree:
     with _reading(path) as checkpointer:
         stored = checkpointer.metadata(path.resolve()).item_metadata.tree
         shapes = {name: tuple(entry.shape) for name, entry in stored.items()}
+    wanted = {k: x for k, x in wanted.items() if k in shapes or not migrations.starts_at_zero(k)}
     _require_fit(path, {name: x.shape for name, x in wanted.items()}, shapes)
     arrays: dict[str, jax.Array] = {}
     for names in pieces.reading_order(wanted):
@@ -87,7 +88,7 @@ def restore(path: Path, like: Tree) -> Tree:
         arrays |= jax.block_until_ready(jax.tree.map(jnp.asarray, _read(path, devices)))
 
     def leaf(name: str, template: Any) -> jax.Array:
-        if name not in arrays:  # Orbax stores no empty array
+        if name not in arrays:  # an empty one, which Orbax does not store, or a newer one
             return jnp.zeros(template.shape, template.dtype, device=_devices(template))
         return jax.random.wrap_key_data(arrays[name]) if _is_key(template) else arrays[name]
 

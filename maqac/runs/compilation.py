@@ -1,6 +1,7 @@
 """Spend little time on compiling."""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -8,22 +9,34 @@ from typing import Any
 import jax
 
 _CACHE_BYTES = 2**30
+_DETERMINISTIC = {
+    "xla_gpu_deterministic_ops": True,
+    "xla_gpu_exclude_nondeterministic_ops": True,
+    "xla_gpu_autotune_level": 0,
+}
 
 
-def compile_in_background(lowered: jax.stages.Lowered, *, hastily: bool = False) -> Future[Any]:
+def compile_in_background(
+    lowered: jax.stages.Lowered, *, hastily: bool = False, deterministic: bool = False
+) -> Future[Any]:
     """XLA compiles without the GIL, so the next program can be traced meanwhile.
 
-    On a CPU, a program compiled `hastily` takes a quarter of the time, and runs slower.
+    On a CPU, a program compiled `hastily` takes a quarter of the time, and runs slower. On a
+    GPU, a `deterministic` one sums in a fixed order, in kernels that were not chosen by timing.
     """
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = dict(_DETERMINISTIC) if deterministic else {}
     if hastily and jax.default_backend() == "cpu":
         options["xla_backend_optimization_level"] = 0
         if jax.__version_info__ < (0, 11):  # which still has the older, quicker code generator
             options["xla_cpu_use_fusion_emitters"] = False
+    return in_background(lambda: lowered.compile(options))
+
+
+def in_background(function: Callable[[], Any]) -> Future[Any]:
     pool = ThreadPoolExecutor(1)
-    compiled = pool.submit(lowered.compile, options)
+    result = pool.submit(function)
     pool.shutdown(wait=False)
-    return compiled
+    return result
 
 
 def use_cache() -> None:

@@ -1,13 +1,15 @@
 """The host loop: compiled chunks of training, with evaluations and checkpoints in between.
 
 Where a chunk ends depends on the step count alone, unless time runs out. A resumed run therefore
-sums its metrics in the same order as one that never stopped.
+sums its metrics in the same order as one that never stopped. An evaluation on the host plays while
+training goes on, and is recorded before anything that follows it, so its timing changes no result.
 """
 
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from concurrent.futures import Future
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,18 +20,30 @@ from maqac.runs import checkpoints, hosts
 from maqac.runs.folder import RunFolder
 from maqac.runs.overlap import make_programs
 from maqac.runs.plan import Plan
-from maqac.runs.position import Position, Record
+from maqac.runs.position import Chunk, Position, Record
 from maqac.runs.programs import Weights
 from maqac.runs.progress import Progress
-from maqac.runs.summaries import summarize_chunks, summarize_evaluation
+from maqac.runs.summaries import OVERFLOW, summarize_chunks, summarize_evaluation
 from maqac.trainer import steps_per_iteration
+from maqac_rollout import Evaluation
 
 # Iterations per compiled call. Weights do not depend on it; the delay of Ctrl-C does.
 _CHUNK = 32
 _SECONDS_TO_EXIT = 2.0  # the last curve included
+# A run that saves by the clock trains this long between saves, and this many times as long as one.
+_SECONDS_BETWEEN_SAVES, _TRAINING_PER_SAVE = 60.0, 40
 _RECORDED_AS = {"return_mean": "return", "length_mean": "length"}
 
 Listener = Callable[[Record], Any]
+
+
+class _Playing(NamedTuple):
+    """An evaluation that is not recorded yet, and where the run stood when it began."""
+
+    result: Future[Evaluation]
+    step: int
+    wall_time: float
+    chunks: list[Chunk]
 
 
 class Loop:
@@ -61,7 +75,9 @@ class Loop:
         self.position, self.first_step = position, position.steps
         self.started = started - position.wall_time
         self.training_seconds = self.scoring_seconds = self.saving_seconds = 0.0
-        self.is_interrupted = False
+        self.is_interrupted = self.is_time_to_save = False
+        self.trained_when_saved = 0.0
+        self.playing: _Playing | None = None
 
     def run(self, signals: list[int]) -> None:
         """Train up to the plan's limit, or until `signals` gets an entry."""
@@ -70,6 +86,7 @@ class Loop:
             self.programs.wait("score")
             self._evaluate()
             self._save()
+            position.seconds = {}  # so far, training was waiting for its compilation anyway
         self.programs.wait()
         iterations = self._agree(signals)
         while iterations:
@@ -77,15 +94,18 @@ class Loop:
             self._train(iterations)
             if position.steps // plan.eval_every > before // plan.eval_every:
                 self._evaluate()
-                self._draw()
+                if plan.preset == "cpu":  # an accelerator would idle while Matplotlib draws
+                    self._draw()
             iterations = self._agree(signals)
-            is_due = position.steps // plan.checkpoint_every > before // plan.checkpoint_every
-            if iterations and is_due:
+            if iterations and self._is_save_due(before):
                 self._save()
+                if plan.preset != "cpu":
+                    self._draw()
         if self.is_interrupted:  # first, and without the line below, which a resumed run drops
             self._save()
         if position.chunks:
             self._evaluate()
+        self._record_evaluation()
         self._draw()
         if not self.is_interrupted:
             position.reached = [plan.steps, plan.minutes]
@@ -97,14 +117,29 @@ class Loop:
 
     def _agree(self, signals: list[int]) -> int:
         """The iterations of the next chunk, the same on every process; 0 to stop."""
-        wishes, stops = hosts.gather(self._next_chunk(), len(signals))
+        unsaved = self.training_seconds - self.trained_when_saved
+        wishes, stops, overdue, played = hosts.gather(
+            self._next_chunk(),
+            len(signals),
+            unsaved > max(_SECONDS_BETWEEN_SAVES, _TRAINING_PER_SAVE * self.saving_seconds),
+            self.playing is not None and self.playing.result.done(),
+        )
+        if all(played):
+            self._record_evaluation()
+        self.is_time_to_save = all(overdue)
         self.is_interrupted = any(stops) and min(wishes) > 0
         return 0 if self.is_interrupted else min(wishes)
+
+    def _is_save_due(self, before: int) -> bool:
+        """After the chunk that began at the step `before`."""
+        if (every := self.plan.checkpoint_every) is None:
+            return self.is_time_to_save
+        return self.position.steps // every > before // every
 
     def _next_chunk(self) -> int:
         plan, done = self.plan, self.position.steps
         periods = _CHUNK * self.stride, plan.eval_every, plan.checkpoint_every
-        steps = min(period - done % period for period in periods)
+        steps = min(period - done % period for period in periods if period)
         if done == self.warmup_steps or (plan.minutes is not None and not self.training_seconds):
             steps = 1  # to learn the speed
         elif plan.minutes is not None:
@@ -119,7 +154,7 @@ class Loop:
         start, position = time.monotonic(), self.position
         self.state, metrics = self.programs.advance(self.state, iterations)
         is_first_call = not self.training_seconds
-        self.training_seconds += time.monotonic() - start
+        self.training_seconds += self._count("training", start)
         position.steps += iterations * self.stride
         position.chunks.append((iterations, {name: x.tolist() for name, x in metrics.items()}))
         self._check({name: x for name, x in metrics.items() if name not in EPISODE_MEANS})
@@ -134,35 +169,52 @@ class Loop:
         return weights
 
     def _evaluate(self) -> None:
+        """Begin an evaluation, and unless it plays on the host, finish it."""
+        self._record_evaluation()
         start, position = time.monotonic(), self.position
-        evaluation = self.programs.score(self._sound_weights(), position.evaluations)
-        lines = {}
+        result = self.programs.score(self._sound_weights(), position.evaluations)
+        result.add_done_callback(
+            lambda _: setattr(self, "scoring_seconds", time.monotonic() - start)
+        )
+        self._count("evaluation", start)
+        self.playing = _Playing(result, position.steps, self._elapsed(), position.chunks)
+        position.chunks, position.evaluations = [], position.evaluations + 1
+        if not self.programs.scores_on_host:
+            self._record_evaluation()
+
+    def _record_evaluation(self) -> None:
+        """Wait for the evaluation that has begun, if there is one."""
+        if self.playing is None:
+            return
+        start, position, playing, self.playing = time.monotonic(), self.position, self.playing, None
+        evaluation, lines = playing.result.result(), {}
+        self._count("evaluation", start)
         for cell in (cell for cell, reason in enumerate(position.failed) if not reason):
             scores = summarize_evaluation(jax.tree.map(lambda x, at=cell: x[at], evaluation))
-            chunks = [(n, {k: x[cell] for k, x in part.items()}) for n, part in position.chunks]
+            chunks = [(n, {k: x[cell] for k, x in part.items()}) for n, part in playing.chunks]
             lines[cell] = {
                 **{f"eval_{_RECORDED_AS.get(name, name)}": x for name, x in scores.items()},
                 **summarize_chunks(chunks),
             }
-        position.chunks, position.evaluations = [], position.evaluations + 1
-        self._record(lines)
-        self.scoring_seconds = time.monotonic() - start
+        self._record(lines, playing.step, playing.wall_time)
 
     def _draw(self) -> None:
         self.folder.write_curve(self.plan, self.position.records)
 
-    def _record(self, lines: dict[int, Record]) -> None:
+    def _record(self, lines: dict[int, Record], step: int, wall_time: float) -> None:
         plan, position, cells = self.plan, self.position, self.plan.cells
         records = [
             {
                 "seed": int(cells[cell].seed),
                 **({"cell": cell, "sweep": cells[cell].values} if plan.is_sweep else {}),
-                "step": int(position.steps),
-                "wall_time": round(self._elapsed(), 3),
+                "step": int(step),
+                "wall_time": round(wall_time, 3),
                 **line,
             }
             for cell, line in lines.items()
         ]
+        if _has_overflowed(records) and not _has_overflowed(position.records):
+            self.display.say(f"Some episodes were cut short: they {OVERFLOW}")
         position.records += records
         self.folder.write_metrics(position.records)
         for listener in self.listeners:
@@ -170,6 +222,7 @@ class Loop:
                 listener(dict(record))
 
     def _save(self) -> None:
+        self._record_evaluation()
         start, position = time.monotonic(), self.position
         if position.steps == self.saved_step:
             return
@@ -177,7 +230,8 @@ class Loop:
         position.wall_time = self._elapsed()
         checkpoints.save(self.folder.path, position.steps, self.state, vars(position))
         self.folder.tidy(checkpoints_to_keep=2)
-        self.saved_step, self.saving_seconds = position.steps, time.monotonic() - start
+        self.saved_step, self.saving_seconds = position.steps, self._count("saving", start)
+        self.trained_when_saved = self.training_seconds
 
     def _check(self, parts: dict[str, Any]) -> None:
         """Give up each cell for which one of `parts` [cells, ...] is not finite."""
@@ -188,8 +242,9 @@ class Loop:
                 lines[cell] = {"eval_return": None, "failed": reason}
         if not lines:
             return
+        self._record_evaluation()
         if self.plan.is_sweep:
-            self._record(lines)
+            self._record(lines, position.steps, self._elapsed())
         elif position.records:  # every line of a plain run is an evaluation
             position.records[-1]["failed"] = reason
             self.folder.write_metrics(position.records)
@@ -219,11 +274,21 @@ class Loop:
             news=final,
         )
 
+    def _count(self, activity: str, start: float) -> float:
+        """The seconds since `start`, which are added to those spent on `activity`."""
+        seconds, spent = time.monotonic() - start, self.position.seconds
+        spent[activity] = spent.get(activity, 0) + seconds
+        return seconds
+
     def _elapsed(self) -> float:
         return time.monotonic() - self.started
 
     def _rate(self) -> float:
         return (self.position.steps - self.first_step) / (self.training_seconds or math.inf)
+
+
+def _has_overflowed(records: list[Record]) -> bool:
+    return any(record.get("overflowed") or record.get("eval_overflowed") for record in records)
 
 
 def _is_finite(tree: Any, cell: int) -> bool:

@@ -1,11 +1,15 @@
 """Refuse a run that cannot fit, before the operating system kills it."""
 
 import contextlib
+import socket
+import zlib
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import psutil
 
+from maqac.runs import hosts
 from maqac.trainer import Trainer, input_views
 from maqac_envs.types import ArrayTree
 from maqac_rollout.history import History
@@ -17,39 +21,87 @@ _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
-def require_memory(trainer: Trainer, share: float = 1) -> None:
-    """Raise ValueError if the replay, the batches or the networks exceed the free memory.
+class _Part(NamedTuple):
+    """The bytes that one cell needs for something, in proportion to the setting `name`."""
 
-    That memory must hold `share` of a run: more than 1 in a sweep, less if devices divide it.
+    name: str | None  # None for the networks, which many settings size
+    value: int
+    bytes: float
+    is_saved: bool
+
+
+def require_memory(
+    trainer: Trainer, *, cells: int = 1, devices: int = 1, eval_episodes: int = 0
+) -> None:
+    """Raise ValueError if the run exceeds the free memory of a device or of the host.
+
+    Every process of a run calls this, and all come to the same result.
     """
+    parts, processes = _parts(trainer, eval_episodes), jax.process_count()
+    on_device, on_host = _agreed_room()
+    if jax.default_backend() == "cpu":
+        _require_room(parts, cells, processes, min(on_device, on_host), "memory")
+        return
+    _require_room(parts, cells, devices, on_device, "each device's memory")
+    saved = [part for part in parts if part.is_saved]
+    _require_room(saved, cells, processes, on_host, "the host's memory for a checkpoint")
+
+
+def _parts(trainer: Trainer, eval_episodes: int) -> list[_Part]:
     # Traced at the smallest size, since an absurd one would overflow the trace's own indices.
     rows = trainer.n_step + 1 + look_back(input_views(trainer))
     tiny = trainer.replace(num_envs=1, replay_size=rows, warmup_steps=0, data=None)
     state = jax.eval_shape(lambda: tiny._fresh(jax.random.key(0)))
-    row_bytes, free = _bytes(state.replay.rows) / rows, free_bytes()
-    if (networks := _bytes(state.learner) * max(share, 1)) > free:
-        raise ValueError(
-            f"the networks need {networks / 1e9:,.1f} GB of memory, but "
-            f"{free / 1e9:,.1f} GB are free; lower their width or depth"
-        )
-    sampled_rows = 2 * trainer.batch_size * trainer.updates_per_step
-    sampled_bytes = row_bytes
+    row = sampled = _bytes(state.replay.rows) / rows
     if state.collector.history is not None:  # a sampled row carries its whole window
-        seen = jax.eval_shape(jax.vmap(History.observation), state.collector.history)
-        sampled_bytes = _bytes(seen)
-    for name, value, needed in [
-        ("replay_size", trainer.replay_size, share * trainer.replay_size * row_bytes),
-        ("batch_size", trainer.batch_size, share * sampled_rows * sampled_bytes),
-    ]:
-        if needed > free:
-            raise ValueError(
-                f"{name} {value:,} needs {needed / 1e9:,.1f} GB of memory, but {free / 1e9:,.1f} "
-                f"GB are free; lower it below {int(value * free / needed):,}"
-            )
+        sampled = _bytes(jax.eval_shape(jax.vmap(History.observation), state.collector.history))
+    env = _bytes(state.collector)
+    return [
+        _Part(None, 1, _bytes(state.learner), True),
+        *(
+            _Part(name, value, value * each, is_saved)
+            for name, value, each, is_saved in [
+                ("replay_size", trainer.replay_size, row, True),
+                ("num_envs", trainer.num_envs, env, True),
+                ("batch_size", trainer.batch_size, 2 * trainer.updates_per_step * sampled, False),
+                ("eval_episodes", eval_episodes, env, False),
+            ]
+        ),
+    ]
+
+
+def _require_room(parts: list[_Part], cells: int, holders: int, free: int, place: str) -> None:
+    """`holders` share the cells or the envs out, and each has `free` bytes."""
+    share = cells / holders
+    needs = {part: part.bytes * (share if part.name else max(share, 1)) for part in parts}
+    total, largest = sum(needs.values()), max(needs, key=needs.__getitem__)
+    if total <= free:
+        return
+    room = free - (total - needs[largest])
+    what, advice = "the networks need", "lower their width or depth"
+    if largest.name:
+        what, advice = f"{largest.name} {largest.value:,} needs", "lower it"
+        if (fitting := int(largest.value * room / needs[largest])) > 1:
+            advice += f" below {fitting:,}"
+    if cells > 1 and (fewer := int(share * free / total) * holders):
+        advice += f", or lower seeds or sweep from {cells} cells to {fewer}"
+    raise ValueError(
+        f"{what} {needs[largest] / 1e9:,.1f} GB of {place}, and the run {total / 1e9:,.1f} GB in "
+        f"all, but {free / 1e9:,.1f} GB are free; {advice}"
+    )
 
 
 def _bytes(tree: ArrayTree) -> int:
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
+
+
+def _agreed_room() -> tuple[int, int]:
+    """The least that any process has on its device, and as its share of its host."""
+    name = zlib.crc32(socket.gethostname().encode()) >> 1
+    # In MiB, which fit the 32 bits that are gathered.
+    names, devices, shared = hosts.gather(name, free_bytes() >> 20, free_host_bytes() >> 20)
+    shares = [free // names.count(name) for name, free in zip(names, shared, strict=True)]
+    return min(devices) << 20, min(shares) << 20
 
 
 def free_bytes() -> int:
@@ -58,6 +110,10 @@ def free_bytes() -> int:
     statistics = device.memory_stats()
     if device.platform != "cpu" and statistics and "bytes_limit" in statistics:
         return int(statistics["bytes_limit"] - statistics["bytes_in_use"])
+    return free_host_bytes()
+
+
+def free_host_bytes() -> int:
     held = psutil.Process().memory_info().rss
     free: int = min([psutil.virtual_memory().available, *(x - held for x in _cgroup_limits())])
     # On a crowded machine a small replay still deserves a try: the system can swap.

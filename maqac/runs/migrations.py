@@ -1,4 +1,4 @@
-"""Bring the `config.json` of an older run folder up to date, in memory only."""
+"""Bring an older run folder up to date, in memory only."""
 
 from collections.abc import Callable
 from typing import Any
@@ -28,10 +28,20 @@ def _from_2(stored: dict[str, Any]) -> None:
         algorithm["model"]["options"]["precision"] = "float32"
 
 
+def _from_3(stored: dict[str, Any]) -> None:
+    """On any device, a run of format 3 waits for its evaluations and saves by the step."""
+    stored |= {"preset": "cpu", "deterministic": False}
+
+
 # Each entry changes a config of its version into one of the next.
-_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_1, 2: _from_2}
+_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_1, 2: _from_2, 3: _from_3}
 
 FORMAT_VERSION = max(_STEPS) + 1  # of the whole run folder
+
+
+def starts_at_zero(array: str) -> bool:
+    """Whether a checkpoint may lack this array: before format 4, Warp counted no overflows."""
+    return array.startswith(("collector.", "ended.")) and array.endswith(".overflowed")
 
 
 def migrate(stored: dict[str, Any]) -> None:

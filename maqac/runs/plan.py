@@ -4,13 +4,12 @@ import dataclasses
 import os
 from typing import Any
 
-import jax
 import numpy as np
 
-from maqac import settings
+from maqac import presets, settings
 from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.policy import Policy
-from maqac.runs import sources
+from maqac.runs import scoring, sources
 from maqac.runs.cells import Cell, Sweep, checked_sweep, list_cells
 from maqac.runs.devices import count_devices
 from maqac.runs.memory import require_memory
@@ -37,13 +36,15 @@ class Plan:
     minutes: float | None
     eval_every: int
     eval_episodes: int
-    checkpoint_every: int = 100_000
+    checkpoint_every: int | None = 100_000  # None saves by the clock
     seeds: int = 1
     sweep: Sweep = dataclasses.field(default_factory=dict)
     devices: int = 1
     tensorboard: bool = False
     data: str | None = None  # where the trainer's `data` came from
     init: str | None = None  # and its `initial_policy`
+    preset: str = "cpu"
+    deterministic: bool = False
 
     @property
     def cells(self) -> list[Cell]:
@@ -83,6 +84,8 @@ def make_plan(
     overrides: dict[str, Any],
     env_options: dict[str, Any] | None = None,
     engine: str = "auto",
+    preset: str = "auto",
+    deterministic: bool = False,
     steps: int | None = None,
     minutes: float | None = None,
     seed: int = 0,
@@ -108,8 +111,9 @@ def make_plan(
     require_seed(seed)
     require_integer("seeds", seeds)
     require_seed(seed + seeds - 1)
-    if not isinstance(tensorboard, bool):
-        raise ValueError(f"tensorboard must be True or False, not {tensorboard!r}")
+    for name, switch in [("tensorboard", tensorboard), ("deterministic", deterministic)]:
+        if not isinstance(switch, bool):
+            raise ValueError(f"{name} must be True or False, not {switch!r}")
     if tensorboard:
         require_tensorboard()
 
@@ -119,19 +123,22 @@ def make_plan(
         raise ValueError("engine goes with an env id; for an env object, pass it to envs.make")
     sources.require_same_actions(env, data, init)
     inherited = sources.init_settings(init, algorithm, overrides)
-    trainer = _make_trainer(env, algorithm, inherited | overrides)
+    preset = presets.resolve(preset, env)
+    has_limit = steps is not None or minutes is not None
+    expected = presets.expected_steps(steps, minutes if has_limit else DEFAULT_MINUTES)
+    trainer = _make_trainer(env, algorithm, preset, expected, inherited | overrides)
     trainer = _with_data(trainer, data, grow="replay_size" not in overrides)
     offline = trainer.algorithm._offline
-    if steps is None and minutes is None:
+    if not has_limit:
         steps, minutes = (DEFAULT_UPDATES, None) if offline else (None, DEFAULT_MINUTES)
     if eval_every is None:
-        fewest = 1000 if offline else 10_000
-        most = 100_000 if offline else max(100_000, 2000 * trainer.num_envs)
-        eval_every = most if steps is None else min(max(steps // 10, fewest), most)
+        eval_every = scoring.default_interval(trainer, preset, steps)
+    if checkpoint_every is None and preset == "cpu":
+        checkpoint_every = eval_every
     if steps is not None and not offline:
         trainer = _fit_warmup(trainer, steps, overrides)
     if eval_episodes is None:
-        eval_episodes = default_episodes(trainer.env)
+        eval_episodes = scoring.default_episodes(trainer.env)
     require_integer("eval_episodes", eval_episodes)
     check_structure(trainer.env)
     plan = Plan(
@@ -141,25 +148,19 @@ def make_plan(
         minutes,
         eval_every,
         eval_episodes,
-        checkpoint_every or eval_every,
+        checkpoint_every,
         seeds=seeds,
         sweep=checked_sweep({} if sweep is None else sweep, seeds, trainer.algorithm),
         tensorboard=tensorboard,
         data=sources.where(data),
         init=sources.where(init or trainer.initial_policy),
+        preset=preset,
+        deterministic=deterministic,
     )
     cells = len(plan.cells) if plan.is_sweep else None
     devices = count_devices(trainer, cells, asked=devices, usual=usual_devices)
-    memories = jax.process_count() if jax.default_backend() == "cpu" else devices
-    require_memory(trainer, (cells or 1) / memories)
+    require_memory(trainer, cells=cells or 1, devices=devices, eval_episodes=eval_episodes)
     return dataclasses.replace(plan, devices=devices)
-
-
-def default_episodes(env: Env) -> int:
-    """Episodes per evaluation. Short ones are cheap and vary much, as a win rate does."""
-    if isinstance(env, Task) and env.id == "traffic":
-        return 32 if env.spec.num_agents > 1 else 256  # a score is over all the cars in them
-    return 256 if (env.spec.max_steps or 0) <= 200 else 10
 
 
 def require_seed(seed: int) -> None:
@@ -169,8 +170,10 @@ def require_seed(seed: int) -> None:
         raise ValueError(f"seed must be below 2**32, not {seed}")
 
 
-def _make_trainer(env: Env, algorithm: str | Algorithm, overrides: dict[str, Any]) -> Trainer:
-    trainer = make_trainer(env, algorithm, **overrides)
+def _make_trainer(
+    env: Env, algorithm: str | Algorithm, preset: str, steps: int | None, overrides: dict[str, Any]
+) -> Trainer:
+    trainer = make_trainer(env, algorithm, preset=preset, steps=steps, **overrides)
     for name, value in settings.values(trainer.algorithm).items():
         if np.ndim(value):
             raise ValueError(f"{name} must be one number; to sweep it, give it in sweep")

@@ -7,6 +7,7 @@ from typing import Any
 from maqac.runs import checkpoints
 
 Record = dict[str, Any]  # a line of metrics.jsonl
+Chunk = tuple[int, dict[str, list[float]]]  # a compiled call's iterations, and its metrics by cell
 
 
 @dataclasses.dataclass
@@ -18,9 +19,10 @@ class Position:
     wall_time: float = 0.0
     evaluations: int = 0
     records: list[Record] = dataclasses.field(default_factory=list)
-    # Since the last evaluation: each compiled call's iterations, and its metrics for each cell.
-    chunks: list[tuple[int, dict[str, list[float]]]] = dataclasses.field(default_factory=list)
+    chunks: list[Chunk] = dataclasses.field(default_factory=list)  # since the last evaluation
     reached: list[float | None] | None = None  # the limits [steps, minutes] at which it ended
+    # How much of `wall_time` went to "training", to waiting for "evaluation" and to "saving".
+    seconds: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def read(cls, checkpoint: Path) -> "Position":

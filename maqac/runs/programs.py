@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from maqac import sharding
+from maqac import hardware, sharding
 from maqac.policy import Policy
-from maqac.runs import checkpoints
-from maqac.runs.compilation import compile_in_background
+from maqac.runs import checkpoints, scoring
+from maqac.runs.compilation import compile_in_background, in_background
 from maqac.runs.plan import Plan
 from maqac.trainer import Trainer, TrainState, input_views, placement
 from maqac_envs.registry import Task
@@ -48,6 +48,7 @@ class Programs:
         self._init = jax.jit(self._lift(self._first_state), out_shardings=self._layout)
         self._collect = jax.jit(lambda weights: weights, out_shardings=self._whole)
         self._compiled: dict[str, Future[Any]] = {}
+        self.scores_on_host = scoring.plays_on_host(trainer.env, plan.preset)
 
     def template(self) -> TrainState:
         """The state's shapes, with the devices that hold each part if there are several."""
@@ -62,7 +63,7 @@ class Programs:
         like = self.template()
         if checkpoint is None:
             first = self._init.lower(self._starter, self._cells, None)
-            compiled = compile_in_background(first, hastily=self._is_first_state_cheap)
+            compiled = self._begin_compiling(first, hastily=self._is_first_state_cheap)
         self._compile_training(like)
         self._compile_scoring(like)
         if checkpoint is not None:
@@ -91,26 +92,32 @@ class Programs:
         self._compile("advance", advance, 0, like)
 
     def _compile_scoring(self, like: TrainState) -> None:
-        episodes = self._plan.eval_episodes
+        episodes, env = self._plan.eval_episodes, self._trainer.env
+        env = scoring.on_c_engine(env) if self.scores_on_host else env
 
         def score(trainer: Trainer, key: Array, index: Array, weights: Weights) -> Evaluation:
             # A stream of its own, far from the indices that `split` uses for training's keys.
             key = jax.random.fold_in(jax.random.fold_in(key, 2**31 - 1), index)
-            return evaluate(key, trainer.env, _policy(trainer, weights), episodes=episodes)
+            return evaluate(key, env, _policy(trainer, weights), episodes=episodes)
 
-        # Each process of one run plays its policy on a device of its own.
-        scorer = jax.jit(
-            self._lift(score), out_shardings=self._whole if self._plan.is_sweep else None
-        )
+        if self.scores_on_host:
+            cpu = jax.sharding.SingleDeviceSharding(hardware.host_device())
+            scorer = jax.jit(self._lift(score, shared_out=False), in_shardings=cpu)
+        else:  # each process of one run plays its policy on a device of its own
+            layout = self._whole if self._plan.is_sweep else None
+            scorer = jax.jit(self._lift(score), out_shardings=layout)
         weights = {"learner": like.learner, "normalizer": like.normalizer}
         on_host = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), weights)
-        env = self._trainer.env
         waits_for_physics = isinstance(env, Task) and env.options.get("engine") == "c"
         self._compile("score", scorer, 0, on_host, hastily=waits_for_physics)
 
     def _compile(self, name: str, function: Any, *example: Any, hastily: bool = False) -> None:
         lowered = function.lower(*self._given, *example)
-        self._compiled[name] = compile_in_background(lowered, hastily=hastily)
+        self._compiled[name] = self._begin_compiling(lowered, hastily=hastily)
+
+    def _begin_compiling(self, lowered: jax.stages.Lowered, *, hastily: bool) -> Future[Any]:
+        deterministic = self._plan.deterministic
+        return compile_in_background(lowered, hastily=hastily, deterministic=deterministic)
 
     def _call(self, name: str, *arguments: Any) -> Any:
         return self._compiled[name].result()(*self._given, *arguments)
@@ -122,10 +129,15 @@ class Programs:
         copied: Weights = jax.tree.map(_host_copy, weights)
         return copied
 
-    def score(self, weights: Weights, index: int) -> Evaluation:
-        """The run's evaluation number `index`."""
-        scores: Evaluation = self.by_cell(self._call("score", index, weights))
-        return scores
+    def score(self, weights: Weights, index: int) -> Future[Evaluation]:
+        """The run's evaluation number `index`: finished, or else playing on the host."""
+        program, arguments = self._compiled["score"].result(), (*self._given, index, weights)
+        if self.scores_on_host:  # placed by this thread, which may have its own x64 mode
+            arguments = jax.device_put(arguments, hardware.host_device())
+            return in_background(lambda: self.by_cell(program(*arguments)))
+        finished: Future[Evaluation] = Future()
+        finished.set_result(self.by_cell(program(*arguments)))
+        return finished
 
     def policy(self, weights: Weights) -> Policy:
         """For a sweep, every leaf has the axis of cells."""
@@ -139,8 +151,11 @@ class Programs:
         tree = jax.device_get(tree)
         return tree if self._plan.is_sweep else jax.tree.map(lambda x: x[None], tree)
 
-    def _lift(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """From `function(trainer, key, shared, *own)` for one cell to one for all of them."""
+    def _lift(self, function: Callable[..., Any], *, shared_out: bool = True) -> Callable[..., Any]:
+        """From `function(trainer, key, shared, *own)` for one cell to one for all of them.
+
+        The cells are `shared_out` over the run's devices, or else all on one.
+        """
 
         def lifted(trainer: Trainer, cells: Any, shared: Any, *own: ArrayTree) -> Any:
             def one(cell: Any, *own: ArrayTree) -> Any:
@@ -151,9 +166,9 @@ class Programs:
             if not self._plan.is_sweep:
                 return one(cells, *own)
             every = jax.vmap(one)
-            return (every if self._whole is None else sharding.on_each(self._devices, every))(
-                cells, *own
-            )
+            if shared_out and self._whole is not None:
+                every = sharding.on_each(self._devices, every)
+            return every(cells, *own)
 
         return lifted
 

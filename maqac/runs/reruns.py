@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from maqac import settings
+from maqac import presets, settings
 from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.runs import config, sources
 from maqac.runs.description import describe
@@ -22,6 +22,7 @@ _OPTIONS = (
     *_LIMITS,
     *_SOURCES,
     *("seed", "seeds", "sweep", "eval_every", "eval_episodes", "checkpoint_every", "tensorboard"),
+    *("preset", "deterministic"),
 )
 # What the machine was, and not what the experiment is.
 _CIRCUMSTANCES = ("format_version", "device", "devices", "versions")
@@ -38,22 +39,36 @@ def arguments_in(path: Path, given: dict[str, Any]) -> dict[str, Any]:
     path = path / config.FILENAME if path.is_dir() else path
     if not path.is_file():
         raise ValueError(f"{path} does not exist; give a run's {config.FILENAME}")
-    arguments = _arguments(path, config.read_stored(path), given, is_fresh=True)
+    stored = config.read_stored(path)
+    with config.parsing(path):
+        if given.get("preset", stored["preset"]) != stored["preset"]:
+            _forget_preset(stored)
+    arguments = _arguments(path, stored, given, is_fresh=True)
     if "sweep" not in given and isinstance(sweep := arguments["sweep"], dict):
         arguments["sweep"] = {k: v for k, v in sweep.items() if k not in given["overrides"]}
     return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _forget_preset(stored: dict[str, Any]) -> None:
+    """Leave to another preset what the run's own decided."""
+    stored["eval_every"] = stored["checkpoint_every"] = None
+    for part in (stored["trainer"], stored["algorithm"]["settings"]):
+        for name in presets.SETTINGS:
+            part.pop(name, None)
 
 
 def resumed(run_dir: Path, position: Position | None, given: dict[str, Any]) -> Plan:
     """The run's own plan, with any new limit in `given`; ValueError for any other change."""
     path = run_dir / config.FILENAME
     stored = config.read_stored(path)
+    if given.get("preset") == "auto":  # which was decided when the run began
+        given = {name: value for name, value in given.items() if name != "preset"}
     arguments = _arguments(path, stored, given, is_fresh=position is None)
     origins = {name: sources.where(given.get(name)) or stored[name] for name in _SOURCES}
     plan = make_plan(**arguments, usual_devices=stored["devices"])
     plan = dataclasses.replace(plan, data=origins["data"], init=origins["init"])
     old, new = (dict(_settings(x)) for x in (stored, json.loads(describe(plan))))
-    for name in old:
+    for name in sorted(old, key=lambda name: name != ("preset",)):  # others follow from it
         if name in new and old[name] != new[name]:
             raise ValueError(
                 f"cannot resume {run_dir} with {name[-1]} {json.dumps(new[name])}: the run has "

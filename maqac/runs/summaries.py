@@ -8,6 +8,11 @@ import numpy as np
 from maqac.metrics import EPISODE_COUNTS, EPISODE_MEANS
 from maqac_rollout import Evaluation
 
+OVERFLOW = (
+    "ran out of Warp's room for contacts or constraints; raise the env's max_contacts, "
+    "as in --env-option max_contacts=200, and its max_constraints if you gave that"
+)
+
 
 def summarize_evaluation(evaluation: Evaluation) -> dict[str, Any]:
     """Means over the episodes; each of the env's final metrics keeps its own name."""

@@ -13,6 +13,7 @@ import numpy as np
 from maqac.algorithms import Algorithm
 from maqac.policy import Policy
 from maqac.runs import checkpoints, config, hosts, reruns, tensorboard
+from maqac.runs.announcement import announcement
 from maqac.runs.folder import RunFolder
 from maqac.runs.interrupts import deferred_signals
 from maqac.runs.loop import Listener, Loop
@@ -44,6 +45,8 @@ def train(
     minutes: float | None = None,
     seed: int | None = None,
     engine: str | None = None,
+    preset: str | None = None,
+    deterministic: bool | None = None,
     out: Location | None = None,
     eval_every: int | None = None,
     eval_episodes: int | None = None,
@@ -71,9 +74,13 @@ def train(
         minutes: return after this much wall time, compilation included. With neither limit, 5.
         seed: decides every random draw; 0 by default.
         engine: the physics engine for a task id; "auto" by default.
+        preset: whose settings to take: "cpu", "accelerator", or by default "auto", which follows
+            the device. The accelerator's are sized for `steps` or `minutes`.
+        deterministic: on a GPU, give up some speed so that a seed gives the same bits every time.
         out: the run folder; by default a new one under `runs/`.
         eval_every: steps between evaluations. By default 2,000 for each env and at least 100,000;
-            or a tenth of `steps` if that is less, down to 10,000.
+            or a tenth of `steps` if that is less, down to 10,000. The accelerator preset spaces
+            them further, unless they play on the host.
         eval_episodes: episodes per evaluation. By default 10, or 256 of up to 200 steps.
         progress: whether to print.
         data: a dataset's folder, or rows. BC clones it, and other learners start their replay
@@ -84,7 +91,8 @@ def train(
         devices: how many devices share the cells of a sweep, or else the envs of one run.
         resume: go on with the run in `out`. Of its settings, only `steps` and `minutes`, which
             are totals, may change.
-        checkpoint_every: steps between checkpoints; by default `eval_every`.
+        checkpoint_every: steps between checkpoints; by default `eval_every`, except that the
+            accelerator preset saves by the clock.
         config: a saved `config.json` to run again. Other arguments overrule it.
         tensorboard: also log to `out/tensorboard`.
         callback: gets each line of `metrics.jsonl`, as a dict, when it is written.
@@ -132,6 +140,7 @@ def launch(
             display.say(f"Training {plan.title}, into {folder.path}")
         else:
             display.say(f"Resuming {plan.title}, from step {position.steps:,} in {folder.path}")
+        display.say(announcement(plan))
         listeners = [callback] if callback is not None and hosts.is_first() else []
         if plan.tensorboard and hosts.is_first():
             step = position.steps if position else -1  # a run may start over, too

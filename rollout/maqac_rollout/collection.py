@@ -33,7 +33,8 @@ class Collector:
     """Steps `num_envs` copies of `env`, and resets each on the step after its `last`.
 
     The final observation is therefore an ordinary row. A timestep whose `diverged` metric is set
-    is dropped: the row before it becomes the `last` one and takes over the flag.
+    is dropped: the row before it becomes the `last` one and takes over the flag, and Warp's
+    `overflowed` with it.
 
     For each env's first `ramp` steps, episodes are truncated at a length that grows evenly from a
     twentieth of `spec.max_steps` to all of it.
@@ -101,10 +102,11 @@ class Collector:
             outcome = self.env.step(own[1], state.env_state, action)
             stepped = CollectorState(*outcome, state.cut_at, age)
             if "diverged" in timestep.metrics:
-                diverged = stepped.timestep.metrics["diverged"] * ~timestep.last
+                names = [name for name in ("diverged", "overflowed") if name in timestep.metrics]
+                faults = {name: stepped.timestep.metrics[name] * ~timestep.last for name in names}
                 timestep = timestep.replace(
-                    last=timestep.last | (diverged > 0),
-                    metrics={**timestep.metrics, "diverged": diverged},
+                    last=timestep.last | (faults["diverged"] > 0),
+                    metrics={**timestep.metrics, **faults},
                 )
             state = replace_if(timestep.last, lambda: self._reset(own[2], age), stepped)
             if history is not None:

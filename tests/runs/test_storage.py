@@ -61,11 +61,30 @@ def test_format_3_acts_as_it_did_and_resumes():
     assert maqac.train(out=folder, resume=True, steps=220, progress=False).steps == 220
 
 
+def test_format_4_acts_as_it_did_and_resumes():
+    frozen = json.loads((DATA / "run_v4" / "action.json").read_text())
+    folder = Path(shutil.copytree(DATA / "run_v4" / "run", "run"))
+    np.testing.assert_allclose(samples_v3.action(folder), frozen, atol=1e-5)
+    assert maqac.train(out=folder, resume=True, steps=220, progress=False).steps == 220
+
+
+def test_a_checkpoint_from_before_overflows_were_counted_starts_them_at_zero():
+    old = {"collector": {"physics": {"qpos": np.ones(2)}}, "ended": {"episodes": np.int32(3)}}
+    checkpoints.save(Path("run"), 1, old)
+    physics = old["collector"]["physics"] | {"overflowed": np.ones(2, bool)}
+    like = {"collector": {"physics": physics}, "ended": old["ended"] | {"overflowed": np.int32(1)}}
+    restored = checkpoints.restore(checkpoints.latest(Path("run")), like)
+    assert jax.tree.map(lambda x: x.tolist(), restored) == {
+        "collector": {"physics": {"qpos": [1, 1], "overflowed": [False, False]}},
+        "ended": {"episodes": 3, "overflowed": 0},
+    }
+
+
 def test_format_1_migrates_to_all_that_a_new_run_stores_and_stays_on_disk(run):
     before = (run / "config.json").read_bytes()
     migrations.migrate(old := json.loads(before))
     new = json.loads(describe(Plan(small_trainer(Probe()), 0, 1, None, 1, 1)))
-    assert old["format_version"] == new["format_version"] == 3
+    assert old["format_version"] == new["format_version"] == 4
     assert (old["trainer"]["history"], old["views"]) == (1, None)
     assert set(old) == set(new)
     assert set(old["trainer"]) == set(new["trainer"])

@@ -1,0 +1,49 @@
+"""Where and how often a run's policy is evaluated.
+
+An evaluation makes a whole episode's steps one after another, in a few envs. That costs an
+accelerator as much as the same number of steps in all its training envs.
+"""
+
+import math
+
+from maqac import hardware
+from maqac.trainer import Trainer
+from maqac_envs import Env, make
+from maqac_envs.registry import Task
+
+_SHARE = 0.1  # of the training device's sequential env steps, at most
+
+
+def plays_on_host(env: Env, preset: str) -> bool:
+    """Whether evaluations play on the CPU and in C MuJoCo, while training goes on."""
+    if preset != "accelerator" or not isinstance(env, Task) or hardware.host_device() is None:
+        return False
+    return "engine" in env.options and env.options["obs"] == "state"
+
+
+def on_c_engine(env: Env) -> Env:
+    assert isinstance(env, Task)
+    return make(env.id, **env.options | {"engine": "c"})
+
+
+def default_interval(trainer: Trainer, preset: str, steps: int | None) -> int:
+    """The steps between evaluations, in a run of `steps`."""
+    offline = trainer.algorithm._offline
+    fewest = 1000 if offline else 10_000
+    most = 100_000 if offline else max(100_000, 2000 * trainer.num_envs)
+    usual = most if steps is None else min(max(steps // 10, fewest), most)
+    if preset != "accelerator" or offline or plays_on_host(trainer.env, preset):
+        return usual
+    # The training steps that pay for one evaluation. A run has one at each end, too.
+    price = math.ceil((1 / _SHARE - 1) * (trainer.env.spec.max_steps or 0) * trainer.num_envs)
+    if steps is None:
+        return 2 * price
+    intervals = max(steps // price - 1, 1)
+    return max(usual, math.ceil(steps / intervals))
+
+
+def default_episodes(env: Env) -> int:
+    """Episodes per evaluation. Short ones are cheap and vary much, as a win rate does."""
+    if isinstance(env, Task) and env.id == "traffic":
+        return 32 if env.spec.num_agents > 1 else 256  # a score is over all the cars in them
+    return 256 if (env.spec.max_steps or 0) <= 200 else 10

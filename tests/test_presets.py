@@ -1,0 +1,97 @@
+"""The accelerator's settings follow from the tuned ones, the budget and the task."""
+
+import json
+import math
+from pathlib import Path
+
+import pytest
+
+import maqac
+from maqac import envs, settings
+from maqac.runs import reruns, scoring
+from maqac.runs.description import describe
+from maqac.runs.plan import make_plan
+from maqac.tuned import TUNED
+from tests.probes import CHEETAH, Probe
+
+ROBOTS = [CHEETAH, "mamujoco-hopper-3x1", "mamujoco-walker-2x3", "mujoco-reacher"]
+
+
+@pytest.mark.parametrize("task", [*ROBOTS, "traffic"])
+def test_a_step_teaches_as_much_as_on_a_cpu_whatever_the_budget(task):
+    env = envs.make(task)
+    cpu = maqac.make_trainer(env, preset="cpu")
+    for steps in (1000, 10**5, 10**6, 10**7, None):
+        ours = maqac.make_trainer(env, preset="accelerator", steps=steps)
+        assert ours.updates_per_step / ours.num_envs == cpu.updates_per_step / cpu.num_envs
+        assert (ours.ramp_steps, ours.replay_size) == (cpu.ramp_steps, cpu.replay_size)
+        assert ours.batch_size >= cpu.batch_size
+        assert ours.warmup_iterations > ours.n_step
+        is_larger = ours.num_envs > cpu.num_envs
+        assert is_larger or (steps or math.inf) < 10**6
+        assert not is_larger or (steps or math.inf) / ours.num_envs >= 3 * env.spec.max_steps
+
+
+@pytest.mark.parametrize(
+    ("limits", "num_envs", "batch_size"),
+    [
+        ({"steps": 10**5}, 128, 128),
+        ({"steps": 10**6}, 256, 128),
+        ({"steps": 2 * 10**6}, 512, 256),
+        ({"steps": 10**9}, 1024, 512),
+        ({"steps": 10**9, "minutes": 1}, 256, 128),
+        ({}, 1024, 512),
+    ],
+)
+def test_the_sizes_follow_the_limit_that_comes_first(cheetah, limits, num_envs, batch_size):
+    trainer = make_plan(cheetah, preset="accelerator", overrides={}, **limits).trainer
+    assert (trainer.num_envs, trainer.batch_size) == (num_envs, batch_size)
+
+
+def test_long_episodes_get_fewer_envs():
+    trainer = maqac.make_trainer(Probe(length=5000), preset="accelerator", steps=10**6)
+    assert trainer.num_envs == 64
+
+
+def test_auto_follows_the_device_and_either_preset_runs_on_any(gpu, cheetah):
+    on_mjx = envs.make(CHEETAH)
+    assert maqac.make_trainer(on_mjx).num_envs == 1024
+    assert maqac.make_trainer(on_mjx, preset="cpu").num_envs == TUNED[CHEETAH]["num_envs"]
+    assert maqac.make_trainer(cheetah).num_envs == TUNED[CHEETAH]["num_envs"]
+    assert settings.values(maqac.make_trainer(Probe())) == settings.values(maqac.Trainer)
+
+
+def test_what_the_user_gives_wins_and_the_other_sizes_follow(cheetah):
+    def sized(*learner, **given):
+        return maqac.make_trainer(cheetah, *learner, preset="accelerator", **given)
+
+    assert sized(num_envs=384).updates_per_step == 24
+    assert sized(num_envs=8192).replay_size == 8192 * 32
+    assert sized(updates_per_step=3).updates_per_step == 3
+    assert (sized(replay_size=10_000).num_envs, sized(replay_size=1000).num_envs) == (256, 32)
+    assert sized(history=200).replay_size > 1024 * 200
+    assert sized("bc").batch_size == maqac.Trainer.batch_size
+
+
+@pytest.mark.parametrize("length", [25, 101, 1000])
+@pytest.mark.parametrize("steps", [10**6, 3_333_333, 10**7, 10**9, None])
+def test_evaluations_on_the_device_take_a_tenth_of_its_steps_at_most(length, steps):
+    trainer = maqac.make_trainer(Probe(length=length), preset="accelerator", steps=steps)
+    every = scoring.default_interval(trainer, "accelerator", steps)
+    steps = steps or 10 * every
+    evaluations = 1 + math.ceil(steps / every)
+    share = evaluations * length / (evaluations * length + steps / trainer.num_envs)
+    assert share <= 0.1 or evaluations == 2  # those at both ends are not optional
+    assert share <= 0.1 or length == 1000
+
+
+def test_a_saved_config_takes_the_sizes_of_another_preset(cheetah):
+    Path("config.json").write_bytes(describe(make_plan(steps=10**6, overrides={"tau": 0.3})))
+
+    def again(**given):
+        return make_plan(**reruns.arguments_in(Path("config.json"), given | {"overrides": {}}))
+
+    plan = again(preset="accelerator")
+    assert (plan.trainer.num_envs, plan.trainer.updates_per_step) == (256, 16)
+    assert (plan.trainer.algorithm.tau, plan.checkpoint_every) == (0.3, None)
+    assert json.loads(describe(again())) == json.loads(Path("config.json").read_text())
