@@ -4,7 +4,7 @@ import argparse
 from typing import Any, NoReturn
 
 import maqac
-from maqac.cli import evaluate, expert, render, report, tasks, train
+from maqac.cli import doctor, evaluate, expert, render, report, tasks, train
 from maqac_envs.validation import require_known
 
 _COMMANDS = {
@@ -14,6 +14,7 @@ _COMMANDS = {
     "report": report,
     "envs": tasks,
     "expert": expert,
+    "doctor": doctor,
 }
 
 
