@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from maqac_envs.physics import mjx_step
 from maqac_envs.physics.base import Physics, PhysicsState, within_limits
+from maqac_envs.physics.devices import default_device, uncommitted
 from maqac_envs.physics.mjx_support import refusal, require_supported
 
 with contextlib.redirect_stdout(io.StringIO()):  # MJX prints which optional back ends it lacks
@@ -30,12 +31,13 @@ class MJXPhysics(Physics):
     def __init__(self, model: mujoco.MjModel, substeps: int, derived: Sequence[str]) -> None:
         super().__init__(model, substeps, derived)
         require_supported(self.model)
+        device = default_device()
         try:
-            self._device_model = mjx.put_model(self.model, impl="jax")
+            self._device_model = uncommitted(mjx.put_model(self.model, device, impl="jax"))
         except NotImplementedError as error:
             raise refusal(error) from None
         self._jitted_start = jax.jit(self._derive_at_start)
-        self._default_data = mjx.make_data(self.model, impl="jax")
+        self._default_data = uncommitted(mjx.make_data(self.model, device, impl="jax"))
 
     def _reset(self, qpos: ArrayLike, qvel: ArrayLike) -> PhysicsState:
         qpos, qvel = jnp.asarray(qpos, dtype=float), jnp.asarray(qvel, dtype=float)

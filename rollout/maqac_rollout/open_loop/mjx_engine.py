@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from maqac_envs.physics.devices import default_platform
 from maqac_envs.physics.mjx_support import refusal
 from maqac_rollout.open_loop import mjx_models
 from maqac_rollout.open_loop.arguments import Job
@@ -56,7 +57,7 @@ def _width(count: int, chunk_size: int | None) -> int:
     """How many rollouts run side by side."""
     # XLA rounds differently at each width, and contact magnifies that. A CPU gains little from
     # width, so there it is always 1 and chunk_size cannot change a bit.
-    if jax.default_backend() == "cpu":
+    if default_platform() == "cpu":
         return 1
     return min(count, int(chunk_size or count))
 

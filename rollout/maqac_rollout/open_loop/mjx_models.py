@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from maqac_envs.physics.devices import default_device
 from maqac_envs.physics.mjx_support import refusal, require_supported
 from maqac_rollout.open_loop.arguments import Numbers
 from maqac_rollout.open_loop.layout import AnyModel
@@ -137,7 +138,7 @@ def _template(keyed: _Keyed) -> tuple[Structure, list[Callable[[mujoco.MjModel],
     """The structure, and for each of its parameters a function that reads it from a model."""
     try:
         with jax.ensure_compile_time_eval():
-            model = mjx.put_model(keyed.model.pop(), impl="jax")
+            model = mjx.put_model(keyed.model.pop(), default_device(), impl="jax")
     except NotImplementedError as error:
         raise refusal(str(error).rstrip(".")) from None
     leaves, structure = jax.tree.flatten_with_path(_reduced(model))

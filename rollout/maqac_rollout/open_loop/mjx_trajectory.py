@@ -15,6 +15,7 @@ from jax import Array
 
 from maqac_envs.branching import select
 from maqac_envs.physics import mjx_step
+from maqac_envs.physics.devices import default_device
 from maqac_rollout.open_loop import layout
 from maqac_rollout.open_loop.mjx_gradients import exact_derivatives, flat_where_flagged
 from maqac_rollout.open_loop.mjx_import import mjx
@@ -31,7 +32,7 @@ def trajectory(
     control_spec: int,
 ) -> Row:
     """States [nstep, nstate] and sensor data [nstep, nsensordata]."""
-    default = mjx.make_data(model, impl="jax").replace(eq_active=eq_active)
+    default = mjx.make_data(model, default_device(), impl="jax").replace(eq_active=eq_active)
     default_state = mjx.get_state(model, default, layout.FULLPHYSICS)
     default_inputs = mjx.get_state(model, default, layout.USER)
     controlled = np.array(layout.columns(model, control_spec, within=layout.USER), int)
@@ -68,7 +69,7 @@ def _step(
     model: mjx.Model, state: Array, warmstart: Array, inputs: Array, idle: Array
 ) -> tuple[tuple[Row, Array], Array]:
     """The next row and warm start, and the flags [unstable, bad control, idle]."""
-    data = mjx.make_data(model, impl="jax").replace(qacc_warmstart=warmstart)
+    data = mjx.make_data(model, default_device(), impl="jax").replace(qacc_warmstart=warmstart)
     data = mjx.set_state(model, data, state, layout.FULLPHYSICS)
     data = mjx.set_state(model, data, inputs, layout.USER)
     bad_control = _is_bad(_control_as_checked(model, data.ctrl))
