@@ -22,6 +22,9 @@ from maqac_envs.types import Env
 from maqac_envs.validation import require_integer, require_known
 from maqac_envs.wrappers import ActionRepeat, TimeLimit, Wrapper
 
+# A task records these only if they are set, so that its options equal those of earlier runs.
+_WARP_BUFFERS = {"max_contacts": None, "max_constraints": None}
+
 
 @dataclasses.dataclass(frozen=True)
 class _Entry:
@@ -41,7 +44,8 @@ def _mujoco(build_task: Callable[..., Env], **defaults: Any) -> _Entry:
 
         return Pixels(env, render_size)
 
-    return _Entry(build, defaults | {"obs": "state", "render_size": 64}, physics=True)
+    shared = {"obs": "state", "render_size": 64, **_WARP_BUFFERS}
+    return _Entry(build, defaults | shared, physics=True)
 
 
 def _newt(
@@ -52,8 +56,8 @@ def _newt(
     repeats: int = 1,
     payment: newt.Payment = newt.unchanged,
 ) -> _Entry:
-    def build(*, engine: str) -> Env:
-        env: Env = newt.PlayOn(robot(version=4, engine=engine), payment)
+    def build(**physics: Any) -> Env:
+        env: Env = newt.PlayOn(robot(version=4, **physics), payment)
         env = ActionRepeat(env, repeats) if repeats > 1 else env
         return newt.Scored(TimeLimit(env, steps), *returns)
 
@@ -61,9 +65,9 @@ def _newt(
 
 
 def _mamujoco(robot: Callable[..., Robot], *parts: Sequence[int], steps: int = 1000) -> _Entry:
-    def build(*, engine: str, agent_obsk: int | str, partition: Partition | None) -> Env:
+    def build(*, agent_obsk: int | str, partition: Partition | None, **physics: Any) -> Env:
         chosen = parts if partition is None else partition
-        split = Split(robot(version=5, engine=engine), chosen, agent_obsk=agent_obsk)
+        split = Split(robot(version=5, **physics), chosen, agent_obsk=agent_obsk)
         return TimeLimit(split, steps)
 
     return _mujoco(build, agent_obsk=1, partition=None)
@@ -120,6 +124,7 @@ def make(id: str, *, engine: str = "auto", **options: Any) -> Task:
         engine: "c", "mjx", "warp", or "auto" for "c" on a CPU and "mjx" on an accelerator. A
             task without MuJoCo physics takes only "auto".
         **options: the task's own, such as `agent_obsk`, `partition`, `obs` and `render_size`.
+            `max_contacts` and `max_constraints` size Warp's buffers; other engines ignore them.
     """
     require_known("env", id, TASKS)
     entry = TASKS[id]
@@ -133,4 +138,5 @@ def make(id: str, *, engine: str = "auto", **options: Any) -> Task:
             raise ValueError(f"unknown option {name!r}; {id} takes none")
         require_known("option", name, defaults)
     resolved = defaults | options
-    return Task(entry.build(**resolved), id, resolved)
+    recorded = {k: v for k, v in resolved.items() if v is not None or k not in _WARP_BUFFERS}
+    return Task(entry.build(**resolved), id, recorded)

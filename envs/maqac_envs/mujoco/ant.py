@@ -1,12 +1,13 @@
 """Ant. Gymnasium's v5 adds contact forces to v4's observation, and charges for them."""
 
 from types import MappingProxyType
+from typing import Unpack
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint, Version, gymnasium_model
+from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint, Room, Version, gymnasium_model
 from maqac_envs.physics import PhysicsState
 
 _TORSO = 1
@@ -33,10 +34,12 @@ class Ant(GymnasiumRobot):
     links = ((0, 1), (2, 3), (4, 5), (6, 7), (0, 2, 4, 6))
     seen_by_all = (*range(5), *range(13, 19))  # the torso's height, orientation and velocities
 
-    def __init__(self, *, version: Version, engine: str) -> None:
+    def __init__(self, *, version: Version, engine: str, **room: Unpack[Room]) -> None:
         self.version = version
         derived = ["xpos", "cfrc_ext"] if version == 5 else ["xpos"]
-        super().__init__(gymnasium_model("ant.xml"), substeps=5, engine=engine, derived=derived)
+        super().__init__(
+            gymnasium_model("ant.xml"), substeps=5, engine=engine, derived=derived, **room
+        )
 
     def initial_joints(self, key: Array) -> tuple[Array, Array]:
         position_key, velocity_key = jax.random.split(key)

@@ -32,13 +32,17 @@ class Robot(Env):
     """A MuJoCo task. A subclass says what is observed and what is rewarded.
 
     Actions [1, nu] in [-1, 1] are mapped onto the actuators' control ranges. A step that diverges
-    is undone: it earns nothing, truncates the episode and sets the `diverged` metric.
+    is undone: it earns nothing, truncates the episode and sets the `diverged` metric. On Warp, so
+    is a step that lacks room for its contacts or constraints, which also sets `overflowed`.
 
     Args:
         model: an `MjModel`, which is copied, or the path of an MJCF file.
         substeps: the model's time steps per action.
         engine: "c", "mjx", "warp" or "auto".
         derived: the fields of `MjData` to keep in `physics.derived`.
+        max_contacts: on Warp, the room for contacts in each env; by default, sized from the model.
+        max_constraints: on Warp, the room for constraint rows in each env; by default, enough for
+            `max_contacts`. The other engines ignore both.
     """
 
     reset_noise: ClassVar[float] = 0.01
@@ -51,6 +55,8 @@ class Robot(Env):
         substeps: int = 1,
         engine: str = "auto",
         derived: Sequence[str] = (),
+        max_contacts: int | None = None,
+        max_constraints: int | None = None,
     ) -> None:
         if isinstance(model, str) and model.lstrip().startswith("<"):
             raise ValueError("model is XML text; pass mujoco.MjModel.from_xml_string(text)")
@@ -60,7 +66,14 @@ class Robot(Env):
             raise ValueError(f"model must be an MjModel or a path, not {type(model).__name__}")
         if not model.nu:
             raise ValueError("the model has no actuators, so there is no action to take")
-        self._physics = make_physics(model, substeps=substeps, engine=engine, derived=derived)
+        self._physics = make_physics(
+            model,
+            substeps=substeps,
+            engine=engine,
+            derived=derived,
+            max_contacts=max_contacts,
+            max_constraints=max_constraints,
+        )
         self.model = self._physics.model
         self.dt = self._physics.dt
         limited = model.actuator_ctrllimited.astype(bool)[:, None]
@@ -123,6 +136,9 @@ class Robot(Env):
         features = jnp.asarray(observed, jnp.float32)[None]
         diverged = state.physics.diverged
         terminated = jnp.logical_not(healthy) & ~diverged
+        metrics = {"diverged": diverged.astype(jnp.float32)}
+        if state.physics.overflowed is not None:
+            metrics["overflowed"] = state.physics.overflowed.astype(jnp.float32)
         return TimeStep(
             obs=Observation(
                 agent_state=features,
@@ -134,7 +150,7 @@ class Robot(Env):
             terminated=terminated[None],
             last=terminated | diverged,
             step=state.step,
-            metrics={"diverged": diverged.astype(jnp.float32)},
+            metrics=metrics,
         )
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import importlib.resources
 from collections.abc import Sequence
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, TypedDict, Unpack
 
 import mujoco
 import numpy as np
@@ -17,6 +17,13 @@ Version = Literal[4, 5]
 # Under vmap, MJX makes every step of a line search, and iterates as long as its slowest lane.
 # The files allow 100 and 50. With 6 iterations or with 1 step, some solutions are wrong.
 _MJX_ITERATIONS, _MJX_LINE_SEARCHES = 8, 3
+
+
+class Room(TypedDict, total=False):
+    """The sizes of Warp's buffers, which each robot passes on to `Robot`."""
+
+    max_contacts: int | None
+    max_constraints: int | None
 
 
 def gymnasium_model(filename: str) -> mujoco.MjModel:
@@ -49,11 +56,17 @@ class GymnasiumRobot(Robot):
     seen_by_all: ClassVar[Sequence[int]]
 
     def __init__(
-        self, model: mujoco.MjModel, *, substeps: int, engine: str, derived: Sequence[str] = ()
+        self,
+        model: mujoco.MjModel,
+        *,
+        substeps: int,
+        engine: str,
+        derived: Sequence[str] = (),
+        **room: Unpack[Room],
     ) -> None:
         if resolve_engine(engine) == "mjx":
             model.opt.iterations, model.opt.ls_iterations = _MJX_ITERATIONS, _MJX_LINE_SEARCHES
-        super().__init__(model, substeps=substeps, engine=engine, derived=derived)
+        super().__init__(model, substeps=substeps, engine=engine, derived=derived, **room)
 
     def senses(self, physics: PhysicsState) -> Array:
         """The numbers that local observations are picked from."""

@@ -1,11 +1,12 @@
 """Hopper. Gymnasium's v4 and v5 differ only in what a terminating step earns; this is v5's."""
 
 from types import MappingProxyType
+from typing import Unpack
 
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint, Version, gymnasium_model
+from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint, Room, Version, gymnasium_model
 from maqac_envs.physics import PhysicsState
 
 
@@ -20,8 +21,8 @@ class Hopper(GymnasiumRobot):
     links = ((0, 1), (1, 2))
     seen_by_all = (0, 1, 5, 6, 7)  # the torso's height and pitch, and its three velocities
 
-    def __init__(self, *, version: Version, engine: str) -> None:
-        super().__init__(gymnasium_model("hopper.xml"), substeps=4, engine=engine)
+    def __init__(self, *, version: Version, engine: str, **room: Unpack[Room]) -> None:
+        super().__init__(gymnasium_model("hopper.xml"), substeps=4, engine=engine, **room)
 
     def observe(self, physics: PhysicsState) -> Array:
         return jnp.concatenate([physics.qpos[1:], jnp.clip(physics.qvel, -10, 10)])

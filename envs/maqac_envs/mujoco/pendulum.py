@@ -1,11 +1,12 @@
 """InvertedPendulum. Gymnasium's v4 pays for the step on which the pole falls, and v5 does not."""
 
 from types import MappingProxyType
+from typing import Unpack
 
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Version, gymnasium_model
+from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Room, Version, gymnasium_model
 from maqac_envs.physics import PhysicsState
 
 
@@ -14,9 +15,11 @@ class InvertedPendulum(GymnasiumRobot):
 
     camera = MappingProxyType({"trackbodyid": 0, "distance": 2.04})
 
-    def __init__(self, *, version: Version, engine: str) -> None:
+    def __init__(self, *, version: Version, engine: str, **room: Unpack[Room]) -> None:
         self.version = version
-        super().__init__(gymnasium_model("inverted_pendulum.xml"), substeps=2, engine=engine)
+        super().__init__(
+            gymnasium_model("inverted_pendulum.xml"), substeps=2, engine=engine, **room
+        )
 
     def observe(self, physics: PhysicsState) -> Array:
         return jnp.concatenate([physics.qpos, physics.qvel])

@@ -1,11 +1,12 @@
 """Walker2d. Gymnasium's v5 gives the right foot the friction of the left."""
 
 from types import MappingProxyType
+from typing import Unpack
 
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint, Version, gymnasium_model
+from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint, Room, Version, gymnasium_model
 from maqac_envs.physics import PhysicsState
 
 _PARTS = ("thigh", "leg", "foot", "thigh_left", "leg_left", "foot_left")
@@ -22,9 +23,9 @@ class Walker(GymnasiumRobot):
     links = ((2, 1), (1, 0), (0, 3), (3, 4), (4, 5))
     seen_by_all = (0, 1, 8, 9, 10)  # the torso's height and pitch, and its three velocities
 
-    def __init__(self, *, version: Version, engine: str) -> None:
+    def __init__(self, *, version: Version, engine: str, **room: Unpack[Room]) -> None:
         filename = "walker2d_v5.xml" if version == 5 else "walker2d.xml"
-        super().__init__(gymnasium_model(filename), substeps=4, engine=engine)
+        super().__init__(gymnasium_model(filename), substeps=4, engine=engine, **room)
 
     def observe(self, physics: PhysicsState) -> Array:
         return jnp.concatenate([physics.qpos[1:], jnp.clip(physics.qvel, -10, 10)])

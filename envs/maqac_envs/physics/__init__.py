@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-import jax
 import mujoco
 
 from maqac_envs.physics.base import Physics, PhysicsState
-from maqac_envs.validation import require_known
+from maqac_envs.physics.devices import default_platform
+from maqac_envs.validation import require_integer, require_known
 
 __all__ = ["ENGINES", "Physics", "PhysicsState", "make_physics", "resolve_engine"]
 
@@ -17,17 +17,27 @@ def resolve_engine(engine: str) -> str:
     """Turn "auto" into the fastest engine for JAX's default device."""
     require_known("engine", engine, ENGINES)
     if engine == "auto":
-        return "c" if jax.default_backend() == "cpu" else "mjx"
+        return "c" if default_platform() == "cpu" else "mjx"
     return engine
 
 
 def make_physics(
-    model: mujoco.MjModel, *, substeps: int, engine: str = "auto", derived: Sequence[str] = ()
+    model: mujoco.MjModel,
+    *,
+    substeps: int,
+    engine: str = "auto",
+    derived: Sequence[str] = (),
+    max_contacts: int | None = None,
+    max_constraints: int | None = None,
 ) -> Physics:
     """Physics whose `step` holds a control for `substeps` of the model's time steps.
 
     `derived` names the fields of `MjData` that its states hold, besides qpos and qvel.
+    `max_contacts` and `max_constraints` size Warp's buffers; the other engines ignore them.
     """
+    for name, size in (("max_contacts", max_contacts), ("max_constraints", max_constraints)):
+        if size is not None:
+            require_integer(name, size)
     # Imported on demand, because MJX takes a second to load.
     if resolve_engine(engine) == "mjx":
         from maqac_envs.physics.mjx_engine import MJXPhysics
@@ -36,7 +46,7 @@ def make_physics(
     if engine == "warp":
         from maqac_envs.physics.warp_engine import WarpPhysics
 
-        return WarpPhysics(model, substeps, derived)
+        return WarpPhysics(model, substeps, derived, max_contacts, max_constraints)
     from maqac_envs.physics.c_engine import CPhysics
 
     return CPhysics(model, substeps, derived)

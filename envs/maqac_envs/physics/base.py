@@ -37,6 +37,8 @@ class PhysicsState(PyTreeNode):
     derived: dict[str, Array]
     diverged: Array  # bool []: the last step blew up and was undone
     internal: ArrayTree  # all that the engine needs to go on; not for tasks to read
+    # bool [], on Warp alone: the step counts as diverged because a buffer was too small.
+    overflowed: Array | None = None
 
 
 class Physics(abc.ABC):
@@ -75,7 +77,9 @@ class Physics(abc.ABC):
         # MuJoCo looks at a state only when it steps from it, which would be one step too late.
         sane = within_limits(ctrl, after.qpos, after.qvel) & ~after.diverged
         undone = state.replace(
-            displacement=jnp.zeros_like(state.displacement), diverged=jnp.array(True)
+            displacement=jnp.zeros_like(state.displacement),
+            diverged=jnp.array(True),
+            overflowed=after.overflowed,
         )
         return select(sane, after, undone)
 

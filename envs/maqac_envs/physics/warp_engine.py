@@ -14,21 +14,42 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from maqac_envs.physics.base import Physics, PhysicsState
+from maqac_envs.physics.devices import default_device, uncommitted
 from maqac_envs.physics.mjx_engine import Fields, read_derived, with_displacement
+from maqac_envs.physics.warp_buffers import size_buffers
 from maqac_envs.types import ArrayTree
 
 with contextlib.redirect_stdout(io.StringIO()):  # MJX prints which optional back ends it lacks
     from mujoco import mjx
 
 _CARRIED = ("time", "act", "qacc_warmstart")
-# Warp's buffers have fixed sizes. A step that overflows one counts as diverged.
-_CONTACTS, _CONSTRAINTS = 48, 128  # per simulation
+
+_deterministic = False
+
+
+def use_deterministic_kernels(enabled: bool = True) -> None:
+    """Make the Warp envs built from now on order their contacts, constraint rows and sums.
+
+    A GPU's threads otherwise deliver these in any order, which changes the rounding. This needs no
+    Warp installed, and does nothing to the other engines.
+    """
+    # Not `warp.config.deterministic`: MuJoCo's own option sets that for the kernels which need it,
+    # along with the bounds on their loops that Warp cannot work out.
+    global _deterministic
+    _deterministic = enabled
 
 
 class WarpPhysics(Physics):
     """Steps all lanes of any enclosing vmaps in one call, in float32."""
 
-    def __init__(self, model: mujoco.MjModel, substeps: int, derived: Sequence[str]) -> None:
+    def __init__(
+        self,
+        model: mujoco.MjModel,
+        substeps: int,
+        derived: Sequence[str],
+        max_contacts: int | None = None,
+        max_constraints: int | None = None,
+    ) -> None:
         super().__init__(model, substeps, derived)
         if importlib.util.find_spec("warp") is None:
             raise ValueError('engine "warp" needs an extra: pip install "maqac[warp]"')
@@ -38,17 +59,26 @@ class WarpPhysics(Physics):
         from mujoco.mjx.warp import mjwp_types
 
         warp.config.log_level = max(warp.config.log_level, warp.LOG_WARNING)
+        self._device = default_device()
+        if self._device.platform not in ("cpu", "gpu"):
+            raise ValueError(f'Warp cannot run on a {self._device.platform}; engine="mjx" can')
         try:
-            self._device_model = mjx.put_model(self.model, impl="warp").tree_replace(
-                {
-                    "opt._impl.run_rne_postconstraint": "cfrc_ext" in self.derived,
-                    "opt._impl.warn_overflow": 0,
-                }
-            )
+            device_model = uncommitted(mjx.put_model(self.model, self._device, impl="warp"))
         except NotImplementedError as error:
             raise _refusal(error) from None
+        options = {"run_rne_postconstraint": "cfrc_ext" in self.derived, "warn_overflow": 0}
+        if _deterministic:
+            options["deterministic"] = int(mjwp_types.DeterminismType.ALL)
+        self._device_model = device_model.tree_replace(
+            {f"opt._impl.{name}": value for name, value in options.items()}
+        )
+        self.buffers = size_buffers(self.model, max_contacts, max_constraints)
         flags = mjwp_types.OverflowType
         self._fatal = int(flags.ALL & ~(flags.ITERATIONS | flags.LS_ITERATIONS))
+        # Those that larger `buffers` cure.
+        self._full = int(
+            flags.NEFC | flags.NJMAX_NNZ | flags.BROADPHASE | flags.NARROWPHASE | flags.CCD
+        )
         self._start = jax.jit(_on_all_lanes(self._derive_at_start))
         self._advance = _on_all_lanes(self._advance_all)
 
@@ -60,14 +90,18 @@ class WarpPhysics(Physics):
         if "cfrc_ext" in derived:
             derived["cfrc_ext"] = jnp.zeros_like(derived["cfrc_ext"])
         derived = with_displacement(derived, derived)
-        return PhysicsState(qpos, qvel, jnp.zeros_like(qpos), derived, jnp.array(False), internal)
+        still = jnp.zeros_like(qpos)
+        return PhysicsState(
+            qpos, qvel, still, derived, jnp.array(False), internal, overflowed=jnp.array(False)
+        )
 
     def _step(self, state: PhysicsState, ctrl: Array) -> PhysicsState:
         before = {"qpos": state.qpos, "qvel": state.qvel, **state.internal}
-        fields, derived, failed = self._advance(before | {"ctrl": ctrl.astype(jnp.float32)})
+        fields, derived, faults = self._advance(before | {"ctrl": ctrl.astype(jnp.float32)})
         qpos, qvel = fields.pop("qpos"), fields.pop("qvel")
         derived = with_displacement(derived, state.derived)
-        return PhysicsState(qpos, qvel, qpos - state.qpos, derived, failed, fields)
+        overflowed = (faults & self._full) != 0
+        return PhysicsState(qpos, qvel, qpos - state.qpos, derived, faults != 0, fields, overflowed)
 
     def _derive_at_start(self, joints: Fields) -> Fields:
         compute = mjx.forward if "sensordata" in self.derived else mjx.kinematics
@@ -84,21 +118,22 @@ class WarpPhysics(Physics):
 
         def substep(data: mjx.Data, _: None) -> tuple[mjx.Data, Array]:
             data = mjx.step(self._device_model, data)
-            return data, (data._impl.overflow & self._fatal) != 0
+            return data, data._impl.overflow & self._fatal
 
         def one(fields: Fields) -> tuple[Fields, Fields, Array]:
-            data, failed = jax.lax.scan(substep, blank.replace(**fields), length=self.substeps)
+            data, faults = jax.lax.scan(substep, blank.replace(**fields), length=self.substeps)
             after = {name: getattr(data, name) for name in ("qpos", "qvel", *_CARRIED)}
-            return after, {name: read_derived(data, name) for name in self.derived}, failed.any()
+            derived = {name: read_derived(data, name) for name in self.derived}
+            # The first fault is the cause: a state that has blown up may go on to fill any buffer.
+            return after, derived, faults[jnp.argmax(faults != 0)]
 
         return jax.vmap(one)(fields)
 
     def _blank(self, lanes: int) -> mjx.Data:
         """All lanes share one contact buffer, whose size must therefore follow their number."""
+        sizes = {"naconmax": lanes * self.buffers.contacts, "njmax": self.buffers.constraints}
         with jax.ensure_compile_time_eval():
-            return mjx.make_data(
-                self.model, impl="warp", naconmax=lanes * _CONTACTS, njmax=_CONSTRAINTS
-            )
+            return uncommitted(mjx.make_data(self.model, self._device, impl="warp", **sizes))
 
 
 def _refusal(reason: object) -> ValueError:

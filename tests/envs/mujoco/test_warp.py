@@ -8,7 +8,7 @@ import pytest
 
 import maqac
 from maqac import envs, rollout
-from maqac_envs.physics import make_physics
+from maqac_envs.physics import make_physics, warp_engine
 from tests.envs.mujoco.test_mjx import both, errors
 from tests.envs.test_physics import MODEL, batched, plain_mujoco, random_inputs
 from tests.probes import CHEETAH, SMALL, lane, small
@@ -56,3 +56,38 @@ def test_the_ant_on_warp_feels_the_ground_as_in_c():
     assert np.median(obs.max(axis=-1)) < 1e-3
     assert np.median(reward) < 1e-3
     assert np.count_nonzero(expected["state"][..., 27:]) > 100
+
+
+@pytest.mark.slow
+def test_an_overflow_is_undone_and_told_from_a_divergence():
+    """On HalfCheetah, whose kernels the tests above have built."""
+    key, lying = jax.random.key(0), np.array([0, -0.65, 3.14, 0, 0, 0, 0, 0, 0], np.float32)
+
+    def outcomes(**options):
+        env = envs.ActionRepeat(envs.make(CHEETAH, engine="warp", **options), 2)
+        step = jax.jit(lambda qpos, u: env.step(key, env.reset_to(qpos, 0 * qpos)[0], u))
+        found = []
+        for qpos, action in ((lying, 0.0), (0 * lying, np.nan)):
+            (state, _), timestep = step(qpos, np.full((2, 3), action))
+            flags = timestep.metrics["overflowed"], timestep.metrics["diverged"], timestep.last
+            found.append([*map(int, flags), int((state.physics.qpos == qpos).all())])
+        return found
+
+    assert outcomes() == [[0, 0, 0, 0], [0, 1, 1, 1]]
+    assert outcomes(max_contacts=1, max_constraints=80)[0] == [1, 1, 1, 1]
+
+
+@pytest.mark.slow
+def test_deterministic_kernels_follow_mujoco_too():
+    warp_engine.use_deterministic_kernels()
+    try:
+        physics = make_physics(MODEL, substeps=5, engine="warp")
+    finally:
+        warp_engine.use_deterministic_kernels(False)
+    assert physics._device_model.opt._impl.deterministic
+    inputs = jax.tree.map(np.float32, random_inputs(1, 4, lanes=(2,)))
+    inputs[0][:, 1] = -0.15  # with its feet in the ground, so that there are contacts to sort
+    states = jax.jit(batched(physics))(*inputs)
+    for index in range(2):
+        expected = plain_mujoco(MODEL, *lane(inputs, index))
+        np.testing.assert_allclose(states.qpos[index], expected[:, 1:10], atol=1e-4)
