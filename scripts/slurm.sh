@@ -2,6 +2,7 @@
 # sbatch scripts/slurm.sh: sixteen runs on the eight GPUs of two nodes, safe to pre-empt.
 #SBATCH --job-name=maqac
 #SBATCH --nodes=2
+# A node's tasks share its GPUs evenly. One task for each node, or --gpus-per-task, works too.
 #SBATCH --ntasks-per-node=4
 #SBATCH --gpus-per-node=4
 #SBATCH --time=04:00:00
