@@ -1,7 +1,7 @@
 """Time maqac and its peers in turn, on the device that JAX finds.
 
 It prints a table of the ratios, and then one line of JSON. `scripts/install_peers.sh` installs the
-peers; a measure whose peer is missing is reported as skipped. All measures take 100 minutes.
+peers; a measure whose peer is missing is reported as skipped. All measures take 110 minutes.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import learning, throughput
+from benchmarks import gpu, learning, throughput
 from benchmarks.bench import Bench, Result
 from benchmarks.plot import draw_returns
 
@@ -30,6 +30,7 @@ MEASURES = {
     "ant": learning.split("mamujoco-ant-4x2", target=2500, as_sweep=False),
     "hopper": learning.split("mamujoco-hopper-3x1", target=2500, as_sweep=True),
     "walker": learning.split("mamujoco-walker-2x3", target=3000, as_sweep=True),
+    "gpu": gpu.measure,
 }
 
 

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -56,10 +57,17 @@ class Bench:
     peers: Path
     scale: float
 
-    def ours(self, worker: str, *arguments: Any, cache: Path | None = None) -> Any:
-        """The result of a function in `workers.py`."""
-        command = sys.executable, _HERE / "workers.py", worker, json.dumps(arguments)
-        return json.loads(self._run(command, cache).output.splitlines()[-1])
+    def ours(
+        self,
+        worker: str,
+        *arguments: Any,
+        cache: Path | None = None,
+        script: str = "workers.py",
+        timeout: float = threading.TIMEOUT_MAX,
+    ) -> Any:
+        """The result of a function in `script`."""
+        command = sys.executable, _HERE / script, worker, json.dumps(arguments)
+        return json.loads(self._run(command, cache, timeout).output.splitlines()[-1])
 
     def peer(self, venv: str, script: str, *arguments: Any) -> Any:
         command = self._python(venv), _HERE / f"peer_{script}.py", *arguments
@@ -83,7 +91,9 @@ class Bench:
     def _python(self, venv: str) -> Path:
         return self.peers / venv / "bin" / "python"
 
-    def _run(self, command: tuple[Any, ...], cache: Path | None) -> Finished:
+    def _run(
+        self, command: tuple[Any, ...], cache: Path | None, timeout: float = threading.TIMEOUT_MAX
+    ) -> Finished:
         with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as errors:
             variables = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
             variables |= {"XDG_CACHE_HOME": str(cache or scratch), "WANDB_MODE": "disabled"}
@@ -97,9 +107,15 @@ class Bench:
                 stderr=errors,
                 text=True,
             ) as process:
-                output = process.stdout.read()
+                (alarm := threading.Timer(timeout, process.kill)).start()
+                try:
+                    output = process.stdout.read()
+                finally:
+                    alarm.cancel()
                 _, status, usage = os.wait4(process.pid, 0)  # `wait` would not give its memory
             seconds = time.monotonic() - start
+            if status and seconds >= timeout:
+                raise ChildProcessError("the time ran out")
             if status:
                 errors.seek(0)
                 last = errors.read().strip().rpartition("\n")[2]

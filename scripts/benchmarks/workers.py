@@ -1,9 +1,7 @@
 """maqac's side of the timings: `workers.py FUNCTION JSON_ARGUMENTS` prints the result as JSON."""
 
-import json
 import os
 import platform
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -14,10 +12,10 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 from mujoco.batch import Batch
+from timing import in_turns, robot_of, serve
 
 import maqac
 from maqac import envs, hardware, rollout
-from maqac.networks.precision import PRECISIONS
 
 
 def machine() -> dict[str, Any]:
@@ -62,14 +60,14 @@ def update_rates(seconds: float) -> dict[str, float]:
 
         return step
 
-    kinds = PRECISIONS if hardware.has_bfloat16() else ("float32",)
-    return _in_turns({kind: updater(kind) for kind in kinds}, len(kinds) * seconds)
+    kinds = ("float32", "bfloat16") if hardware.has_bfloat16() else ("float32",)
+    return in_turns({kind: updater(kind) for kind in kinds}, len(kinds) * seconds)
 
 
 def env_rates(id: str, seconds: float) -> dict[str, float]:
     """Steps of Gymnasium's length, so an action that is repeated counts twice."""
     env, lanes, steps = envs.make(id, engine="c"), 256, 20
-    robot, repeats = _robot(env)
+    robot, repeats = robot_of(env)
     ours, joints, actions = _unrolled(env, lanes, steps)
     batch, substeps = (
         Batch(robot.model, lanes),
@@ -84,7 +82,7 @@ def env_rates(id: str, seconds: float) -> dict[str, float]:
             batch.ctrl = ctrl
             batch.step(nstep=substeps)
 
-    rates = _in_turns({"maqac": ours, "batch": bare}, seconds)
+    rates = in_turns({"maqac": ours, "batch": bare}, seconds)
     return {name: rate * lanes * steps * repeats for name, rate in rates.items()}
 
 
@@ -94,7 +92,7 @@ def mjx_rates(id: str, seconds: float) -> dict[str, float]:
     env, lanes, steps = envs.make(id, engine="mjx"), 64, 4
     if jax.default_backend() != "cpu":
         lanes, steps = 4096, 50
-    robot, repeats = _robot(env)
+    robot, repeats = robot_of(env)
     ours, joints, actions = _unrolled(env, lanes, steps)
     controls = jnp.repeat(actions[:, :, 0], repeats * round(robot.dt / robot.model.opt.timestep), 0)
 
@@ -111,8 +109,8 @@ def mjx_rates(id: str, seconds: float) -> dict[str, float]:
         run = jax.jit(jax.vmap(unroll, (0, 0, 1)))
         return lambda: run(*joints, controls)
 
-    stock = _robot(envs.make(id, engine="c"))[0].model
-    rates = _in_turns({"maqac": ours, "bare": bare(robot.model), "stock": bare(stock)}, seconds)
+    stock = robot_of(envs.make(id, engine="c"))[0].model
+    rates = in_turns({"maqac": ours, "bare": bare(robot.model), "stock": bare(stock)}, seconds)
     return {name: rate * lanes * steps * repeats for name, rate in rates.items()}
 
 
@@ -156,22 +154,14 @@ def replay_rates(seconds: float) -> list[dict[str, float]]:
     runs = {rows: advancer(rows) for rows in (trainer.replay_size, 10 * trainer.replay_size)}
     return [
         {"rows": rows, "bytes": sizes[rows], "rate": rate * iterations * trainer.num_envs}
-        for rows, rate in _in_turns(runs, seconds).items()
+        for rows, rate in in_turns(runs, seconds).items()
     ]
-
-
-def _robot(env: Any) -> tuple[envs.Robot, int]:
-    """The robot inside the wrappers, and how often they repeat an action."""
-    repeats = 1
-    while not isinstance(env, envs.Robot):
-        env, repeats = env.env, repeats * getattr(env, "repeats", 1)
-    return env, repeats
 
 
 def _unrolled(env: envs.Env, lanes: int, steps: int) -> tuple[Callable[[], Any], Any, Any]:
     """A jitted scan under random actions, its starting joints, and the actions [steps, lanes]."""
     keys = jax.random.split(jax.random.key(0), lanes)
-    joints = jax.vmap(_robot(env)[0].initial_joints)(keys)
+    joints = jax.vmap(robot_of(env)[0].initial_joints)(keys)
     start = jax.jit(jax.vmap(env.reset_to))(*joints)[0]
     shape = (steps, lanes, 1, env.spec.action_size)
     actions = jax.random.uniform(keys[0], shape, minval=-1, maxval=1)
@@ -183,19 +173,5 @@ def _unrolled(env: envs.Env, lanes: int, steps: int) -> tuple[Callable[[], Any],
     return lambda: unroll(start, actions), joints, actions
 
 
-def _in_turns(functions: dict[Any, Callable[[], Any]], seconds: float) -> dict[Any, float]:
-    """Calls per second, from the median call. The first one, which compiles, is left out."""
-    times: dict[Any, list[float]] = {name: [] for name in functions}
-    for function in functions.values():
-        jax.block_until_ready(function())
-    end = time.monotonic() + seconds
-    while time.monotonic() < end or not all(times.values()):
-        for name, function in functions.items():
-            start = time.perf_counter()
-            jax.block_until_ready(function())
-            times[name].append(time.perf_counter() - start)
-    return {name: 1 / statistics.median(taken) for name, taken in times.items()}
-
-
 if __name__ == "__main__":
-    print(json.dumps(globals()[sys.argv[1]](*json.loads(sys.argv[2]))))
+    serve(globals())
