@@ -23,7 +23,7 @@ from maqac_envs.validation import require_integer, require_known
 from maqac_envs.wrappers import ActionRepeat, TimeLimit, Wrapper
 
 # A task records these only if they are set, so that its options equal those of earlier runs.
-_WARP_BUFFERS = {"max_contacts": None, "max_constraints": None}
+WARP_OPTIONS = {"max_contacts": None, "max_constraints": None, "deterministic": False}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,7 @@ def _mujoco(build_task: Callable[..., Env], **defaults: Any) -> _Entry:
 
         return Pixels(env, render_size)
 
-    shared = {"obs": "state", "render_size": 64, **_WARP_BUFFERS}
+    shared = {"obs": "state", "render_size": 64, **WARP_OPTIONS}
     return _Entry(build, defaults | shared, physics=True)
 
 
@@ -124,7 +124,7 @@ def make(id: str, *, engine: str = "auto", **options: Any) -> Task:
         engine: "c", "mjx", "warp", or "auto" for "c" on a CPU and "mjx" on an accelerator. A
             task without MuJoCo physics takes only "auto".
         **options: the task's own, such as `agent_obsk`, `partition`, `obs` and `render_size`.
-            `max_contacts` and `max_constraints` size Warp's buffers; other engines ignore them.
+            Only Warp reads `max_contacts`, `max_constraints` and `deterministic`.
     """
     require_known("env", id, TASKS)
     entry = TASKS[id]
@@ -138,5 +138,5 @@ def make(id: str, *, engine: str = "auto", **options: Any) -> Task:
             raise ValueError(f"unknown option {name!r}; {id} takes none")
         require_known("option", name, defaults)
     resolved = defaults | options
-    recorded = {k: v for k, v in resolved.items() if v is not None or k not in _WARP_BUFFERS}
+    recorded = {k: v for k, v in resolved.items() if k not in WARP_OPTIONS or v}
     return Task(entry.build(**resolved), id, recorded)

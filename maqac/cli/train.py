@@ -149,10 +149,14 @@ def _add_experiments(parser: argparse.ArgumentParser) -> None:
         default=None,
         help="on a GPU, give up some speed so that a seed gives the same bits every time",
     )
-    add("--distributed", action="store_true", help="join the other tasks of this srun")
-    add("--coordinator", metavar="HOST:PORT", help="without SLURM: where process 0 listens")
-    add("--processes", metavar="N", type=integer, help="without SLURM: how many take part")
-    add("--process-id", metavar="I", type=integer, help="without SLURM: this one, from 0")
+    add(
+        "--distributed",
+        action="store_true",
+        help="join the other processes of this SLURM, Open MPI, TPU or Kubernetes job",
+    )
+    add("--coordinator", metavar="HOST:PORT", help="without a cluster: where process 0 listens")
+    add("--processes", metavar="N", type=integer, help="without a cluster: how many take part")
+    add("--process-id", metavar="I", type=integer, help="without a cluster: this one, from 0")
 
 
 def _add_settings(parser: argparse.ArgumentParser, title: str, owners: Mapping[str, type]) -> None:
@@ -183,7 +187,8 @@ def _add_settings(parser: argparse.ArgumentParser, title: str, owners: Mapping[s
 
 def run(arguments: dict[str, Any], started: float) -> None:
     cluster = [arguments.pop(name) for name in ("coordinator", "processes", "process_id")]
-    if arguments.pop("distributed") or any(value is not None for value in cluster):
+    is_asked = arguments.pop("distributed") or any(value is not None for value in cluster)
+    if is_asked or hosts.is_expected():
         hosts.join(*cluster)
     use_cache()
     options = {name: arguments.pop(name) for name in _OPTIONS}

@@ -11,7 +11,7 @@ from maqac.algorithms import ALGORITHMS
 from maqac.reports.reading import Run
 from maqac.trainer import Trainer
 from maqac.tuned import TUNED
-from maqac_envs.registry import TASKS
+from maqac_envs.registry import TASKS, WARP_OPTIONS
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -83,7 +83,8 @@ def _differing(texts: Sequence[dict[str, str]]) -> list[str]:
 def _options(run: Run) -> dict[str, str]:
     """A run from before an option existed had its default."""
     defaults = TASKS[run.setup.env_id].defaults if run.setup.env_id in TASKS else {}
-    return {name: show(value) for name, value in (defaults | run.setup.options).items()}
+    options = defaults | run.setup.options
+    return {name: show(value) for name, value in options.items() if name not in WARP_OPTIONS}
 
 
 def _tuned(run: Run, name: str) -> str | None:

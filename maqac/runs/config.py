@@ -22,6 +22,8 @@ from maqac_rollout.views import Views
 
 FILENAME = "config.json"
 FROM_PYTHON = "(given in Python)"  # stands for an object that JSON cannot hold
+# The env's options that a resumed run may change, since they only prevent overflows.
+BUFFER_SIZES = ("max_contacts", "max_constraints")
 
 MODELS = {kind.__name__: kind for kind in (ContinuousMAQAC, DiscreteMAQAC)}
 

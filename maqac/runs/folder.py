@@ -16,6 +16,7 @@ from maqac.runs.curve import draw_curve
 from maqac.runs.description import as_json, describe
 from maqac.runs.plan import Plan
 from maqac.runs.position import Record
+from maqac_envs.registry import Task
 
 _METRICS = "metrics.jsonl"
 _CURVE = "curve.png"
@@ -80,10 +81,16 @@ class RunFolder:
             )
 
     def set_limits(self, plan: Plan) -> None:
-        """Note an extension in `config.json`."""
+        """Note an extension in `config.json`, and new sizes of Warp's buffers."""
         path = self.path / config.FILENAME
         stored = json.loads(path.read_bytes())
         extended = stored | {"steps": plan.steps, "minutes": plan.minutes}
+        if isinstance(env := plan.trainer.env, Task):
+            kept = {
+                k: v for k, v in stored["env"]["options"].items() if k not in config.BUFFER_SIZES
+            }
+            sizes = {k: v for k, v in env.options.items() if k in config.BUFFER_SIZES}
+            extended["env"] = stored["env"] | {"options": kept | sizes}
         if extended != stored:
             hosts.on_first(lambda: write_atomically(path, as_json(extended)))
 

@@ -118,7 +118,8 @@ def make_plan(
         require_tensorboard()
 
     if env is None or isinstance(env, str):
-        env = sources.make_env(env, engine, env_options or {}, data, init)
+        ordered = {"deterministic": True} if deterministic and engine == "warp" else {}
+        env = sources.make_env(env, engine, (env_options or {}) | ordered, data, init)
     elif engine != "auto":
         raise ValueError("engine goes with an env id; for an env object, pass it to envs.make")
     sources.require_same_actions(env, data, init)

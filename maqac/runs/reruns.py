@@ -157,7 +157,7 @@ def _not_stored(path: Path, what: str) -> ValueError:
 
 def _settings(stored: dict[str, Any], within: tuple[str, ...] = ()) -> Iterator[Any]:
     """Each setting's path and value."""
-    ignored = (*_CIRCUMSTANCES, *_LIMITS, "given_initial_params")
+    ignored = (*_CIRCUMSTANCES, *_LIMITS, *config.BUFFER_SIZES, "given_initial_params")
     for name, value in stored.items():
         if name in ("env", "options", "algorithm", "settings", "trainer"):
             yield from _settings(value, (*within, name))

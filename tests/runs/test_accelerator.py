@@ -11,9 +11,10 @@ import jax
 import pytest
 
 import maqac
+from maqac.cli import main
 from maqac.runs import checkpoints, loop, programs
 from maqac.runs.position import Position
-from tests.probes import SMALL
+from tests.probes import SMALL, Matching, small
 from tests.runs.comparing import assert_same_bits, lines
 
 OPTIONS = SMALL | {
@@ -104,3 +105,36 @@ def test_a_run_keeps_its_preset_and_its_determinism(waited, change, message):
     shutil.copytree(waited, "run")
     with pytest.raises(ValueError, match=message):
         maqac.train(out="run", resume=True, steps=2000, **change)
+
+
+def test_a_resumed_run_may_get_more_room_for_contacts(waited, monkeypatch):
+    def stop(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(programs.Programs, "start", lambda *arguments: None)
+    monkeypatch.setattr(loop.Loop, "run", stop)
+    shutil.copytree(waited, "run")
+    for room in (100, 200):
+        flags = f"--out run --resume --steps 2000 --env-option max_contacts={room}"
+        assert main(["train", *flags.split()]) == 130
+        assert (
+            json.loads(Path("run/config.json").read_text())["env"]["options"]["max_contacts"]
+            == room
+        )
+
+
+class Crowded(Matching):
+    """Overflows as Warp does, on the third step of every episode."""
+
+    def timestep(self, state, reward):
+        timestep, is_full = super().timestep(state, reward), state["step"] == 3
+        metrics = dict.fromkeys(("diverged", "overflowed"), is_full.astype("float32"))
+        return timestep.replace(last=timestep.last | is_full, metrics=metrics)
+
+
+def test_overflows_are_counted_and_the_cure_is_named_once(capsys):
+    maqac.train(Crowded(), small(), out="run", steps=240, eval_episodes=2, **SMALL)
+    last = lines("run")[-1]
+    assert last["overflowed"] == last["diverged"] == last["episodes"] == 240 / 3
+    assert last["eval_overflowed"] == 1
+    assert capsys.readouterr().out.count("raise the env's max_contacts") == 1

@@ -7,7 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint, Room, Version, gymnasium_model
+from maqac_envs.mujoco.gymnasium_robot import (
+    GymnasiumRobot,
+    Joint,
+    Version,
+    WarpOptions,
+    gymnasium_model,
+)
 from maqac_envs.physics import PhysicsState
 
 _TORSO = 1
@@ -34,11 +40,11 @@ class Ant(GymnasiumRobot):
     links = ((0, 1), (2, 3), (4, 5), (6, 7), (0, 2, 4, 6))
     seen_by_all = (*range(5), *range(13, 19))  # the torso's height, orientation and velocities
 
-    def __init__(self, *, version: Version, engine: str, **room: Unpack[Room]) -> None:
+    def __init__(self, *, version: Version, engine: str, **warp: Unpack[WarpOptions]) -> None:
         self.version = version
         derived = ["xpos", "cfrc_ext"] if version == 5 else ["xpos"]
         super().__init__(
-            gymnasium_model("ant.xml"), substeps=5, engine=engine, derived=derived, **room
+            gymnasium_model("ant.xml"), substeps=5, engine=engine, derived=derived, **warp
         )
 
     def initial_joints(self, key: Array) -> tuple[Array, Array]:

@@ -42,7 +42,9 @@ class Robot(Env):
         derived: the fields of `MjData` to keep in `physics.derived`.
         max_contacts: on Warp, the room for contacts in each env; by default, sized from the model.
         max_constraints: on Warp, the room for constraint rows in each env; by default, enough for
-            `max_contacts`. The other engines ignore both.
+            `max_contacts`.
+        deterministic: on Warp, order the contacts, constraint rows and sums, which a GPU's threads
+            otherwise deliver in any order. The other engines ignore these three.
     """
 
     reset_noise: ClassVar[float] = 0.01
@@ -57,6 +59,7 @@ class Robot(Env):
         derived: Sequence[str] = (),
         max_contacts: int | None = None,
         max_constraints: int | None = None,
+        deterministic: bool = False,
     ) -> None:
         if isinstance(model, str) and model.lstrip().startswith("<"):
             raise ValueError("model is XML text; pass mujoco.MjModel.from_xml_string(text)")
@@ -73,6 +76,7 @@ class Robot(Env):
             derived=derived,
             max_contacts=max_contacts,
             max_constraints=max_constraints,
+            deterministic=deterministic,
         )
         self.model = self._physics.model
         self.dt = self._physics.dt

@@ -19,11 +19,12 @@ Version = Literal[4, 5]
 _MJX_ITERATIONS, _MJX_LINE_SEARCHES = 8, 3
 
 
-class Room(TypedDict, total=False):
-    """The sizes of Warp's buffers, which each robot passes on to `Robot`."""
+class WarpOptions(TypedDict, total=False):
+    """What each robot passes on to `Robot`."""
 
     max_contacts: int | None
     max_constraints: int | None
+    deterministic: bool
 
 
 def gymnasium_model(filename: str) -> mujoco.MjModel:
@@ -62,11 +63,11 @@ class GymnasiumRobot(Robot):
         substeps: int,
         engine: str,
         derived: Sequence[str] = (),
-        **room: Unpack[Room],
+        **warp: Unpack[WarpOptions],
     ) -> None:
         if resolve_engine(engine) == "mjx":
             model.opt.iterations, model.opt.ls_iterations = _MJX_ITERATIONS, _MJX_LINE_SEARCHES
-        super().__init__(model, substeps=substeps, engine=engine, derived=derived, **room)
+        super().__init__(model, substeps=substeps, engine=engine, derived=derived, **warp)
 
     def senses(self, physics: PhysicsState) -> Array:
         """The numbers that local observations are picked from."""

@@ -6,7 +6,13 @@ from typing import Unpack
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint, Room, Version, gymnasium_model
+from maqac_envs.mujoco.gymnasium_robot import (
+    GymnasiumRobot,
+    Joint,
+    Version,
+    WarpOptions,
+    gymnasium_model,
+)
 from maqac_envs.physics import PhysicsState
 
 
@@ -21,8 +27,8 @@ class Hopper(GymnasiumRobot):
     links = ((0, 1), (1, 2))
     seen_by_all = (0, 1, 5, 6, 7)  # the torso's height and pitch, and its three velocities
 
-    def __init__(self, *, version: Version, engine: str, **room: Unpack[Room]) -> None:
-        super().__init__(gymnasium_model("hopper.xml"), substeps=4, engine=engine, **room)
+    def __init__(self, *, version: Version, engine: str, **warp: Unpack[WarpOptions]) -> None:
+        super().__init__(gymnasium_model("hopper.xml"), substeps=4, engine=engine, **warp)
 
     def observe(self, physics: PhysicsState) -> Array:
         return jnp.concatenate([physics.qpos[1:], jnp.clip(physics.qvel, -10, 10)])

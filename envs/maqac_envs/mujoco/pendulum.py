@@ -6,7 +6,7 @@ from typing import Unpack
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Room, Version, gymnasium_model
+from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Version, WarpOptions, gymnasium_model
 from maqac_envs.physics import PhysicsState
 
 
@@ -15,10 +15,10 @@ class InvertedPendulum(GymnasiumRobot):
 
     camera = MappingProxyType({"trackbodyid": 0, "distance": 2.04})
 
-    def __init__(self, *, version: Version, engine: str, **room: Unpack[Room]) -> None:
+    def __init__(self, *, version: Version, engine: str, **warp: Unpack[WarpOptions]) -> None:
         self.version = version
         super().__init__(
-            gymnasium_model("inverted_pendulum.xml"), substeps=2, engine=engine, **room
+            gymnasium_model("inverted_pendulum.xml"), substeps=2, engine=engine, **warp
         )
 
     def observe(self, physics: PhysicsState) -> Array:

@@ -11,7 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint, Room, Version, gymnasium_model
+from maqac_envs.mujoco.gymnasium_robot import (
+    GymnasiumRobot,
+    Joint,
+    Version,
+    WarpOptions,
+    gymnasium_model,
+)
 from maqac_envs.physics import PhysicsState
 
 # Each draw of the object's place is too near the goal 38% of the time; all of these, 1e-27.
@@ -34,11 +40,11 @@ class Pusher(GymnasiumRobot):
     links = tuple((actuator, actuator + 1) for actuator in range(6))
     seen_by_all = range(14, 23)
 
-    def __init__(self, *, version: Version, engine: str, **room: Unpack[Room]) -> None:
+    def __init__(self, *, version: Version, engine: str, **warp: Unpack[WarpOptions]) -> None:
         self.version = version
         model = gymnasium_model("pusher_v5.xml")
         self._bodies = np.array([model.body(name).id for name in ("tips_arm", "object", "goal")])
-        super().__init__(model, substeps=5, engine=engine, derived=["xpos"], **room)
+        super().__init__(model, substeps=5, engine=engine, derived=["xpos"], **warp)
 
     def initial_joints(self, key: Array) -> tuple[Array, Array]:
         place_key, speed_key = jax.random.split(key)

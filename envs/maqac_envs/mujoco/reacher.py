@@ -7,7 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint, Room, Version, gymnasium_model
+from maqac_envs.mujoco.gymnasium_robot import (
+    GymnasiumRobot,
+    Joint,
+    Version,
+    WarpOptions,
+    gymnasium_model,
+)
 from maqac_envs.physics import PhysicsState
 
 _FINGERTIP, _TARGET = 3, 4
@@ -25,10 +31,10 @@ class Reacher(GymnasiumRobot):
     links = ((0, 1),)
     seen_by_all = (4, 5)
 
-    def __init__(self, *, version: Version, engine: str, **room: Unpack[Room]) -> None:
+    def __init__(self, *, version: Version, engine: str, **warp: Unpack[WarpOptions]) -> None:
         self.version = version
         model = gymnasium_model("reacher.xml")
-        super().__init__(model, substeps=2, engine=engine, derived=["xpos"], **room)
+        super().__init__(model, substeps=2, engine=engine, derived=["xpos"], **warp)
 
     def initial_joints(self, key: Array) -> tuple[Array, Array]:
         angles, speeds, (area, turn) = jax.random.uniform(key, (3, 2), minval=-1, maxval=1)

@@ -6,7 +6,13 @@ from typing import Unpack
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint, Room, Version, gymnasium_model
+from maqac_envs.mujoco.gymnasium_robot import (
+    GymnasiumRobot,
+    Joint,
+    Version,
+    WarpOptions,
+    gymnasium_model,
+)
 from maqac_envs.physics import PhysicsState
 
 _PARTS = ("thigh", "leg", "foot", "thigh_left", "leg_left", "foot_left")
@@ -23,9 +29,9 @@ class Walker(GymnasiumRobot):
     links = ((2, 1), (1, 0), (0, 3), (3, 4), (4, 5))
     seen_by_all = (0, 1, 8, 9, 10)  # the torso's height and pitch, and its three velocities
 
-    def __init__(self, *, version: Version, engine: str, **room: Unpack[Room]) -> None:
+    def __init__(self, *, version: Version, engine: str, **warp: Unpack[WarpOptions]) -> None:
         filename = "walker2d_v5.xml" if version == 5 else "walker2d.xml"
-        super().__init__(gymnasium_model(filename), substeps=4, engine=engine, **room)
+        super().__init__(gymnasium_model(filename), substeps=4, engine=engine, **warp)
 
     def observe(self, physics: PhysicsState) -> Array:
         return jnp.concatenate([physics.qpos[1:], jnp.clip(physics.qvel, -10, 10)])

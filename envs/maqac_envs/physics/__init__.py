@@ -29,15 +29,18 @@ def make_physics(
     derived: Sequence[str] = (),
     max_contacts: int | None = None,
     max_constraints: int | None = None,
+    deterministic: bool = False,
 ) -> Physics:
     """Physics whose `step` holds a control for `substeps` of the model's time steps.
 
     `derived` names the fields of `MjData` that its states hold, besides qpos and qvel.
-    `max_contacts` and `max_constraints` size Warp's buffers; the other engines ignore them.
+    Only Warp reads `max_contacts`, `max_constraints` and `deterministic`.
     """
     for name, size in (("max_contacts", max_contacts), ("max_constraints", max_constraints)):
         if size is not None:
             require_integer(name, size)
+    if not isinstance(deterministic, bool):
+        raise ValueError(f"deterministic must be True or False, not {deterministic!r}")
     # Imported on demand, because MJX takes a second to load.
     if resolve_engine(engine) == "mjx":
         from maqac_envs.physics.mjx_engine import MJXPhysics
@@ -46,7 +49,7 @@ def make_physics(
     if engine == "warp":
         from maqac_envs.physics.warp_engine import WarpPhysics
 
-        return WarpPhysics(model, substeps, derived, max_contacts, max_constraints)
+        return WarpPhysics(model, substeps, derived, max_contacts, max_constraints, deterministic)
     from maqac_envs.physics.c_engine import CPhysics
 
     return CPhysics(model, substeps, derived)

@@ -24,20 +24,6 @@ with contextlib.redirect_stdout(io.StringIO()):  # MJX prints which optional bac
 
 _CARRIED = ("time", "act", "qacc_warmstart")
 
-_deterministic = False
-
-
-def use_deterministic_kernels(enabled: bool = True) -> None:
-    """Make the Warp envs built from now on order their contacts, constraint rows and sums.
-
-    A GPU's threads otherwise deliver these in any order, which changes the rounding. This needs no
-    Warp installed, and does nothing to the other engines.
-    """
-    # Not `warp.config.deterministic`: MuJoCo's own option sets that for the kernels which need it,
-    # along with the bounds on their loops that Warp cannot work out.
-    global _deterministic
-    _deterministic = enabled
-
 
 class WarpPhysics(Physics):
     """Steps all lanes of any enclosing vmaps in one call, in float32."""
@@ -49,6 +35,7 @@ class WarpPhysics(Physics):
         derived: Sequence[str],
         max_contacts: int | None = None,
         max_constraints: int | None = None,
+        deterministic: bool = False,
     ) -> None:
         super().__init__(model, substeps, derived)
         if importlib.util.find_spec("warp") is None:
@@ -67,7 +54,9 @@ class WarpPhysics(Physics):
         except NotImplementedError as error:
             raise _refusal(error) from None
         options = {"run_rne_postconstraint": "cfrc_ext" in self.derived, "warn_overflow": 0}
-        if _deterministic:
+        # Not `warp.config.deterministic`: MuJoCo's own option sets that for the kernels which need
+        # it, along with the bounds on their loops that Warp cannot work out.
+        if deterministic:
             options["deterministic"] = int(mjwp_types.DeterminismType.ALL)
         self._device_model = device_model.tree_replace(
             {f"opt._impl.{name}": value for name, value in options.items()}

@@ -8,7 +8,9 @@ import pytest
 
 import maqac
 from maqac import envs, rollout
-from maqac_envs.physics import make_physics, warp_engine
+from maqac.runs.plan import make_plan
+from maqac_envs.physics import make_physics
+from maqac_envs.rendering import find_robot
 from tests.envs.mujoco.test_mjx import both, errors
 from tests.envs.test_physics import MODEL, batched, plain_mujoco, random_inputs
 from tests.probes import CHEETAH, SMALL, lane, small
@@ -79,12 +81,9 @@ def test_an_overflow_is_undone_and_told_from_a_divergence():
 
 @pytest.mark.slow
 def test_deterministic_kernels_follow_mujoco_too():
-    warp_engine.use_deterministic_kernels()
-    try:
-        physics = make_physics(MODEL, substeps=5, engine="warp")
-    finally:
-        warp_engine.use_deterministic_kernels(False)
-    assert physics._device_model.opt._impl.deterministic
+    plan = make_plan(engine="warp", deterministic=True, overrides={})
+    assert find_robot(plan.trainer.env)._physics._device_model.opt._impl.deterministic
+    physics = make_physics(MODEL, substeps=5, engine="warp", deterministic=True)
     inputs = jax.tree.map(np.float32, random_inputs(1, 4, lanes=(2,)))
     inputs[0][:, 1] = -0.15  # with its feet in the ground, so that there are contacts to sort
     states = jax.jit(batched(physics))(*inputs)
