@@ -52,11 +52,12 @@ def test_the_gpu_measure_judges_a_gpu_alone_and_outlives_a_part_that_fails(monke
     def ours(self, worker, *arguments, **options):
         if worker == "collecting_rates" and arguments[0] == "warp":
             raise ChildProcessError("the time ran out")
+        spent = {"training": 58, "evaluation": 1, "saving": 1}
         curve = [[0, 0, 0], [20, 9000, 10**6], [40, 10_500, 2 * 10**6], [60, 11_000, 3 * 10**6]]
         return {
             "machine": {"device": device},
-            "main_job": {"start": 50, "curve": curve, "seconds": {"training": 58, "saving": 1}},
-            "sweep_seconds": {"1": 20, "8": 50},
+            "main_job": {"start": 50, "curve": curve, "seconds": spent},
+            "seeds_job": {"end": 50 if 8 in arguments else 20},
             "collecting_rates": {"maqac": 95, "bare": 100},
         }[worker]
 

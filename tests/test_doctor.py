@@ -108,8 +108,8 @@ if sys.argv[1] == "engine warp": os.kill(os.getpid(), 9)
     report = json.loads(output)
     assert (report["ok"], report["devices"]) == (False, [{"kind": "made up"}])
     assert [check["message"] for check in report["checks"][1:]] == [
-        "its process ended with exit status 3: illegal address",
-        "its process ended with Killed: ",
+        "its process ended with exit status 3; it logged: illegal address",
+        "its process ended with Killed",
     ]
     assert errors == "maqac: error: this machine failed these checks: engine mjx, engine warp\n"
 

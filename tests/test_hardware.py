@@ -115,11 +115,13 @@ GIGABYTE_OF_REPLAY = {"replay_size": 10**9 // 43}  # a row of `Probe` has 43 byt
 def test_a_sweep_that_fits_the_gpu_and_not_its_host_is_refused(gpu, room):
     trainer = small_trainer(Probe(), **GIGABYTE_OF_REPLAY)
     room(device=80e9, host=8.1e9)
-    memory.require_memory(trainer, cells=8, devices=2)
+    memory.require_memory(trainer, cells=8)
+    with pytest.raises(ValueError, match=r"16\.0 GB of the host's memory"):
+        memory.require_memory(trainer, cells=8, devices=2)
     room(device=80e9, host=4.1e9)
     advice = r"lower it below 11,9\d\d,\d\d\d, or lower seeds or sweep from 8 cells to 4$"
     with pytest.raises(ValueError, match=rf"replay_size .* 8\.0 GB of the host's memory.*{advice}"):
-        memory.require_memory(trainer, cells=8, devices=2)
+        memory.require_memory(trainer, cells=8)
     room(device=3.9e9, host=80e9)
     with pytest.raises(ValueError, match=r"4\.0 GB of each device's memory.* 8 cells to 6$"):
         memory.require_memory(trainer, cells=8, devices=2)

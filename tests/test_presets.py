@@ -77,7 +77,7 @@ def test_what_the_user_gives_wins_and_the_other_sizes_follow(cheetah):
 @pytest.mark.parametrize("steps", [10**6, 3_333_333, 10**7, 10**9, None])
 def test_evaluations_on_the_device_take_a_tenth_of_its_steps_at_most(length, steps):
     trainer = maqac.make_trainer(Probe(length=length), preset="accelerator", steps=steps)
-    every = scoring.default_interval(trainer, "accelerator", steps)
+    every = scoring.default_interval(trainer, "accelerator", steps, 10)
     steps = steps or 10 * every
     evaluations = 1 + math.ceil(steps / every)
     share = evaluations * length / (evaluations * length + steps / trainer.num_envs)
@@ -86,7 +86,9 @@ def test_evaluations_on_the_device_take_a_tenth_of_its_steps_at_most(length, ste
 
 
 def test_a_saved_config_takes_the_sizes_of_another_preset(cheetah):
-    Path("config.json").write_bytes(describe(make_plan(steps=10**6, overrides={"tau": 0.3})))
+    Path("config.json").write_bytes(
+        describe(make_plan(steps=10**6, eval_every=777, overrides={"tau": 0.3}))
+    )
 
     def again(**given):
         return make_plan(**reruns.arguments_in(Path("config.json"), given | {"overrides": {}}))
@@ -94,4 +96,14 @@ def test_a_saved_config_takes_the_sizes_of_another_preset(cheetah):
     plan = again(preset="accelerator")
     assert (plan.trainer.num_envs, plan.trainer.updates_per_step) == (256, 16)
     assert (plan.trainer.algorithm.tau, plan.checkpoint_every) == (0.3, None)
-    assert json.loads(describe(again())) == json.loads(Path("config.json").read_text())
+    for same in ({}, {"preset": "cpu"}, {"preset": "auto"}):
+        assert json.loads(describe(again(**same))) == json.loads(Path("config.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("seeds", "on_host", "eval_every"), [(8, True, 1_000_000), (16, False, 15_000_000)]
+)
+def test_a_large_sweep_is_evaluated_on_the_device_and_seldom(cheetah, seeds, on_host, eval_every):
+    steps = 10**7 if on_host else 3 * 10**7
+    plan = make_plan(cheetah, preset="accelerator", steps=steps, seeds=seeds, overrides={})
+    assert (plan.scores_on_host, plan.eval_every) == (on_host, eval_every)

@@ -87,20 +87,25 @@ def examine(group: str) -> list[Finding]:
     ) as process:
         try:
             output, errors = process.communicate(timeout=_TIMEOUT_SECONDS)
-            problem = _problem(process.returncode, errors)
+            problem = _problem(process.returncode)
         except subprocess.TimeoutExpired:
             process.kill()
-            output, problem = process.communicate()[0], f"no answer in {_TIMEOUT_SECONDS} s"
+            (output, errors), problem = process.communicate(), f"no answer in {_TIMEOUT_SECONDS} s"
     marked = (line.partition(_MARK) for line in output.splitlines())
     found: list[Any] = [json.loads(text) for _, mark, text in marked if mark]
-    return found + ([finding(group, "failed", problem)] if problem else [])
+    found += [finding(group, "failed", problem)] if problem else []
+    # JAX only logs why a plugin did not start, and a native library prints why it aborts.
+    if logged := " ".join(errors.strip().splitlines()[-5:]):
+        for check in (check for check in found if not check["ok"]):
+            check["message"] += f"; it logged: {logged}"
+    return found
 
 
-def _problem(status: int, errors: str) -> str | None:
+def _problem(status: int) -> str | None:
     if not status:
         return None
     ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-    return f"its process ended with {ending}: {' '.join(errors.strip().splitlines()[-5:])}"
+    return f"its process ended with {ending}"
 
 
 def serve(group: str) -> None:

@@ -4,7 +4,6 @@ import jax
 
 from maqac import hardware
 from maqac.networks.models import MAQAC
-from maqac.runs import scoring
 from maqac.runs.plan import Plan
 from maqac_envs.registry import Task
 
@@ -17,7 +16,7 @@ def announcement(plan: Plan) -> str:
     kind = kind if plan.devices == 1 else f"{plan.devices} x {kind}"
     kind += f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
     engine = env.options.get("engine", "none") if isinstance(env, Task) else "your env's own"
-    if engine != "c" and scoring.plays_on_host(env, plan.preset):
+    if engine != "c" and plan.scores_on_host:
         engine += ", evaluated on c"
     envs = "" if plan.trainer.algorithm._offline else f", {plan.trainer.num_envs:,} envs"
     parts = [f"Device: {kind}", f"engine: {engine}", f"preset: {plan.preset}{envs}"]

@@ -22,18 +22,19 @@ _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 
 def is_expected() -> bool:
-    """Whether the environment shows one host of a larger TPU slice, which cannot run alone.
-
-    Kubernetes sets these variables. On a plain TPU VM only the metadata server knows, so there it
-    takes `--distributed`.
-    """
+    """Whether this may be one host of a larger TPU slice, which cannot run alone."""
     get = os.environ.get
     has_runtime = get("TPU_LIBRARY_PATH") or importlib.util.find_spec("libtpu")
     uses_tpu = "tpu" in (get("JAX_PLATFORMS") or "tpu").split(",")
-    if jax.distributed.is_initialized() or not (has_runtime and uses_tpu and get("TPU_WORKER_ID")):
+    if jax.distributed.is_initialized() or not (has_runtime and uses_tpu):
         return False
+    is_apart = get("TPU_PROCESS_BOUNDS") == "1,1,1"  # the way to run on one host's chips alone
+    if not get("TPU_WORKER_ID"):  # which Kubernetes sets
+        # On a plain TPU VM, JAX sets the first variable and can ask the cloud for the other hosts.
+        # It joins a slice of one host just as well.
+        return bool(get("TPU_ML_PLATFORM")) and get("TPU_SKIP_MDS_QUERY") is None and not is_apart
     workers = _count(get("TPU_PROCESS_ADDRESSES", get("TPU_WORKER_HOSTNAMES", "")))
-    if get("TPU_PROCESS_BOUNDS") == "1,1,1":  # the way to run on one host's chips alone
+    if is_apart:
         workers = min(workers, 1)
     return workers * int(get("MEGASCALE_NUM_SLICES") or 1) > 1
 

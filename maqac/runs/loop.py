@@ -86,7 +86,6 @@ class Loop:
             self.programs.wait("score")
             self._evaluate()
             self._save()
-            position.seconds = {}  # so far, training was waiting for its compilation anyway
         self.programs.wait()
         iterations = self._agree(signals)
         while iterations:
@@ -143,7 +142,8 @@ class Loop:
         if done == self.warmup_steps or (plan.minutes is not None and not self.training_seconds):
             steps = 1  # to learn the speed
         elif plan.minutes is not None:
-            reserve = 1.25 * self.scoring_seconds + 2 * self.saving_seconds + _SECONDS_TO_EXIT
+            scoring = (1.25 + (self.playing is not None)) * self.scoring_seconds
+            reserve = scoring + 2 * self.saving_seconds + _SECONDS_TO_EXIT
             seconds = 60 * plan.minutes - self._elapsed() - reserve
             steps = min(steps, int(seconds * self._rate()))
         if plan.steps is not None:

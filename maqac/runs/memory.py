@@ -43,7 +43,8 @@ def require_memory(
         _require_room(parts, cells, processes, min(on_device, on_host), "memory")
         return
     _require_room(parts, cells, devices, on_device, "each device's memory")
-    saved = [part for part in parts if part.is_saved]
+    copies = 2 if devices > 1 and processes == 1 else 1  # the devices' parts, and those joined
+    saved = [part._replace(bytes=copies * part.bytes) for part in parts if part.is_saved]
     _require_room(saved, cells, processes, on_host, "the host's memory for a checkpoint")
 
 

@@ -55,6 +55,11 @@ class Plan:
         return self.seeds > 1 or bool(self.sweep)
 
     @property
+    def scores_on_host(self) -> bool:
+        episodes = self.eval_episodes * len(self.cells)
+        return scoring.plays_on_host(self.trainer.env, self.preset, episodes)
+
+    @property
     def env_name(self) -> str:
         return self.trainer.env.id if isinstance(self.trainer.env, Task) else "custom"
 
@@ -132,15 +137,17 @@ def make_plan(
     offline = trainer.algorithm._offline
     if not has_limit:
         steps, minutes = (DEFAULT_UPDATES, None) if offline else (None, DEFAULT_MINUTES)
+    if eval_episodes is None:
+        eval_episodes = scoring.default_episodes(trainer.env)
+    require_integer("eval_episodes", eval_episodes)
+    sweep = checked_sweep({} if sweep is None else sweep, seeds, trainer.algorithm)
     if eval_every is None:
-        eval_every = scoring.default_interval(trainer, preset, steps)
+        episodes = eval_episodes * len(list_cells(seed, seeds, sweep))
+        eval_every = scoring.default_interval(trainer, preset, steps, episodes)
     if checkpoint_every is None and preset == "cpu":
         checkpoint_every = eval_every
     if steps is not None and not offline:
         trainer = _fit_warmup(trainer, steps, overrides)
-    if eval_episodes is None:
-        eval_episodes = scoring.default_episodes(trainer.env)
-    require_integer("eval_episodes", eval_episodes)
     check_structure(trainer.env)
     plan = Plan(
         trainer,
@@ -151,7 +158,7 @@ def make_plan(
         eval_episodes,
         checkpoint_every,
         seeds=seeds,
-        sweep=checked_sweep({} if sweep is None else sweep, seeds, trainer.algorithm),
+        sweep=sweep,
         tensorboard=tensorboard,
         data=sources.where(data),
         init=sources.where(init or trainer.initial_policy),

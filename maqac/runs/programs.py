@@ -48,7 +48,7 @@ class Programs:
         self._init = jax.jit(self._lift(self._first_state), out_shardings=self._layout)
         self._collect = jax.jit(lambda weights: weights, out_shardings=self._whole)
         self._compiled: dict[str, Future[Any]] = {}
-        self.scores_on_host = scoring.plays_on_host(trainer.env, plan.preset)
+        self.scores_on_host = plan.scores_on_host
 
     def template(self) -> TrainState:
         """The state's shapes, with the devices that hold each part if there are several."""

@@ -39,7 +39,7 @@ def arguments_in(path: Path, given: dict[str, Any]) -> dict[str, Any]:
     path = path / config.FILENAME if path.is_dir() else path
     if not path.is_file():
         raise ValueError(f"{path} does not exist; give a run's {config.FILENAME}")
-    stored = config.read_stored(path)
+    stored, given = config.read_stored(path), _without_auto(given)
     with config.parsing(path):
         if given.get("preset", stored["preset"]) != stored["preset"]:
             _forget_preset(stored)
@@ -47,6 +47,11 @@ def arguments_in(path: Path, given: dict[str, Any]) -> dict[str, Any]:
     if "sweep" not in given and isinstance(sweep := arguments["sweep"], dict):
         arguments["sweep"] = {k: v for k, v in sweep.items() if k not in given["overrides"]}
     return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _without_auto(given: dict[str, Any]) -> dict[str, Any]:
+    """The preset "auto" was decided when the saved run began."""
+    return {name: x for name, x in given.items() if name != "preset" or x != "auto"}
 
 
 def _forget_preset(stored: dict[str, Any]) -> None:
@@ -60,9 +65,7 @@ def _forget_preset(stored: dict[str, Any]) -> None:
 def resumed(run_dir: Path, position: Position | None, given: dict[str, Any]) -> Plan:
     """The run's own plan, with any new limit in `given`; ValueError for any other change."""
     path = run_dir / config.FILENAME
-    stored = config.read_stored(path)
-    if given.get("preset") == "auto":  # which was decided when the run began
-        given = {name: value for name, value in given.items() if name != "preset"}
+    stored, given = config.read_stored(path), _without_auto(given)
     arguments = _arguments(path, stored, given, is_fresh=position is None)
     origins = {name: sources.where(given.get(name)) or stored[name] for name in _SOURCES}
     plan = make_plan(**arguments, usual_devices=stored["devices"])

@@ -12,13 +12,15 @@ from maqac_envs import Env, make
 from maqac_envs.registry import Task
 
 _SHARE = 0.1  # of the training device's sequential env steps, at most
+_HOST_STEPS = 100_000  # for one evaluation: a host pays for each env, and an accelerator does not
 
 
-def plays_on_host(env: Env, preset: str) -> bool:
-    """Whether evaluations play on the CPU and in C MuJoCo, while training goes on."""
+def plays_on_host(env: Env, preset: str, episodes: int) -> bool:
+    """Whether evaluations of `episodes` over all cells play in C MuJoCo, beside the training."""
     if preset != "accelerator" or not isinstance(env, Task) or hardware.host_device() is None:
         return False
-    return "engine" in env.options and env.options["obs"] == "state"
+    is_small = episodes * (env.spec.max_steps or 0) <= _HOST_STEPS
+    return is_small and "engine" in env.options and env.options["obs"] == "state"
 
 
 def on_c_engine(env: Env) -> Env:
@@ -26,18 +28,18 @@ def on_c_engine(env: Env) -> Env:
     return make(env.id, **env.options | {"engine": "c"})
 
 
-def default_interval(trainer: Trainer, preset: str, steps: int | None) -> int:
-    """The steps between evaluations, in a run of `steps`."""
+def default_interval(trainer: Trainer, preset: str, steps: int | None, episodes: int) -> int:
+    """The steps between evaluations of `episodes` over all cells, in a run of `steps`."""
     offline = trainer.algorithm._offline
     fewest = 1000 if offline else 10_000
     most = 100_000 if offline else max(100_000, 2000 * trainer.num_envs)
     usual = most if steps is None else min(max(steps // 10, fewest), most)
-    if preset != "accelerator" or offline or plays_on_host(trainer.env, preset):
+    if preset != "accelerator" or offline or plays_on_host(trainer.env, preset, episodes):
         return usual
     # The training steps that pay for one evaluation. A run has one at each end, too.
     price = math.ceil((1 / _SHARE - 1) * (trainer.env.spec.max_steps or 0) * trainer.num_envs)
     if steps is None:
-        return 2 * price
+        return max(usual, 2 * price)
     intervals = max(steps // price - 1, 1)
     return max(usual, math.ceil(steps / intervals))
 

@@ -22,7 +22,9 @@ def measure(bench: Bench) -> list[Result]:
     is_rehearsal = machine["device"] == "cpu"
     parts = {
         "The main job": functools.partial(_main_job, out=bench.out / "gpu-main-job"),
-        "A sweep": _sweep,
+        "A sweep": functools.partial(
+            _sweep, out=bench.out, steps=8192 if is_rehearsal else 1_000_000
+        ),
         "Collecting on mjx": functools.partial(_collecting, engine="mjx"),
         "Collecting on warp": functools.partial(_collecting, engine="warp"),
     }
@@ -62,16 +64,18 @@ def _main_job(ask: Ask, scale: float, note: str, *, out: Path) -> list[Result]:
         Result(f"Return after {curve[-1][0]:.0f} s and {curve[-1][2]:,} steps", curve[-1][1]),
         Result("Seconds to the first update", run["start"], details=run),
         *(
-            Result(f"Seconds {what}, against training", spent.get(name, 0), spent["training"])
+            Result(f"Seconds {what}, against training", spent[name], spent["training"])
             for name, what in [("evaluation", "waiting for evaluations"), ("saving", "saving")]
         ),
     ]
 
 
-def _sweep(ask: Ask, scale: float, note: str) -> list[Result]:
-    seconds = ask("sweep_seconds", 10 * scale)
-    name = "Seconds for a million steps of each of 8 seeds in a sweep, against one seed"
-    return [Result(name, seconds["8"], seconds["1"], at_most=2, note=note)]
+def _sweep(ask: Ask, scale: float, note: str, *, out: Path, steps: int) -> list[Result]:
+    steps = max(int(steps * scale), 4096)
+    one, eight = (ask("seeds_job", str(out / f"gpu-{n}-seeds"), n, steps) for n in (1, 8))
+    name = f"Seconds from the first update to the end of {steps:,} steps, 8 seeds against one"
+    details = {"one": one, "eight": eight}
+    return [Result(name, eight["end"], one["end"], at_most=2, note=note, details=details)]
 
 
 def _collecting(ask: Ask, scale: float, note: str, *, engine: str) -> list[Result]:

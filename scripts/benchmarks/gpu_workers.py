@@ -2,9 +2,8 @@
 
 import contextlib
 import importlib.util
+import math
 import signal
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,12 +11,8 @@ import jax.numpy as jnp
 from timing import in_turns, robot_of, serve
 
 import maqac
-from maqac.runs import checkpoints
 from maqac.runs.compilation import use_cache
 from maqac.runs.loop import Loop
-from maqac.runs.overlap import make_programs
-from maqac.runs.plan import make_plan
-from maqac.runs.position import Position
 from maqac.tuned import DEFAULT_ENV
 from maqac_envs.physics import PhysicsState
 from maqac_envs.physics.warp_buffers import size_buffers
@@ -26,17 +21,31 @@ _JOB: dict[str, Any] = {"engine": "mjx", "preset": "accelerator"}
 
 
 def main_job(out: str, seconds: float) -> dict[str, Any]:
-    """The default run, stopped `seconds` after its first update.
+    """The default run, stopped `seconds` after its first update."""
+    return _timed(out, seconds, minutes=10 + seconds / 60, eval_every=100_000)
 
-    The points of its curve are the seconds since that update, the return and the steps.
+
+def seeds_job(out: str, seeds: int, steps: int) -> dict[str, Any]:
+    """`steps` for each of `seeds`, on one device and with the sizes of the default run."""
+    usual = maqac.make_trainer(preset="accelerator")
+    warmup = min(usual.warmup_steps, steps // 4)
+    sizes = {"num_envs": usual.num_envs, "warmup_steps": warmup}
+    return _timed(out, math.inf, seeds=seeds, steps=steps, devices=1, **sizes)
+
+
+def _timed(out: str, seconds: float, **options: Any) -> dict[str, Any]:
+    """A real run, evaluations and saves included, with its times counted from the first update.
+
+    The points of its curve are those seconds, the return and the steps.
     """
-    train, starts, lines = Loop._train, [], []
+    train, starts, loops, lines = Loop._train, [], [], []
 
     def timed(loop: Loop, iterations: int) -> None:
         starts.append(loop._elapsed())
+        loops[:] = [loop]
         if loop.training_seconds:  # so that no chunk runs far beyond the end
-            left = seconds - (starts[-1] - starts[0])
-            iterations = min(iterations, max(int(left * loop._rate() / loop.stride), 1))
+            left = (seconds - (starts[-1] - starts[0])) * loop._rate() / loop.stride
+            iterations = int(min(iterations, max(left, 1)))
         train(loop, iterations)
         if loop._elapsed() - starts[0] >= seconds:
             signal.raise_signal(signal.SIGINT)
@@ -44,34 +53,13 @@ def main_job(out: str, seconds: float) -> dict[str, Any]:
     Loop._train = timed
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with contextlib.suppress(KeyboardInterrupt):
-        options = {"minutes": 10 + seconds / 60, "eval_every": 100_000, "progress": False}
-        maqac.train(out=out, callback=lines.append, **_JOB, **options)
+        maqac.train(out=out, callback=lines.append, progress=False, **_JOB, **options)
     return {
         "start": starts[0],
+        "end": loops[0]._elapsed() - starts[0],
         "curve": [[max(x["wall_time"] - starts[0], 0), x["eval_return"], x["step"]] for x in lines],
-        "seconds": Position.read(checkpoints.latest(Path(out))).seconds,
+        "seconds": loops[0].position.seconds,
     }
-
-
-def sweep_seconds(seconds: float) -> dict[int, float]:
-    """Training time for a million steps of each seed, on one device and after compiling."""
-    iterations = 1 if jax.default_backend() == "cpu" else 16
-    plans = {n: make_plan(seeds=n, devices=1, overrides={}, **_JOB) for n in (1, 8)}
-
-    def advancer(seeds: int) -> Callable[[], None]:
-        programs = make_programs(plans[seeds])
-        state = programs.start(None)
-        programs.wait()
-
-        def advance() -> None:
-            nonlocal state
-            state, _ = programs.advance(state, iterations)
-
-        return advance
-
-    rates = in_turns({seeds: advancer(seeds) for seeds in plans}, seconds)
-    steps = iterations * plans[1].trainer.num_envs
-    return {seeds: 1e6 / (rate * steps) for seeds, rate in rates.items()}
 
 
 def collecting_rates(engine: str, seconds: float) -> dict[str, float] | None:

@@ -66,7 +66,8 @@ def test_training_goes_on_during_an_evaluation_and_no_result_changes(waited, sav
     assert saves == [64, 1600]
     assert lines("run") == lines(waited)
     assert_same_bits("run", waited)
-    assert set(Position.read(checkpoints.latest(Path("run"))).seconds) == {"training", "evaluation"}
+    spent = Position.read(checkpoints.latest(Path("run"))).seconds
+    assert set(spent) == {"training", "evaluation", "saving"}
 
 
 def test_a_run_that_is_saved_by_the_clock_resumes_to_the_same_bits(waited, saves, monkeypatch):

@@ -117,6 +117,10 @@ def test_without_a_cluster_the_flags_are_named(monkeypatch, environment):
         (SLICE | {"TPU_PROCESS_BOUNDS": "1,1,1"}, True, False),
         (SLICE | {"JAX_PLATFORMS": "cpu"}, True, False),
         (SLICE, False, False),
+        ({"TPU_ML_PLATFORM": "JAX"}, True, True),
+        ({"TPU_ML_PLATFORM": "JAX", "TPU_PROCESS_BOUNDS": "1,1,1"}, True, False),
+        ({"TPU_ML_PLATFORM": "JAX", "TPU_SKIP_MDS_QUERY": "1"}, True, False),
+        ({}, True, False),
         (TASK, True, False),  # its tasks may be separate runs
     ],
 )
