@@ -28,8 +28,10 @@ SETTINGS = (
 
 _MOST_ENVS = 1024
 _MOST_GROWTH = 16  # a task that was tuned to few envs has large rows
-# Every env gets this many steps and whole episodes, so that late states reach the replay.
-_FEWEST_STEPS, _FEWEST_EPISODES = 3000, 3
+_FEWEST_STEPS = 3000  # of each env, so that the policy sees the effect of many of its changes
+# The tuned number of envs is added for this many full episodes in the budget. With 250, Hopper
+# learned more slowly.
+_EPISODES_FOR_GROWTH = 400
 _ENVS_FOR_A_BATCH = 256  # beyond these, the batch grows too
 _MOST_BATCH_GROWTH = 4
 _FEWEST_WARMUP_STEPS = 25  # of each env, or the first updates would see nothing but starts
@@ -60,7 +62,8 @@ def accelerator_envs(tuned_envs: int, steps: int | None, max_steps: int | None) 
     """`tuned_envs`, doubled for as long as each env gets its share of `steps`."""
     most = min(_MOST_ENVS, _MOST_GROWTH * tuned_envs)
     if steps is not None:
-        most = min(most, steps // max(_FEWEST_STEPS, _FEWEST_EPISODES * (max_steps or 0)))
+        by_episodes = tuned_envs * steps // (_EPISODES_FOR_GROWTH * (max_steps or 1))
+        most = min(most, steps // _FEWEST_STEPS, by_episodes)
     count = tuned_envs
     while 2 * count <= most:
         count *= 2

@@ -48,9 +48,10 @@ def test_the_sizes_follow_the_limit_that_comes_first(cheetah, limits, num_envs, 
     assert (trainer.num_envs, trainer.batch_size) == (num_envs, batch_size)
 
 
-def test_long_episodes_get_fewer_envs():
-    trainer = maqac.make_trainer(Probe(length=5000), preset="accelerator", steps=10**6)
-    assert trainer.num_envs == 64
+@pytest.mark.parametrize(("length", "num_envs"), [(50, 256), (500, 128), (1000, 64), (5000, 32)])
+def test_long_episodes_get_fewer_envs(length, num_envs):
+    trainer = maqac.make_trainer(Probe(length=length), preset="accelerator", steps=10**6)
+    assert trainer.num_envs == num_envs
 
 
 def test_auto_follows_the_device_and_either_preset_runs_on_any(gpu, cheetah):
