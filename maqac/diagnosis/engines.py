@@ -52,13 +52,11 @@ def check(engine: str) -> Iterator[Finding]:
     error = float(np.quantile(errors, 0.9, method="higher"))
     steps = min(max(int(_SECONDS / seconds_for(1)), 2), 1000)
     rate = lanes * steps / seconds_for(steps)
-    agrees = error < _TOLERANCE
     yield finding(
         name,
-        "passed" if agrees else "failed",
-        f"{rate:,.0f} steps/s in {lanes:,} HalfCheetahs; a step is "
-        + (f"within {error:.0e} of" if agrees else f"{error:.1e} off")
-        + " C MuJoCo's",
+        "passed" if error < _TOLERANCE else "failed",
+        f"{rate:,.0f} steps/s in {lanes:,} HalfCheetahs; a step differs from plain C MuJoCo's by "
+        f"{error:.1g}, and may by {_TOLERANCE:g}",
         steps_per_second=rate,
         error=error,
     )
