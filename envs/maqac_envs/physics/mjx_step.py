@@ -6,6 +6,8 @@ import io
 import jax.numpy as jnp
 from jax import Array
 
+from maqac_envs.physics.devices import default_platform
+
 with contextlib.redirect_stdout(io.StringIO()):  # MJX prints which optional back ends it lacks
     from mujoco import mjx
 
@@ -22,7 +24,19 @@ def integrate(model: mjx.Model, data: mjx.Data) -> mjx.Data:
         mjx.IntegratorType.RK4: mjx.rungekutta4,
         mjx.IntegratorType.IMPLICITFAST: _implicit,
     }
+    if default_platform() == "cpu":
+        data = _after_the_solver(data)
     return integrators[model.opt.integrator](model, data)
+
+
+def _after_the_solver(data: mjx.Data) -> mjx.Data:
+    """The same numbers, with a mass matrix that cannot be factored before the solver ends.
+
+    On a CPU, jaxlib shares a large batch of factorisations out over XLA's threads, and waits for
+    them on one of those threads. Two at once therefore wait for ever on a machine with two cores.
+    """
+    zero = 0 * jnp.isfinite(data.qacc).sum().astype(data.qacc.dtype)
+    return data.tree_replace({"_impl.M": data._impl.M + zero})
 
 
 def clamped_control(model: mjx.Model, ctrl: Array) -> Array:

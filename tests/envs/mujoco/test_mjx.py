@@ -95,3 +95,21 @@ def test_a_slow_sweep_of_the_arm_pushes_the_object(engine):
     assert np.linalg.norm(moved[0]) > 0.05
     np.testing.assert_allclose(moved, wanted, atol=0.02)
     assert np.linalg.norm(moved[1]) < 0.005
+
+
+THOUSAND_ENVS = """
+import faulthandler, os
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+faulthandler.dump_traceback_later(600, exit=True)
+import jax, maqac
+env = maqac.envs.make("mujoco-halfcheetah", engine="mjx")
+policy = lambda key, obs: jax.random.uniform(key, (1, 6), minval=-1)
+rows = maqac.rollout.collect(jax.random.key(0), env, policy, steps=10, num_envs=1024)
+print(rows.timestep.step.max())
+"""
+
+
+@pytest.mark.slow
+def test_a_thousand_envs_do_not_deadlock_two_cores(python):
+    assert python("-c", THOUSAND_ENVS, JAX_PLATFORMS="cpu").split()[0] == "9"
