@@ -27,10 +27,10 @@ __all__ = [
 if TYPE_CHECKING:
     from maqac import envs, networks, rollout
     from maqac.algorithms import BC, HASAC, MADDPG, MASAC, MATD3, Algorithm
-    from maqac.policy import Policy
     from maqac.runs.loading import load
     from maqac.runs.training import TrainResult, train
-    from maqac.trainer import Trainer, TrainState
+    from maqac.training.policy import Policy
+    from maqac.training.trainer import Trainer, TrainState
     from maqac.tuned import make_trainer
 else:
     # Names load on first use, so that the command line can start its clock before JAX loads.
@@ -41,10 +41,10 @@ else:
         "MASAC": "algorithms",
         "MATD3": "algorithms",
         "Algorithm": "algorithms",
-        "Policy": "policy",
+        "Policy": "training.policy",
         "TrainResult": "runs.training",
-        "TrainState": "trainer",
-        "Trainer": "trainer",
+        "TrainState": "training.trainer",
+        "Trainer": "training.trainer",
         "load": "runs.loading",
         "make_trainer": "tuned",
         "train": "runs.training",

@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from maqac import hardware, presets, settings
+from maqac import hardware, settings
 from maqac.algorithms import ALGORITHMS, Algorithm
-from maqac.algorithms.building import MODEL_SETTINGS
-from maqac.trainer import Trainer, input_views
+from maqac.algorithms.model_factory import MODEL_SETTINGS
+from maqac.training import presets
+from maqac.training.trainer import Trainer, input_views
 from maqac_envs import Env, make
 from maqac_envs.registry import Task
 from maqac_envs.validation import require_integer, require_known

@@ -13,7 +13,7 @@ from PIL import Image, ImageSequence
 
 import maqac
 from maqac import envs
-from maqac.cli import evaluate, filming, main, render
+from maqac.cli import episode_frames, evaluate, main, render
 from maqac.video import write_video
 from maqac_envs.rendering import Camera, find_qpos, find_robot
 from tests.opengl import require_gl
@@ -85,8 +85,8 @@ def kick(key, obs):
 
 def test_a_fast_task_drops_frames_and_keeps_real_time(monkeypatch):
     require_gl()
-    collect = mock.Mock(wraps=filming.collect)
-    monkeypatch.setattr(filming, "collect", collect)
+    collect = mock.Mock(wraps=episode_frames.collect)
+    monkeypatch.setattr(episode_frames, "collect", collect)
     monkeypatch.setattr(render, "load", lambda folder, cell: jax.tree_util.Partial(kick))
     arguments = ["--size", "48", "--seconds", "0.24", "--out", "new/hop.GIF"]
     assert main(["render", run_on("mujoco-hopper"), *arguments]) == 0
@@ -95,9 +95,11 @@ def test_a_fast_task_drops_frames_and_keeps_real_time(monkeypatch):
 
 
 def test_each_episode_aims_the_camera_from_its_own_start(monkeypatch):
-    monkeypatch.setattr(filming, "Camera", lambda *_, slack: mock.Mock(draw=lambda *poses: poses))
+    monkeypatch.setattr(
+        episode_frames, "Camera", lambda *_, slack: mock.Mock(draw=lambda *poses: poses)
+    )
     env = envs.make("mujoco-reacher", engine="c")
-    film = filming.film(env, jax.tree_util.Partial(zero_policy), seed=0, size=8, seconds=2.2)
+    film = episode_frames.film(env, jax.tree_util.Partial(zero_policy), seed=0, size=8, seconds=2.2)
     qpos, first = np.array([film.draw(row) for row in (0, 1, 50, 51, 101, 102)]).swapaxes(0, 1)
     np.testing.assert_array_equal(first, qpos[[0, 0, 0, 3, 3, 5]])
     assert len(np.unique(first, axis=0)) == 3

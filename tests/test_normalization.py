@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from maqac.envs import Observation, TimeStep
-from maqac.normalization import Moments, Normalizer
+from maqac.training.normalization import Moments, Normalizer
 from tests.probes import lane
 
 update = jax.jit(Moments.update)

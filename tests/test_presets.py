@@ -8,8 +8,9 @@ import pytest
 
 import maqac
 from maqac import envs, settings
-from maqac.runs import reruns, scoring
-from maqac.runs.description import describe
+from maqac.runs.config import reruns
+from maqac.runs.config.description import describe
+from maqac.runs.execution import scoring
 from maqac.runs.plan import make_plan
 from maqac.tuned import TUNED
 from tests.probes import CHEETAH, Probe

@@ -11,7 +11,7 @@ import optax
 from jax import Array
 
 from maqac import settings
-from maqac.algorithms import building, losses
+from maqac.algorithms import losses, model_factory
 from maqac.algorithms.base import Algorithm, Trainable
 from maqac.algorithms.team import Team, masked
 from maqac.networks.precision import PRECISIONS
@@ -89,8 +89,8 @@ class ActorCritic(Algorithm, kw_only=True):
     def init(self, key: Array, spec: EnvSpec, obs: Observation) -> LearnerState:
         settings.validate(self)
         self._require_actions(spec)
-        team = building.make_team(self, spec, obs)
-        actor, critic = building.first_params(key, self, team, _as_batch(obs))
+        team = model_factory.make_team(self, spec, obs)
+        actor, critic = model_factory.first_params(key, self, team, _as_batch(obs))
         return LearnerState(
             team=team,
             actor=Trainable.create(actor),
@@ -185,7 +185,7 @@ class ActorCritic(Algorithm, kw_only=True):
 
     @property
     def _encoder_width(self) -> int:
-        return building.encoder_width(self)
+        return model_factory.encoder_width(self)
 
     @classmethod
     def _serves(cls, spec: EnvSpec) -> bool:

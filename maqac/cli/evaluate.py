@@ -8,14 +8,14 @@ from typing import Any
 import jax
 
 from maqac.cli.train import integer
-from maqac.runs import checkpoints
-from maqac.runs.compilation import use_cache
-from maqac.runs.config import Config
-from maqac.runs.folder import json_line
+from maqac.runs.config.reading import Config
+from maqac.runs.execution.compilation import use_cache
+from maqac.runs.execution.scoring import default_episodes
 from maqac.runs.loading import load
+from maqac.runs.logging.summaries import OVERFLOW, format_return, summarize_evaluation
 from maqac.runs.plan import require_seed
-from maqac.runs.scoring import default_episodes
-from maqac.runs.summaries import OVERFLOW, format_return, summarize_evaluation
+from maqac.runs.storage import checkpoints
+from maqac.runs.storage.folder import json_line
 from maqac_envs.validation import require_integer
 from maqac_rollout import evaluate, evaluate_driving
 from maqac_rollout.traffic.scores import BASELINES

@@ -2,9 +2,9 @@
 
 import shlex
 
+from maqac.runs.logging.summaries import OVERFLOW, format_return
 from maqac.runs.plan import Plan
-from maqac.runs.position import Position, Record
-from maqac.runs.summaries import OVERFLOW, format_return
+from maqac.runs.storage.checkpoint_notes import Position, Record
 from maqac.runs.training import TrainResult
 
 

@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.progress import track
 
 from maqac import hardware
-from maqac.cli.filming import film
+from maqac.cli.episode_frames import film
 from maqac.cli.train import integer
-from maqac.runs.compilation import use_cache
-from maqac.runs.config import Config
+from maqac.runs.config.reading import Config
+from maqac.runs.execution.compilation import use_cache
 from maqac.runs.loading import load
 from maqac.runs.plan import require_seed
 from maqac.video import require_writable, write_video

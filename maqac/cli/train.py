@@ -8,11 +8,11 @@ from typing import Any
 from maqac import settings
 from maqac.algorithms import ALGORITHMS
 from maqac.cli.outcome import print_outcome
-from maqac.runs import hosts
 from maqac.runs import plan as plans
-from maqac.runs.compilation import use_cache
+from maqac.runs.execution import hosts
+from maqac.runs.execution.compilation import use_cache
 from maqac.runs.training import launch
-from maqac.trainer import Trainer
+from maqac.training.trainer import Trainer
 from maqac.tuned import DEFAULT_ALGORITHM, DEFAULT_ENV
 
 # The flags that `launch` takes under their own names.

@@ -21,8 +21,8 @@ import maqac
 from maqac import hardware
 from maqac.diagnosis import engines, gpus, training
 from maqac.diagnosis.findings import Finding, finding
-from maqac.runs.compilation import use_cache
-from maqac.runs.folder import json_line
+from maqac.runs.execution.compilation import use_cache
+from maqac.runs.storage.folder import json_line
 
 _PACKAGES = (
     *("jax", "jaxlib", "jax-cuda12-plugin", "jax-cuda13-plugin", "libtpu", "flax", "optax"),

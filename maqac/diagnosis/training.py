@@ -9,10 +9,10 @@ import jax
 import numpy as np
 
 from maqac.diagnosis.findings import Finding, finding
-from maqac.policy import Policy
 from maqac.runs.loading import load
-from maqac.runs.position import Record
+from maqac.runs.storage.checkpoint_notes import Record
 from maqac.runs.training import train
+from maqac.training.policy import Policy
 
 _STEPS = 32_000
 _JOB: dict[str, Any] = {

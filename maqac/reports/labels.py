@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from maqac import settings
 from maqac.algorithms import ALGORITHMS
 from maqac.reports.reading import Run
-from maqac.trainer import Trainer
+from maqac.training.trainer import Trainer
 from maqac.tuned import TUNED
 from maqac_envs.registry import TASKS, WARP_OPTIONS
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from maqac.runs.migrations import FORMAT_VERSION, migrate
+from maqac.runs.config.migrations import FORMAT_VERSION, migrate
 
 _CONFIG, _METRICS = "config.json", "metrics.jsonl"
 

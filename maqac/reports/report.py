@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from maqac.reports import exports, plots
-from maqac.reports.caveats import caveats
+from maqac.reports.comparison_warnings import caveats
 from maqac.reports.curves import AXES, make_curves
 from maqac.reports.reading import read_runs
 from maqac.reports.scoring import make_study

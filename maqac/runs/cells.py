@@ -9,7 +9,7 @@ import numpy as np
 
 from maqac import settings
 from maqac.algorithms import Algorithm
-from maqac.trainer import Trainer
+from maqac.training.trainer import Trainer
 from maqac_envs.validation import require_integer, require_known
 
 Sweep = dict[str, list[float]]

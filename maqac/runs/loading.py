@@ -8,11 +8,12 @@ import jax
 
 from maqac import settings
 from maqac.algorithms import Algorithm
-from maqac.normalization import Normalizer
-from maqac.policy import Policy
-from maqac.runs import cells, checkpoints
-from maqac.runs.config import Config
-from maqac.runs.position import Position
+from maqac.runs import cells
+from maqac.runs.config.reading import Config
+from maqac.runs.storage import checkpoints
+from maqac.runs.storage.checkpoint_notes import Position
+from maqac.training.normalization import Normalizer
+from maqac.training.policy import Policy
 from maqac_envs import Env
 from maqac_rollout.history import History
 

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from maqac import presets, settings
+from maqac import settings
 from maqac.algorithms import ALGORITHMS, Algorithm
-from maqac.policy import Policy
-from maqac.runs import scoring, sources
+from maqac.runs import sources
 from maqac.runs.cells import Cell, Sweep, checked_sweep, list_cells
-from maqac.runs.devices import count_devices
-from maqac.runs.memory import require_memory
-from maqac.runs.tensorboard import require_tensorboard
-from maqac.trainer import Trainer
+from maqac.runs.execution import scoring
+from maqac.runs.execution.devices import count_devices
+from maqac.runs.execution.memory import require_memory
+from maqac.runs.logging.tensorboard import require_tensorboard
+from maqac.training import presets
+from maqac.training.policy import Policy
+from maqac.training.trainer import Trainer
 from maqac.tuned import DEFAULT_ALGORITHM, make_trainer
 from maqac_envs import Env
 from maqac_envs.checker import check_structure

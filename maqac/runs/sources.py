@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from maqac import settings
 from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.algorithms.bc import ACTOR_SETTINGS
-from maqac.policy import Policy
-from maqac.runs.config import FROM_PYTHON, Config
+from maqac.runs.config.reading import FROM_PYTHON, Config
 from maqac.runs.loading import load
+from maqac.training.policy import Policy
 from maqac.tuned import DEFAULT_ENV
 from maqac_envs import Env, make
 from maqac_envs.archives import entry_paths, read_archive

@@ -11,16 +11,20 @@ from typing import Any
 import numpy as np
 
 from maqac.algorithms import Algorithm
-from maqac.policy import Policy
-from maqac.runs import checkpoints, config, hosts, reruns, tensorboard
-from maqac.runs.announcement import announcement
-from maqac.runs.folder import RunFolder
-from maqac.runs.interrupts import deferred_signals
-from maqac.runs.loop import Listener, Loop
-from maqac.runs.overlap import make_programs
+from maqac.runs.config import reading as config
+from maqac.runs.config import reruns
+from maqac.runs.execution import hosts
+from maqac.runs.execution.interrupts import deferred_signals
+from maqac.runs.execution.loop import Listener, Loop
+from maqac.runs.execution.two_threads import make_programs
+from maqac.runs.logging import tensorboard
+from maqac.runs.logging.announcement import announcement
+from maqac.runs.logging.progress import Progress
 from maqac.runs.plan import Plan, make_plan
-from maqac.runs.position import Position
-from maqac.runs.progress import Progress
+from maqac.runs.storage import checkpoints
+from maqac.runs.storage.checkpoint_notes import Position
+from maqac.runs.storage.folder import RunFolder
+from maqac.training.policy import Policy
 from maqac_envs import Env
 from maqac_rollout import Row
 

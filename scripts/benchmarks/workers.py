@@ -117,7 +117,7 @@ def mjx_rates(id: str, seconds: float) -> dict[str, float]:
 def first_update() -> None:
     """Print the clock when `maqac train` has made its first updates, and leave."""
     from maqac.cli import main
-    from maqac.runs.loop import Loop
+    from maqac.runs.execution.loop import Loop
 
     train = Loop._train
 
@@ -132,7 +132,7 @@ def first_update() -> None:
 
 def replay_rates(seconds: float) -> list[dict[str, float]]:
     """Training with the default replay and with ten times that, both sampled as if full."""
-    from maqac.runs.overlap import make_programs
+    from maqac.runs.execution.two_threads import make_programs
     from maqac.runs.plan import make_plan
 
     trainer, sizes, iterations = maqac.make_trainer(), {}, 16

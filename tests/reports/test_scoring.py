@@ -2,7 +2,7 @@
 
 import pytest
 
-from maqac.reports.caveats import caveats
+from maqac.reports.comparison_warnings import caveats
 from maqac.reports.curves import make_curves
 from maqac.reports.summary import summarize
 from tests.reports.folders import study_of, write_run, write_sweep

@@ -12,8 +12,9 @@ import pytest
 
 import maqac
 from maqac.cli import main
-from maqac.runs import checkpoints, loop, programs
-from maqac.runs.position import Position
+from maqac.runs.execution import loop, programs
+from maqac.runs.storage import checkpoints
+from maqac.runs.storage.checkpoint_notes import Position
 from tests.probes import SMALL, Matching, small
 from tests.runs.comparing import assert_same_bits, lines
 

@@ -4,7 +4,7 @@ import pytest
 
 SCRIPT = """
 import jax
-from maqac.runs.compilation import use_cache
+from maqac.runs.execution.compilation import use_cache
 use_cache()
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 print(jax.jit(lambda x: x + 1)(1))

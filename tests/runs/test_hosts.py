@@ -6,7 +6,7 @@ import os
 import jax
 import pytest
 
-from maqac.runs import hosts
+from maqac.runs.execution import hosts
 from tests.runs.test_processes import CPU, free_port
 
 CLUSTERS = ("SLURM_", "OMPI_", "TPU_", "MEGASCALE_", "KUBERNETES_", "JAX_COORDINATOR_")
@@ -161,7 +161,7 @@ import functools, sys
 import jax, jax.numpy as jnp, mujoco, numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from maqac.runs import hosts
+from maqac.runs.execution import hosts
 
 hosts.join(None, None, None)
 assert jax.config.read("jax_cuda_visible_devices") == "all"  # as a node's only task

@@ -6,7 +6,7 @@ import chex
 import jax
 import pytest
 
-from maqac.runs.overlap import Overlapped, make_programs
+from maqac.runs.execution.two_threads import Overlapped, make_programs
 from maqac.runs.plan import make_plan
 from tests.probes import SMALL, Matching, small
 

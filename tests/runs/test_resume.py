@@ -12,7 +12,9 @@ from tensorboardX.proto.event_pb2 import Event
 
 import maqac
 from maqac.cli import main
-from maqac.runs import checkpoints, config, reruns
+from maqac.runs.config import reading as config
+from maqac.runs.config import reruns
+from maqac.runs.storage import checkpoints
 from tests.probes import SMALL, Matching
 from tests.runs.comparing import assert_same_bits, files, lines
 

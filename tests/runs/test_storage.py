@@ -13,10 +13,13 @@ import pytest
 
 import maqac
 from maqac.envs import Observation
-from maqac.runs import checkpoints, config, memory, migrations, pieces
-from maqac.runs.description import describe
-from maqac.runs.folder import write_atomically
+from maqac.runs.config import migrations
+from maqac.runs.config import reading as config
+from maqac.runs.config.description import describe
+from maqac.runs.execution import memory
 from maqac.runs.plan import Plan
+from maqac.runs.storage import checkpoints, chunked_arrays
+from maqac.runs.storage.folder import write_atomically
 from tests.probes import Probe, small_trainer
 from tests.runs import samples, samples_v3
 
@@ -143,8 +146,8 @@ def test_a_flipped_bit_in_a_checkpoint_is_caught():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_arrays_that_are_stored_in_pieces_come_back_whole(seed, monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 512)
-    monkeypatch.setattr(pieces, "_LARGE_BYTES", 4096)
+    monkeypatch.setattr(chunked_arrays, "PIECE_BYTES", 512)
+    monkeypatch.setattr(chunked_arrays, "_LARGE_BYTES", 4096)
     rng = np.random.default_rng(seed)
     shapes = [(), (1009,), (1, 3, 211, 2), *(rng.integers(1, 14, n) for n in (1, 2, 3, 3))]
     tree = {
@@ -211,7 +214,7 @@ def test_a_failed_write_keeps_the_previous_file(tmp_path):
 def test_a_checkpoint_from_two_devices_loads_on_one(python):
     script = """
 import jax, pathlib
-from maqac.runs import checkpoints
+from maqac.runs.storage import checkpoints
 rows = jax.NamedSharding(jax.make_mesh((2,), ("x",)), jax.P("x"))
 tree = {"weights": jax.numpy.arange(4.0), "keys": jax.random.split(jax.random.key(7))}
 checkpoints.save(pathlib.Path("run"), 5, jax.device_put(tree, rows))

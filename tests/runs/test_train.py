@@ -11,8 +11,10 @@ import pytest
 
 import maqac
 from maqac import envs, rollout
-from maqac.runs import checkpoints, loop, training
-from maqac.runs.summaries import summarize_chunks
+from maqac.runs import training
+from maqac.runs.execution import loop
+from maqac.runs.logging.summaries import summarize_chunks
+from maqac.runs.storage import checkpoints
 from tests.probes import CHEETAH, SMALL, Matching, Poisoned, Probe, small
 
 KEY = jax.random.key(0)

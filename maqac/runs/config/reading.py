@@ -12,7 +12,7 @@ import numpy as np
 from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.networks import ContinuousMAQAC, DiscreteMAQAC
 from maqac.runs.cells import Cell, list_cells
-from maqac.runs.migrations import FORMAT_VERSION, migrate
+from maqac.runs.config.migrations import FORMAT_VERSION, migrate
 from maqac_envs import EnvSpec, Observation, layouts
 from maqac_envs.registry import Task, make
 from maqac_envs.validation import require_known

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from maqac.metrics import EPISODE_COUNTS, EPISODE_MEANS
+from maqac.training.metrics import EPISODE_COUNTS, EPISODE_MEANS
 from maqac_rollout import Evaluation
 
 OVERFLOW = (

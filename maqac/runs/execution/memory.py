@@ -9,8 +9,8 @@ from typing import NamedTuple
 import jax
 import psutil
 
-from maqac.runs import hosts
-from maqac.trainer import Trainer, input_views
+from maqac.runs.execution import hosts
+from maqac.training.trainer import Trainer, input_views
 from maqac_envs.types import ArrayTree
 from maqac_rollout.history import History
 from maqac_rollout.views import look_back

@@ -15,16 +15,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from maqac.metrics import EPISODE_MEANS
-from maqac.runs import checkpoints, hosts
-from maqac.runs.folder import RunFolder
-from maqac.runs.overlap import make_programs
+from maqac.runs.execution import hosts
+from maqac.runs.execution.programs import Weights
+from maqac.runs.execution.two_threads import make_programs
+from maqac.runs.logging.progress import Progress
+from maqac.runs.logging.summaries import OVERFLOW, summarize_chunks, summarize_evaluation
 from maqac.runs.plan import Plan
-from maqac.runs.position import Chunk, Position, Record
-from maqac.runs.programs import Weights
-from maqac.runs.progress import Progress
-from maqac.runs.summaries import OVERFLOW, summarize_chunks, summarize_evaluation
-from maqac.trainer import steps_per_iteration
+from maqac.runs.storage import checkpoints
+from maqac.runs.storage.checkpoint_notes import Chunk, Position, Record
+from maqac.runs.storage.folder import RunFolder
+from maqac.training.metrics import EPISODE_MEANS
+from maqac.training.trainer import steps_per_iteration
 from maqac_rollout import Evaluation
 
 # Iterations per compiled call. Weights do not depend on it; the delay of Ctrl-C does.

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from maqac import presets, settings
+from maqac import settings
 from maqac.algorithms import ALGORITHMS, Algorithm
-from maqac.runs import config, sources
-from maqac.runs.description import describe
+from maqac.runs import sources
+from maqac.runs.config import reading as config
+from maqac.runs.config.description import describe
 from maqac.runs.plan import Plan, make_plan
-from maqac.runs.position import Position
-from maqac.trainer import Trainer, steps_per_iteration
+from maqac.runs.storage.checkpoint_notes import Position
+from maqac.training import presets
+from maqac.training.trainer import Trainer, steps_per_iteration
 from maqac_envs.validation import require_known
 from maqac_rollout import views
 

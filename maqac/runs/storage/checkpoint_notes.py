@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from maqac.runs import checkpoints
+from maqac.runs.storage import checkpoints
 
 Record = dict[str, Any]  # a line of metrics.jsonl
 Chunk = tuple[int, dict[str, list[float]]]  # a compiled call's iterations, and its metrics by cell

@@ -14,12 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from maqac import hardware, sharding
-from maqac.policy import Policy
-from maqac.runs import checkpoints, scoring
-from maqac.runs.compilation import compile_in_background, in_background
+from maqac import hardware
+from maqac.runs.execution import scoring
+from maqac.runs.execution.compilation import compile_in_background, in_background
 from maqac.runs.plan import Plan
-from maqac.trainer import Trainer, TrainState, input_views, placement
+from maqac.runs.storage import checkpoints
+from maqac.training import sharding
+from maqac.training.policy import Policy
+from maqac.training.trainer import Trainer, TrainState, input_views, placement
 from maqac_envs.registry import Task
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Evaluation, evaluate

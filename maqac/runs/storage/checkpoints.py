@@ -18,7 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 
-from maqac.runs import migrations, pieces, silence
+from maqac.runs.config import migrations
+from maqac.runs.storage import chunked_arrays, orbax_logs
 from maqac_envs.types import ArrayTree
 
 FOLDER = "checkpoints"
@@ -40,7 +41,7 @@ def save(run_dir: Path, step: int, tree: ArrayTree, notes: Any = None) -> None:
     arrays[_CHECKSUMS] = _as_bytes({name: _checksum(array) for name, array in arrays.items()})
     path = run_dir / FOLDER / str(step)
     try:
-        with silence.orbax_logs(), pieces.writer() as checkpointer:
+        with orbax_logs.orbax_logs(), chunked_arrays.writer() as checkpointer:
             checkpointer.save(path.resolve(), arrays)  # writes beside the target, then renames
     except Exception as error:  # a full disk comes as almost any kind of error
         _remove_unfinished(run_dir)
@@ -83,7 +84,7 @@ def restore(path: Path, like: Tree) -> Tree:
     wanted = {k: x for k, x in wanted.items() if k in shapes or not migrations.starts_at_zero(k)}
     _require_fit(path, {name: x.shape for name, x in wanted.items()}, shapes)
     arrays: dict[str, jax.Array] = {}
-    for names in pieces.reading_order(wanted):
+    for names in chunked_arrays.reading_order(wanted):
         devices = {name: _devices(templates[name]) for name in names}
         arrays |= jax.block_until_ready(jax.tree.map(jnp.asarray, _read(path, devices)))
 
@@ -139,7 +140,7 @@ def _checksum(array: Any) -> int | None:
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator[Any]:
     try:
-        with silence.orbax_logs(), ocp.PyTreeCheckpointer() as checkpointer:
+        with orbax_logs.orbax_logs(), ocp.PyTreeCheckpointer() as checkpointer:
             yield checkpointer
     except Exception as error:  # Orbax reports a failed read as a bare Exception
         older = complete(path.parent.parent)[:-1]

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from maqac.algorithms.base import Trainable
-from maqac.algorithms.building import require_like
-from maqac.normalization import Normalizer
-from maqac.policy import Policy
+from maqac.algorithms.model_factory import require_like
+from maqac.training.normalization import Normalizer
+from maqac.training.policy import Policy
 from maqac_envs import EnvSpec, TimeStep, random_action
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Replay, Row, streams
@@ -19,7 +19,7 @@ from maqac_rollout.types import PolicyFn
 from maqac_rollout.views import Views
 
 if TYPE_CHECKING:
-    from maqac.trainer import Trainer, TrainState
+    from maqac.training.trainer import Trainer, TrainState
 
 _SAMPLES = 4096  # of the data, for its statistics
 _ADDED_LOG_SIGMA = math.log(0.1)  # for an actor that had no spread of its own

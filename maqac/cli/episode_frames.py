@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from maqac.policy import Policy
+from maqac.training.policy import Policy
 from maqac.video import Frame
 from maqac_envs import Env, TimeStep, Wrapper
 from maqac_envs.registry import Task

@@ -9,7 +9,7 @@ from typing import Any
 import rich.console
 import rich.progress
 
-from maqac.runs.summaries import format_return
+from maqac.runs.logging.summaries import format_return
 
 _SECONDS_BETWEEN_LINES = 10
 

@@ -13,10 +13,10 @@ import numpy as np
 import optax
 from jax import Array
 
-from maqac.metrics import Metrics, report
+from maqac.runs.execution.programs import Programs
 from maqac.runs.plan import Plan
-from maqac.runs.programs import Programs
-from maqac.trainer import Drawn, Trainer, TrainState
+from maqac.training.metrics import Metrics, report
+from maqac.training.trainer import Drawn, Trainer, TrainState
 from maqac_envs.types import ArrayTree
 
 

@@ -4,7 +4,7 @@ import math
 
 import jax
 
-from maqac.trainer import Trainer
+from maqac.training.trainer import Trainer
 from maqac_envs.validation import require_integer
 
 

@@ -14,11 +14,11 @@ import numpy as np
 import maqac
 from maqac import settings
 from maqac.algorithms import ALGORITHMS, Algorithm
-from maqac.algorithms.building import MODEL_SETTINGS
-from maqac.runs.config import FROM_PYTHON, MODELS
-from maqac.runs.migrations import FORMAT_VERSION
+from maqac.algorithms.model_factory import MODEL_SETTINGS
+from maqac.runs.config.migrations import FORMAT_VERSION
+from maqac.runs.config.reading import FROM_PYTHON, MODELS
 from maqac.runs.plan import Plan
-from maqac.trainer import input_views
+from maqac.training.trainer import input_views
 from maqac_envs import layouts
 from maqac_envs.registry import Task
 from maqac_envs.traffic.sources import as_list

@@ -11,11 +11,13 @@ from typing import Any
 
 import filelock
 
-from maqac.runs import checkpoints, config, hosts
-from maqac.runs.curve import draw_curve
-from maqac.runs.description import as_json, describe
+from maqac.runs.config import reading as config
+from maqac.runs.config.description import as_json, describe
+from maqac.runs.execution import hosts
+from maqac.runs.logging.curve import draw_curve
 from maqac.runs.plan import Plan
-from maqac.runs.position import Record
+from maqac.runs.storage import checkpoints
+from maqac.runs.storage.checkpoint_notes import Record
 from maqac_envs.registry import Task
 
 _METRICS = "metrics.jsonl"

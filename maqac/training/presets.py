@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from maqac import settings
-from maqac.trainer import Trainer
+from maqac.training.trainer import Trainer
 from maqac_envs import Env
 from maqac_envs.registry import Task
 from maqac_envs.validation import require_known

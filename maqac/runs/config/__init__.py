@@ -1,0 +1,1 @@
+"""The one owner of `config.json`: writing, reading, migrating, and running it again."""

@@ -1,0 +1,1 @@
+"""Compile a plan and drive it, on the devices and hosts at hand."""

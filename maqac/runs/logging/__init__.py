@@ -1,0 +1,1 @@
+"""What a run shows: progress, summaries, curves and TensorBoard."""

@@ -1,0 +1,1 @@
+"""All that is pure: the trainer, its loop, policies, normalisation and sharding."""

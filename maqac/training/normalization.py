@@ -1,0 +1,135 @@
+"""Running normalisation of observations and rewards.
+
+Replay holds raw rows, and a batch is normalised when it is sampled, so old rows never carry an
+old scale.
+"""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+from flax.struct import PyTreeNode
+from jax import Array
+
+from maqac.networks.images import is_image
+from maqac_envs import Observation, TimeStep
+from maqac_envs.types import ArrayTree
+from maqac_rollout import Batch
+
+# A feature that was nearly constant so far must not reach the networks as a huge number.
+_CLIP = 10.0
+_EPSILON = 1e-8
+
+
+class Moments(PyTreeNode):
+    """The mean and variance of everything seen so far."""
+
+    count: Array  # float32, since int32 would overflow in a long run
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...]) -> "Moments":
+        return cls(*(jnp.full(shape, value, jnp.float32) for value in (0, 0, 1)))
+
+    def update(self, samples: Array, counts: Array) -> "Moments":
+        """Merge in those `samples` [N, ...] for which `counts`, on their leading axes, holds."""
+        counts = counts.reshape(counts.shape + (1,) * (samples.ndim - counts.ndim))
+        added = counts.sum(axis=0, dtype=jnp.float32)
+        count = self.count + added
+        divisor = jnp.maximum(count, 1)
+        samples = samples.astype(jnp.float32)
+        mean = self.mean + jnp.where(counts, samples - self.mean, 0).sum(axis=0) / divisor
+        spread = jnp.where(counts, samples - mean, 0) ** 2
+        earlier = self.variance + (mean - self.mean) ** 2
+        variance = (self.count * earlier + spread.sum(axis=0)) / divisor
+        return Moments(count, mean, jnp.where(count > 0, variance, self.variance))
+
+    def standardize(self, x: Array) -> Array:
+        return jnp.clip((x - self.mean) * jax.lax.rsqrt(self.variance + _EPSILON), -_CLIP, _CLIP)
+
+
+PerLeaf = list[Moments | None] | None
+
+
+class Normalizer(PyTreeNode):
+    """Statistics per agent and feature, one entry per leaf; None for what is left as it is."""
+
+    agent_state: PerLeaf
+    global_state: PerLeaf
+    reward: Moments | None
+
+    @classmethod
+    def create(
+        cls, obs: Observation, *, observations: bool, rewards: bool, images: bool = True
+    ) -> "Normalizer":
+        """Empty statistics. Without `images`, those stay uint8, for an encoder to read."""
+
+        def moments(tree: ArrayTree) -> PerLeaf:
+            if not observations:
+                return None
+            leaves = jax.tree.leaves(tree)
+            return [
+                None if not images and is_image(x, 1) else Moments.empty(x.shape) for x in leaves
+            ]
+
+        reward = Moments.empty(()) if rewards else None
+        return cls(moments(obs.agent_state), moments(obs.global_state), reward)
+
+    def update(self, timestep: TimeStep) -> "Normalizer":
+        """Take in one timestep [E, ...] per env. Empty slots and a reset's reward do not count."""
+        obs = timestep.obs
+
+        def merged(moments: PerLeaf, tree: ArrayTree) -> PerLeaf:
+            return moments and [
+                m
+                and m.update(
+                    x, obs.active if x.shape[:2] == obs.active.shape else obs.active.any(1)
+                )
+                for m, x in zip(moments, jax.tree.leaves(tree), strict=True)
+            ]
+
+        earned = (timestep.step > 0)[:, None] & (obs.active | timestep.terminated)
+        return Normalizer(
+            merged(self.agent_state, obs.agent_state),
+            merged(self.global_state, obs.global_state),
+            self.reward and self.reward.update(timestep.reward.ravel(), earned.ravel()),
+        )
+
+    def observation(self, obs: Observation) -> Observation:
+        """`obs`, with any leading axes, at zero mean and unit variance."""
+
+        def standardized(moments: PerLeaf, tree: ArrayTree) -> ArrayTree:
+            if moments is None:
+                return tree
+            leaves, structure = jax.tree.flatten(tree)
+            found = [x.shape[obs.active.ndim - 1 :] for x in leaves]
+            # The model checks the size of what it reads raw.
+            shapes = itertools.chain(found, itertools.repeat(()))
+            expected = [m.mean.shape if m else s for m, s in zip(moments, shapes, strict=False)]
+            if found != expected:
+                raise ValueError(
+                    f"this policy was trained on observations of shape {expected}, not {found}"
+                )
+            pairs = zip(moments, leaves, strict=True)
+            return jax.tree.unflatten(structure, [m.standardize(x) if m else x for m, x in pairs])
+
+        return obs.replace(
+            agent_state=standardized(self.agent_state, obs.agent_state),
+            global_state=standardized(self.global_state, obs.global_state),
+        )
+
+    @property
+    def reward_scale(self) -> Array:
+        """The root mean square reward. Centring would change which episode lengths pay."""
+        if self.reward is None:
+            return jnp.ones((), jnp.float32)
+        square = self.reward.variance + self.reward.mean**2
+        return jnp.sqrt(jnp.where(square > 0, square, 1))
+
+    def batch(self, batch: Batch) -> Batch:
+        return batch.replace(
+            obs=self.observation(batch.obs),
+            next_obs=self.observation(batch.next_obs),
+            reward=batch.reward / self.reward_scale,
+        )
