@@ -16,7 +16,7 @@ from benchmarks import gpu, learning, throughput
 from benchmarks.bench import Bench, Result
 from benchmarks.plot import draw_returns
 
-from maqac.runs.storage.folder import write_atomically
+from maqac_envs.files import write_atomically
 
 MEASURES = {
     "update": throughput.update,

@@ -3,7 +3,6 @@
 import concurrent.futures
 import importlib.resources
 import multiprocessing
-import os
 import resource
 import statistics
 import sys
@@ -15,6 +14,7 @@ import mujoco.rollout
 import numpy as np
 
 from maqac.rollout import rollout
+from maqac_envs.cores import usable_cores
 
 # Gymnasium's robot, nbatch, nstep, and how many times each contender runs.
 CASES = [
@@ -45,7 +45,7 @@ def measure(case: tuple[str, int, int, int]) -> str:
     memory = peak_megabytes() - base
 
     # MuJoCo at its best: the pool and each thread's MjData are made once, outside the timing.
-    nthread = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    nthread = usable_cores()
     data = [mujoco.MjData(model) for _ in range(nthread)]
     jitted = jax.jit(lambda control: rollout(model, state, control)).lower(on_device).compile()
     with mujoco.rollout.Rollout(nthread=nthread) as pool:

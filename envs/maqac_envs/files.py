@@ -1,6 +1,7 @@
-"""Make a file that appears whole or not at all, and never over an existing one."""
+"""Write files that appear whole or not at all."""
 
 import contextlib
+import glob
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,12 +22,11 @@ def require_new(path: Path) -> None:
 
 @contextlib.contextmanager
 def new_file(path: Path) -> Iterator[Path]:
-    """Yields a hidden file to fill, which becomes `path` if the block ends well."""
+    """Yields a hidden file to fill, which becomes `path` if the block ends well and it is free."""
     require_new(path)
     with _temporary(path) as temporary:
         yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
+        _sync(temporary)
         try:
             os.link(temporary, path)  # unlike a rename, it fails if the name is taken
         except OSError:
@@ -35,13 +35,36 @@ def new_file(path: Path) -> Iterator[Path]:
             temporary.rename(path)  # the file system has no hard links
 
 
+def write_atomically(path: Path, contents: bytes) -> None:
+    """Replace `path`, so that a reader, or a crash, sees either the old file or the new one."""
+    try:
+        with _temporary(path) as temporary:
+            temporary.write_bytes(contents)
+            _sync(temporary)
+            temporary.replace(path)
+    except OSError as error:  # which names no file, or the temporary one
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def remove_unfinished(path: Path) -> None:
+    """Remove what killed processes were writing to `path`. No other may be writing it now."""
+    for temporary in path.parent.glob(f".{glob.escape(path.name)}.*.tmp*"):
+        temporary.unlink()
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
 def _exists(path: Path) -> ValueError:
     return ValueError(f"{path} already exists; remove it or choose another out")
 
 
 @contextlib.contextmanager
 def _temporary(path: Path) -> Iterator[Path]:
-    temporary = path.with_name(f".{path.stem}.{os.getpid()}.tmp{path.suffix}")
+    """It ends as `path` does, since some writers choose their format by the suffix."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp{path.suffix}")
     temporary.touch()
     try:
         yield temporary

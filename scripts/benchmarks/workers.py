@@ -16,12 +16,13 @@ from timing import in_turns, robot_of, serve
 
 import maqac
 from maqac import envs, hardware, rollout
+from maqac_envs.cores import usable_cores
 
 
 def machine() -> dict[str, Any]:
     return {
         "device": jax.devices()[0].device_kind,
-        "cores": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
+        "cores": usable_cores(),
         "bfloat16": hardware.has_bfloat16(),
         "python": platform.python_version(),
         **{module.__name__: module.__version__ for module in (maqac, jax, mujoco)},

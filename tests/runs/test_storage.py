@@ -19,7 +19,7 @@ from maqac.runs.config.description import describe
 from maqac.runs.execution import memory
 from maqac.runs.plan import Plan
 from maqac.runs.storage import checkpoints, chunked_arrays
-from maqac.runs.storage.folder import write_atomically
+from maqac_envs.files import write_atomically
 from tests.probes import Probe, small_trainer
 from tests.runs import samples, samples_v3
 

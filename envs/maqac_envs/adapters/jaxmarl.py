@@ -1,11 +1,8 @@
 """JaxMARL's envs under the contract. Shapes: A agents, D actions, F features."""
 
-import contextlib
 import dataclasses
-import io
 import math
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -14,6 +11,7 @@ import numpy as np
 from flax.struct import PyTreeNode
 from jax import Array
 
+from maqac_envs.imports import quiet_import
 from maqac_envs.types import ArrayTree, Env, EnvSpec, Observation, TimeStep
 from maqac_envs.validation import require_integer, require_known, require_shape
 from maqac_envs.wrappers import ActionScale
@@ -78,25 +76,9 @@ def make_smax(scenario: str) -> Env:
     )
 
 
-@contextlib.contextmanager
-def _silenced() -> Iterator[None]:
-    # Importing JaxMARL sets sys.stdout to sys.__stdout__ and then prints, so redirect_stdout
-    # alone would not hold it. Putting the streams back also keeps a notebook's output connected.
-    streams = {
-        name: getattr(sys, name) for name in ("stdout", "stderr", "__stdout__", "__stderr__")
-    }
-    try:
-        for name in streams:
-            setattr(sys, name, io.StringIO())
-        yield
-    finally:
-        for name, stream in streams.items():
-            setattr(sys, name, stream)
-
-
 def _import_jaxmarl() -> Any:
     try:
-        with contextlib.nullcontext() if "jaxmarl" in sys.modules else _silenced():
+        with quiet_import("jaxmarl"):
             import jaxmarl
     except ModuleNotFoundError as error:
         if error.name != "jaxmarl":

@@ -7,11 +7,9 @@ call loads the whole row, the callback is pure. Body positions, if asked for, tr
 A callback's cost grows with its number of arrays, so each call packs one in and one out.
 """
 
-import collections
 import contextlib
 import functools
 import math
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,6 +24,7 @@ from mujoco.batch import Batch, SimulationError
 from numpy.typing import DTypeLike, NDArray
 
 from maqac_envs.physics.base import Physics, PhysicsState
+from maqac_envs.physics.simulation_pool import SimulationPool
 
 Words = NDArray[np.uint32]
 Outcome = dict[str, NDArray[np.generic]]  # [N, ...]: the outputs that a Batch does not hold
@@ -47,6 +46,7 @@ class CPhysics(Physics):
 
     def __init__(self, model: mujoco.MjModel, substeps: int, derived: Sequence[str]) -> None:
         super().__init__(model, substeps, derived)
+        self._pool = SimulationPool()
         example = self._new_batch(1)
         self._default_row = example.state[0].copy()
         self._carried = ["state", *{"xpos"}.intersection(derived)]
@@ -55,9 +55,6 @@ class CPhysics(Physics):
         self._shapes |= {"displacement": (model.nq,), "diverged": ()}
         if "xpos" in derived:
             self._shapes["xpos_displacement"] = self._shapes["xpos"]
-        # A Batch is not thread-safe and shard_map runs callbacks concurrently, so each call takes
-        # one off this shelf, by size, and puts it back.
-        self._idle: dict[int, list[Batch]] = collections.defaultdict(list)
         self._call = jax.jit(self._callback, static_argnums=(0, 1))
 
     def _reset(self, qpos: ArrayLike, qvel: ArrayLike) -> PhysicsState:
@@ -114,7 +111,7 @@ class CPhysics(Physics):
         batch = Batch(
             self.model,
             size,
-            nthread=min(size, _usable_cores()),
+            nthread=min(size, self._pool.nthread),
             persistent="cfrc_ext" in self.derived,  # which keeps each simulation's contacts
         )
         for name in self.derived:  # a field that is bound after a call misses that call
@@ -137,18 +134,15 @@ class CPhysics(Physics):
 
     def _on_host(self, work: Work, dtype: DTypeLike, real: DTypeLike, words: Words) -> Words:
         rows = np.ascontiguousarray(words).reshape(-1, words.shape[-1])
-        idle = self._idle[len(rows)]
-        try:
-            batch = idle.pop()
-        except IndexError:
-            batch = self._new_batch(len(rows))
-        with np.errstate(over="ignore", invalid="ignore"):  # divergence is flagged, not printed
+        with (
+            self._pool.lend(len(rows), lambda: self._new_batch(len(rows))) as batch,
+            np.errstate(over="ignore", invalid="ignore"),  # divergence is flagged, not printed
+        ):
             outcome = work(batch, rows, dtype)
             values = [outcome[n] if n in outcome else batch.bind(n) for n in self._shapes]
             reals = np.hstack([x.reshape(len(rows), -1) for x in values], dtype=real)
-        carried = [getattr(batch, name).reshape(len(rows), -1) for name in self._carried]
-        result = np.hstack([x.view(np.uint32) for x in (*carried, reals)])
-        idle.append(batch)
+            carried = [getattr(batch, name).reshape(len(rows), -1) for name in self._carried]
+            result = np.hstack([x.view(np.uint32) for x in (*carried, reals)])
         return result.reshape(*words.shape[:-1], -1)
 
 
@@ -165,10 +159,3 @@ def _host_call(function: Callable[[Words], Words], size: int, words: Array) -> A
     else:
         result = jax.pure_callback(function, shape, words, vmap_method="broadcast_all")
     return result
-
-
-def _usable_cores() -> int:
-    """The cores that this process may run on, which on a cluster are fewer than the node's."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -1,7 +1,5 @@
 """MJX: MuJoCo in pure JAX, for accelerators."""
 
-import contextlib
-import io
 from collections.abc import Sequence
 
 import jax
@@ -13,10 +11,8 @@ from jax.typing import ArrayLike
 from maqac_envs.physics import mjx_step
 from maqac_envs.physics.base import Physics, PhysicsState, within_limits
 from maqac_envs.physics.devices import default_device, uncommitted
+from maqac_envs.physics.mjx_import import mjx
 from maqac_envs.physics.mjx_support import refusal, require_supported
-
-with contextlib.redirect_stdout(io.StringIO()):  # MJX prints which optional back ends it lacks
-    from mujoco import mjx
 
 # The fields that a step reads and changes, besides qpos and qvel. The rest of mjx.Data is
 # constant or recomputed, and carrying it would only make resets and checkpoints larger.

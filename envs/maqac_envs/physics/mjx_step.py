@@ -1,15 +1,10 @@
 """The two halves of `mjx.step`, repaired where it would crash or part from MuJoCo."""
 
-import contextlib
-import io
-
 import jax.numpy as jnp
 from jax import Array
 
 from maqac_envs.physics.devices import default_platform
-
-with contextlib.redirect_stdout(io.StringIO()):  # MJX prints which optional back ends it lacks
-    from mujoco import mjx
+from maqac_envs.physics.mjx_import import mjx
 
 
 def forward(model: mjx.Model, data: mjx.Data) -> mjx.Data:

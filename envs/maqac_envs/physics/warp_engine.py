@@ -1,9 +1,7 @@
 """MuJoCo Warp, through MJX: kernels for NVIDIA GPUs, which also run, slowly, on a CPU."""
 
-import contextlib
 import functools
 import importlib.util
-import io
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,11 +14,9 @@ from jax.typing import ArrayLike
 from maqac_envs.physics.base import Physics, PhysicsState
 from maqac_envs.physics.devices import default_device, uncommitted
 from maqac_envs.physics.mjx_engine import Fields, read_derived, with_displacement
+from maqac_envs.physics.mjx_import import mjx
 from maqac_envs.physics.warp_buffers import size_buffers
 from maqac_envs.types import ArrayTree
-
-with contextlib.redirect_stdout(io.StringIO()):  # MJX prints which optional back ends it lacks
-    from mujoco import mjx
 
 _CARRIED = ("time", "act", "qacc_warmstart")
 

@@ -3,11 +3,11 @@
 import math
 import numbers
 import os
-import tempfile
 from pathlib import Path
 
 import numpy as np
 
+from maqac_envs.files import write_atomically
 from maqac_envs.traffic.columns import COLUMNS
 from maqac_envs.traffic.drivers import DT, Car, drive
 from maqac_envs.traffic.lanelet import RoadMap, read_map
@@ -108,9 +108,6 @@ def write_recording(recording: Recording, path: str | os.PathLike[str]) -> None:
             lines.append(",".join([*labels, "car", *measures]))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-            draft = Path(folder, path.name)
-            draft.write_text("\n".join(lines) + "\n", encoding="utf-8")
-            draft.replace(path)
+        write_atomically(path, "".join(line + "\n" for line in lines).encode())
     except OSError as error:
         raise ValueError(f"cannot write {path}: {error.strerror}; choose another place") from None

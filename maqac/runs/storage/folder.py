@@ -18,6 +18,7 @@ from maqac.runs.logging.curve import draw_curve
 from maqac.runs.plan import Plan
 from maqac.runs.storage import checkpoints
 from maqac.runs.storage.checkpoint_notes import Record
+from maqac_envs.files import remove_unfinished, write_atomically
 from maqac_envs.registry import Task
 
 _METRICS = "metrics.jsonl"
@@ -114,8 +115,7 @@ class RunFolder:
         def remove() -> None:
             checkpoints.prune(self.path, keep=checkpoints_to_keep)
             for name in (config.FILENAME, _METRICS, _CURVE):
-                for path in self.path.glob(f".{name}.*.tmp"):
-                    path.unlink()
+                remove_unfinished(self.path / name)
 
         hosts.on_first(remove)
 
@@ -170,18 +170,3 @@ def json_line(record: dict[str, Any]) -> str:
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
     return json.dumps(strict(record))
-
-
-def write_atomically(path: Path, contents: bytes) -> None:
-    """A reader, or a crash, sees either the old file or the new one."""
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        with temporary.open("wb") as file:
-            file.write(contents)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    except OSError as error:  # which names no file, or the temporary one
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        temporary.unlink(missing_ok=True)

@@ -9,6 +9,7 @@ import mujoco
 from jax import Array
 
 from maqac_envs.physics import resolve_engine
+from maqac_envs.physics.simulation_pool import SimulationPool
 from maqac_envs.validation import require_integer, require_known
 from maqac_rollout.open_loop import layout
 from maqac_rollout.open_loop.arguments import (
@@ -21,9 +22,9 @@ from maqac_rollout.open_loop.arguments import (
 )
 from maqac_rollout.open_loop.c_engine import CEngine
 from maqac_rollout.open_loop.layout import AnyModel
-from maqac_rollout.open_loop.workers import Workers
 
-_SHARED_WORKERS = Workers(nthread=None)
+_MOST_IDLE = 4
+_SHARED_POOL = SimulationPool(most_idle=_MOST_IDLE)
 
 
 class Engine(Protocol):
@@ -77,7 +78,7 @@ def rollout(
         chunk_size=chunk_size,
         skip_checks=skip_checks,
     )
-    return _run(_make_engine(models, engine, _SHARED_WORKERS), models[0], job)
+    return _run(_make_engine(models, engine, _SHARED_POOL), models[0], job)
 
 
 class Rollout:
@@ -99,8 +100,8 @@ class Rollout:
         models = list_models(model)
         check_models(models)
         self._models = copy.deepcopy(models) if not any(map(is_mjx_model, models)) else models
-        self._workers = Workers(nthread=nthread)
-        self._engine: Engine | None = _make_engine(self._models, engine, self._workers)
+        self._pool = SimulationPool(nthread=nthread, most_idle=_MOST_IDLE)
+        self._engine: Engine | None = _make_engine(self._models, engine, self._pool)
 
     @refusing_data
     def rollout(
@@ -132,7 +133,7 @@ class Rollout:
     def close(self) -> None:
         """End the threads and let go of the model."""
         self._engine, self._models = None, []
-        self._workers.close()
+        self._pool.close()
 
     def __enter__(self) -> Self:
         return self
@@ -141,7 +142,7 @@ class Rollout:
         self.close()
 
 
-def _make_engine(models: Sequence[AnyModel], name: str, workers: Workers) -> Engine:
+def _make_engine(models: Sequence[AnyModel], name: str, pool: SimulationPool) -> Engine:
     require_known("engine", name, ("auto", "c", "mjx"))
     on_device = any(map(is_mjx_model, models))
     if resolve_engine(name) == "mjx" or (on_device and name == "auto"):
@@ -151,7 +152,7 @@ def _make_engine(models: Sequence[AnyModel], name: str, workers: Workers) -> Eng
         return MJXEngine(models)
     if on_device:
         raise ValueError('model is an mjx.Model, which needs engine="mjx"; "c" takes an MjModel')
-    return CEngine(models, workers)
+    return CEngine(models, pool)
 
 
 def _run(engine: Engine, model: AnyModel, job: Job) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """Rollouts on C MuJoCo: a direct call for concrete arrays, a host callback for traced ones."""
 
+import contextlib
 import copy
 import math
 from collections.abc import Sequence
@@ -13,9 +14,9 @@ from jax import Array
 from mujoco.batch import Batch
 from numpy.typing import NDArray
 
+from maqac_envs.physics.simulation_pool import SimulationPool
 from maqac_rollout.open_loop import layout
 from maqac_rollout.open_loop.arguments import Job
-from maqac_rollout.open_loop.workers import Workers
 
 Floats = NDArray[Any]
 
@@ -27,21 +28,22 @@ _QUIET_COUNT = -(1 << 20)
 # The default chunk has about this much output, but enough rollouts to keep all threads busy.
 _CHUNK_BYTES = 8 << 20
 _ROLLOUTS_PER_THREAD = 64
+_NEEDS_OWN_DATA = int(mujoco.mjtEnableBit.mjENBL_SLEEP) | int(mujoco.mjtEnableBit.mjENBL_IPC)
 
 
 class CEngine:
     """Runs all lanes of any enclosing vmaps in one host call."""
 
-    def __init__(self, models: Sequence[mujoco.MjModel], workers: Workers) -> None:
+    def __init__(self, models: Sequence[mujoco.MjModel], pool: SimulationPool) -> None:
         self._models = models
-        self._workers = workers
+        self._pool = pool
         self._widths = layout.size(models[0], layout.FULLPHYSICS), models[0].nsensordata
 
     def run(self, job: Job) -> tuple[Array, Array]:
         if not any(isinstance(x, jax.core.Tracer) for x in job):
             return self._run(job)
         # A compiled program keeps the model as it was traced, like any value that it closes over.
-        return CEngine(copy.deepcopy(self._models), self._workers)._run(job)
+        return CEngine(copy.deepcopy(self._models), self._pool)._run(job)
 
     def _run(self, job: Job) -> tuple[Array, Array]:
         """The job's arrays may have further leading axes, one per vmap, which broadcast."""
@@ -111,7 +113,7 @@ class CEngine:
         scratch = [] if direct else [np.empty((chunk, *x.shape[1:])) for x in outputs]
         record = (layout.FULLPHYSICS, "sensordata")
 
-        with self._workers.lend(self._models, chunk) as batch:
+        with self._borrow(chunk) as batch:
             for start in range(0, count, chunk):
                 size = min(chunk, count - start)
                 rows = np.unravel_index(np.arange(start, start + size), lanes)
@@ -135,9 +137,20 @@ class CEngine:
                         for target, buffer in zip(targets, buffers, strict=True):
                             target[:] = buffer
 
+    def _borrow(self, nsim: int) -> contextlib.AbstractContextManager[Batch]:
+        """A batch of `nsim` simulations that fits the first model."""
+        model = self._models[0]
+        persistent = any(m.opt.enableflags & _NEEDS_OWN_DATA for m in self._models)
+        nthread = min(nsim, self._pool.nthread)
+        return self._pool.lend(
+            (mujoco.mj_sizeModel(model), model.narena, nsim, nthread, persistent),
+            lambda: Batch(model, nsim, nthread, persistent),
+            lambda batch: _fits(batch, model),
+        )
+
     def _default_chunk(self, job: Job) -> int:
         rollout_bytes = 8 * job.nstep * sum(self._widths)
-        return int(max(_CHUNK_BYTES // rollout_bytes, _ROLLOUTS_PER_THREAD * self._workers.nthread))
+        return int(max(_CHUNK_BYTES // rollout_bytes, _ROLLOUTS_PER_THREAD * self._pool.nthread))
 
     def _set_models(self, batch: Batch, start: int) -> None:
         models = self._models
@@ -150,6 +163,14 @@ class CEngine:
             raise ValueError(
                 "models are not compatible: every model must give MjData the same sizes"
             ) from None
+
+
+def _fits(batch: Batch, model: mujoco.MjModel) -> bool:
+    try:
+        batch.set_models(model)
+    except mujoco.FatalError:  # another model with the same number of bytes
+        return False
+    return True
 
 
 def _refuse_gradient(primals: object, tangents: object) -> NoReturn:

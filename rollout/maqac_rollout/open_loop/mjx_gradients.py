@@ -12,8 +12,9 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from maqac_envs.physics.mjx_import import mjx
 from maqac_rollout.open_loop import mjx_rest
-from maqac_rollout.open_loop.mjx_import import constraint, math, mjx, passive, solver
+from maqac_rollout.open_loop.mjx_internals import constraint, math, passive, solver
 
 Solution = tuple[Array, Array, Array]  # qacc [nv], qfrc_constraint [nv], efc_force [nefc]
 

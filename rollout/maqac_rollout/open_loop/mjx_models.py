@@ -17,10 +17,10 @@ import mujoco
 import numpy as np
 
 from maqac_envs.physics.devices import default_device
+from maqac_envs.physics.mjx_import import mjx
 from maqac_envs.physics.mjx_support import refusal, require_supported
 from maqac_rollout.open_loop.arguments import Numbers
 from maqac_rollout.open_loop.layout import AnyModel
-from maqac_rollout.open_loop.mjx_import import mjx
 
 Structure = Any  # the PyTreeDef of (mjx.Model, eq_active0)
 

@@ -6,7 +6,8 @@ Rest is where an optimiser starts and where a controller is linearised.
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_rollout.open_loop.mjx_import import math, mjx, passive
+from maqac_envs.physics.mjx_import import mjx
+from maqac_rollout.open_loop.mjx_internals import math, passive
 
 _quat_integrate = math.quat_integrate
 _quat_to_axis_angle = math.quat_to_axis_angle

@@ -16,9 +16,9 @@ from jax import Array
 from maqac_envs.branching import select
 from maqac_envs.physics import mjx_step
 from maqac_envs.physics.devices import default_device
+from maqac_envs.physics.mjx_import import mjx
 from maqac_rollout.open_loop import layout
 from maqac_rollout.open_loop.mjx_gradients import exact_derivatives, flat_where_flagged
-from maqac_rollout.open_loop.mjx_import import mjx
 
 Row = tuple[Array, Array]  # state [nstate], sensordata [nsensordata]
 

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from maqac_envs.physics.mjx_import import mjx
 from maqac_rollout.open_loop import Rollout, mjx_engine, mjx_models, rollout
-from maqac_rollout.open_loop.mjx_import import mjx
 from tests.rollout.open_loop import models
 from tests.rollout.open_loop.models import USER, assert_close, oracle, pendulum, random_states
 from tests.rollout.open_loop.strategies import calls, specs
