@@ -14,7 +14,8 @@ ENVS, STEPS = 16, 200
 # Other processes do the work: a child's peak memory counts its parent's at the moment it starts.
 WRITE = """
 import dataclasses, sys
-from maqac_envs.traffic.synthetic import synthetic_recording, write_recording
+from maqac_envs.traffic.synthetic.recordings import synthetic_recording
+from maqac_envs.traffic.writer import write_recording
 rows, tracks = int(sys.argv[2]), []
 recording = synthetic_recording(seconds=30 + rows / 150, noise=1)  # more than enough
 for track in sorted(recording.tracks, key=lambda track: track.first_frame):

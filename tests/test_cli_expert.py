@@ -6,7 +6,7 @@ import pytest
 
 from maqac import rollout
 from maqac.cli import main
-from maqac_envs.traffic.synthetic import write_recording
+from maqac_envs.traffic.writer import write_recording
 from tests.envs.traffic.handmade import drive, recording
 
 LOCATION = "DR_CHN_Roundabout_LN"

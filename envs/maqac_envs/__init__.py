@@ -8,9 +8,10 @@ from maqac_envs.mujoco.base import Robot
 from maqac_envs.mujoco.split import Split
 from maqac_envs.registry import make
 from maqac_envs.sampling import random_action
-from maqac_envs.traffic.reader import read_recordings
+from maqac_envs.traffic.reading.reader import read_recordings
 from maqac_envs.traffic.recording import Recording, Track
-from maqac_envs.traffic.synthetic import synthetic_recording, write_recording
+from maqac_envs.traffic.synthetic.recordings import synthetic_recording
+from maqac_envs.traffic.writer import write_recording
 from maqac_envs.types import Env, EnvSpec, Observation, TimeStep
 from maqac_envs.wrappers import ActionRepeat, ActionScale, EpisodeStatistics, TimeLimit, Wrapper
 

@@ -17,7 +17,7 @@ from maqac_envs.mujoco.reacher import Reacher
 from maqac_envs.mujoco.split import Partition, Split
 from maqac_envs.mujoco.walker import Walker
 from maqac_envs.physics import resolve_engine
-from maqac_envs.traffic import env as traffic
+from maqac_envs.traffic.simulation import env as traffic
 from maqac_envs.types import Env
 from maqac_envs.validation import require_integer, require_known
 from maqac_envs.wrappers import ActionRepeat, TimeLimit, Wrapper

@@ -13,7 +13,7 @@ from maqac.video import Frame
 from maqac_envs import Env, TimeStep, Wrapper
 from maqac_envs.registry import Task
 from maqac_envs.rendering import Camera, find_qpos, find_robot, step_seconds
-from maqac_envs.traffic.snapshots import inner_state, snapshot, traffic_of
+from maqac_envs.traffic.simulation.snapshots import inner_state, snapshot, traffic_of
 from maqac_envs.types import ArrayTree
 from maqac_rollout import collect
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from maqac.cli.train import env_option, integer
 from maqac_rollout.traffic.expert import Expert, choose_sources
-from maqac_rollout.traffic.summaries import Summary, describe_collisions
+from maqac_rollout.traffic.replay_summaries import Summary, describe_collisions
 
 _MAX_COUNT = 100_000
 

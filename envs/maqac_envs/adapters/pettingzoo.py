@@ -1,4 +1,4 @@
-"""Any env as a PettingZoo env. The class is in `parallel.py`, which needs PettingZoo to load."""
+"""Any env as a PettingZoo env. The class, which needs PettingZoo, is in `pettingzoo_env.py`."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,6 @@ def to_pettingzoo(env: Env, *, render_mode: str | None = None) -> "ParallelEnv[s
         raise ValueError(
             'to_pettingzoo needs PettingZoo: pip install "maqac[pettingzoo]"'
         ) from None
-    from maqac_envs.adapters.parallel import Parallel
+    from maqac_envs.adapters.pettingzoo_env import Parallel
 
     return Parallel(Session(env, render_mode), render_mode)

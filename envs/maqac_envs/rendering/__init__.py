@@ -1,7 +1,7 @@
 """Pictures of MuJoCo tasks. OpenGL is loaded only when the first picture is asked for."""
 
 from maqac_envs.rendering.camera import Camera
-from maqac_envs.rendering.lookup import find_qpos, find_robot, step_seconds
 from maqac_envs.rendering.pixels import Pixels
+from maqac_envs.rendering.robot_lookup import find_qpos, find_robot, step_seconds
 
 __all__ = ["Camera", "Pixels", "find_qpos", "find_robot", "step_seconds"]

@@ -8,7 +8,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from maqac_envs.rendering.camera import Camera, require_size
-from maqac_envs.rendering.lookup import find_qpos, find_robot
+from maqac_envs.rendering.robot_lookup import find_qpos, find_robot
 from maqac_envs.types import ArrayTree, Env, TimeStep
 from maqac_envs.wrappers import Wrapper
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw
 
-from maqac_envs.traffic.lanelet import RoadMap
+from maqac_envs.traffic.reading.lanelet import RoadMap
 from maqac_envs.traffic.recording import Floats
 from maqac_envs.validation import require_integer
 

@@ -21,7 +21,7 @@ from maqac.runs.plan import Plan
 from maqac.training.trainer import input_views
 from maqac_envs import layouts
 from maqac_envs.registry import Task
-from maqac_envs.traffic.sources import as_list
+from maqac_envs.traffic.simulation.scene_loading import as_list
 from maqac_rollout import views
 from maqac_rollout.datasets import storable_options
 

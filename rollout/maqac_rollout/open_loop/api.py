@@ -11,7 +11,7 @@ from jax import Array
 from maqac_envs.physics import resolve_engine
 from maqac_envs.physics.simulation_pool import SimulationPool
 from maqac_envs.validation import require_integer, require_known
-from maqac_rollout.open_loop import layout
+from maqac_rollout.open_loop import state_layout
 from maqac_rollout.open_loop.arguments import (
     Job,
     check_models,
@@ -21,7 +21,7 @@ from maqac_rollout.open_loop.arguments import (
     refusing_data,
 )
 from maqac_rollout.open_loop.c_engine import CEngine
-from maqac_rollout.open_loop.layout import AnyModel
+from maqac_rollout.open_loop.state_layout import AnyModel
 
 _MOST_IDLE = 4
 _SHARED_POOL = SimulationPool(most_idle=_MOST_IDLE)
@@ -37,7 +37,7 @@ def rollout(
     initial_state: Any,
     control: Any = None,
     *,
-    control_spec: int | mujoco.mjtState = layout.CTRL,
+    control_spec: int | mujoco.mjtState = state_layout.CTRL,
     nstep: int | None = None,
     initial_warmstart: Any = None,
     chunk_size: int | None = None,
@@ -109,7 +109,7 @@ class Rollout:
         initial_state: Any,
         control: Any = None,
         *,
-        control_spec: int | mujoco.mjtState = layout.CTRL,
+        control_spec: int | mujoco.mjtState = state_layout.CTRL,
         nstep: int | None = None,
         initial_warmstart: Any = None,
         chunk_size: int | None = None,
@@ -159,5 +159,5 @@ def _run(engine: Engine, model: AnyModel, job: Job) -> tuple[Array, Array]:
     if job.nbatch and job.nstep:
         return engine.run(job)
     shape = (job.nbatch, job.nstep)
-    nstate = layout.size(model, layout.FULLPHYSICS)
+    nstate = state_layout.size(model, state_layout.FULLPHYSICS)
     return jnp.zeros((*shape, nstate)), jnp.zeros((*shape, model.nsensordata))

@@ -15,8 +15,8 @@ from jax import Array
 from numpy.typing import NDArray
 
 from maqac_envs.validation import require_integer
-from maqac_rollout.open_loop import layout
-from maqac_rollout.open_loop.layout import AnyModel
+from maqac_rollout.open_loop import state_layout
+from maqac_rollout.open_loop.state_layout import AnyModel
 
 Numbers = Array | NDArray[Any]
 Parameters = ParamSpec("Parameters")
@@ -112,7 +112,9 @@ def make_job(
         nbatch = len(initial_state)
     else:
         _check_control_spec(control_spec)
-        nstate, ncontrol = (layout.size(model, int(s)) for s in (layout.FULLPHYSICS, control_spec))
+        nstate, ncontrol = (
+            state_layout.size(model, int(s)) for s in (state_layout.FULLPHYSICS, control_spec)
+        )
         initial_state = _shaped("initial_state", initial_state, 2, nstate, "mjSTATE_FULLPHYSICS")
         batch_sizes = {"initial_state": len(initial_state)}
         if control is not None:
@@ -136,7 +138,7 @@ def make_job(
 def _check_control_spec(spec: Any) -> None:
     if isinstance(spec, bool) or not isinstance(spec, numbers.Integral | mujoco.mjtState):
         raise ValueError(f"control_spec must be an integer of mjtState bits, not {spec!r}")
-    if int(spec) & ~layout.USER:
+    if int(spec) & ~state_layout.USER:
         raise ValueError(f"control_spec can only contain bits in mjSTATE_USER, not {int(spec):#b}")
 
 

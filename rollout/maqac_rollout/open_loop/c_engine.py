@@ -15,7 +15,7 @@ from mujoco.batch import Batch
 from numpy.typing import NDArray
 
 from maqac_envs.physics.simulation_pool import SimulationPool
-from maqac_rollout.open_loop import layout
+from maqac_rollout.open_loop import state_layout
 from maqac_rollout.open_loop.arguments import Job
 
 Floats = NDArray[Any]
@@ -37,7 +37,7 @@ class CEngine:
     def __init__(self, models: Sequence[mujoco.MjModel], pool: SimulationPool) -> None:
         self._models = models
         self._pool = pool
-        self._widths = layout.size(models[0], layout.FULLPHYSICS), models[0].nsensordata
+        self._widths = state_layout.size(models[0], state_layout.FULLPHYSICS), models[0].nsensordata
 
     def run(self, job: Job) -> tuple[Array, Array]:
         if not any(isinstance(x, jax.core.Tracer) for x in job):
@@ -105,13 +105,13 @@ class CEngine:
         control = _rows(job.control, lanes, 2)
         warmstart = _rows(job.initial_warmstart, lanes, 1)
         state_columns, warmstart_columns = (
-            layout.columns(self._models[0], spec, within=layout.INTEGRATION)
-            for spec in (layout.FULLPHYSICS, layout.WARMSTART)
+            state_layout.columns(self._models[0], spec, within=state_layout.INTEGRATION)
+            for spec in (state_layout.FULLPHYSICS, state_layout.WARMSTART)
         )
         # MuJoCo writes doubles. Where the outputs are narrower, it does so one chunk at a time.
         direct = outputs[0].dtype == mujoco.MJTNUM_DTYPE
         scratch = [] if direct else [np.empty((chunk, *x.shape[1:])) for x in outputs]
-        record = (layout.FULLPHYSICS, "sensordata")
+        record = (state_layout.FULLPHYSICS, "sensordata")
 
         with self._borrow(chunk) as batch:
             for start in range(0, count, chunk):

@@ -13,9 +13,9 @@ from maqac_envs.physics.devices import default_platform
 from maqac_envs.physics.mjx_support import refusal
 from maqac_rollout.open_loop import mjx_models
 from maqac_rollout.open_loop.arguments import Job
-from maqac_rollout.open_loop.layout import AnyModel
 from maqac_rollout.open_loop.mjx_models import Group, Structure
 from maqac_rollout.open_loop.mjx_trajectory import Row, trajectory
+from maqac_rollout.open_loop.state_layout import AnyModel
 
 
 class MJXEngine:

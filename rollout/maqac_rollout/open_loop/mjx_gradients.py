@@ -13,7 +13,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from maqac_envs.physics.mjx_import import mjx
-from maqac_rollout.open_loop import mjx_rest
+from maqac_rollout.open_loop import mjx_at_rest
 from maqac_rollout.open_loop.mjx_internals import constraint, math, passive, solver
 
 Solution = tuple[Array, Array, Array]  # qacc [nv], qfrc_constraint [nv], efc_force [nefc]
@@ -50,14 +50,14 @@ def exact_derivatives() -> Iterator[None]:
     MJX's solver is a while loop, which reverse mode cannot enter. Its forward-mode derivative is
     wrong when the warm start already solves the problem, as for a body at rest. MJX has no hook
     and its RK4 calls the solver from within, so the function is swapped while tracing, as are
-    those of `mjx_rest`. The values are the same to 1e-8, which makes it harmless to a thread that
-    traces MJX meanwhile.
+    those of `mjx_at_rest`. The values are the same to 1e-8, which makes it harmless to a thread
+    that traces MJX meanwhile.
     """
     swaps = [
         (solver, "solve", _solve),
-        (math, "quat_integrate", mjx_rest.quat_integrate),
-        (math, "quat_to_axis_angle", mjx_rest.quat_to_axis_angle),
-        (passive, "tendon_force", mjx_rest.tendon_force),
+        (math, "quat_integrate", mjx_at_rest.quat_integrate),
+        (math, "quat_to_axis_angle", mjx_at_rest.quat_to_axis_angle),
+        (passive, "tendon_force", mjx_at_rest.tendon_force),
     ]
     with _SWAP_LOCK, contextlib.ExitStack() as undo:
         for module, name, function in swaps:

@@ -20,7 +20,7 @@ from maqac_envs.physics.devices import default_device
 from maqac_envs.physics.mjx_import import mjx
 from maqac_envs.physics.mjx_support import refusal, require_supported
 from maqac_rollout.open_loop.arguments import Numbers
-from maqac_rollout.open_loop.layout import AnyModel
+from maqac_rollout.open_loop.state_layout import AnyModel
 
 Structure = Any  # the PyTreeDef of (mjx.Model, eq_active0)
 

@@ -17,7 +17,7 @@ from maqac_envs.branching import select
 from maqac_envs.physics import mjx_step
 from maqac_envs.physics.devices import default_device
 from maqac_envs.physics.mjx_import import mjx
-from maqac_rollout.open_loop import layout
+from maqac_rollout.open_loop import state_layout
 from maqac_rollout.open_loop.mjx_gradients import exact_derivatives, flat_where_flagged
 
 Row = tuple[Array, Array]  # state [nstate], sensordata [nsensordata]
@@ -33,9 +33,9 @@ def trajectory(
 ) -> Row:
     """States [nstep, nstate] and sensor data [nstep, nsensordata]."""
     default = mjx.make_data(model, default_device(), impl="jax").replace(eq_active=eq_active)
-    default_state = mjx.get_state(model, default, layout.FULLPHYSICS)
-    default_inputs = mjx.get_state(model, default, layout.USER)
-    controlled = np.array(layout.columns(model, control_spec, within=layout.USER), int)
+    default_state = mjx.get_state(model, default, state_layout.FULLPHYSICS)
+    default_inputs = mjx.get_state(model, default, state_layout.USER)
+    controlled = np.array(state_layout.columns(model, control_spec, within=state_layout.USER), int)
 
     def advance(carry: Any, given: tuple[Array, Array]) -> tuple[Any, tuple[Row, Array]]:
         (row, warmstart, frozen), (control, is_spare) = carry, given
@@ -70,8 +70,8 @@ def _step(
 ) -> tuple[tuple[Row, Array], Array]:
     """The next row and warm start, and the flags [unstable, bad control, idle]."""
     data = mjx.make_data(model, default_device(), impl="jax").replace(qacc_warmstart=warmstart)
-    data = mjx.set_state(model, data, state, layout.FULLPHYSICS)
-    data = mjx.set_state(model, data, inputs, layout.USER)
+    data = mjx.set_state(model, data, state, state_layout.FULLPHYSICS)
+    data = mjx.set_state(model, data, inputs, state_layout.USER)
     bad_control = _is_bad(_control_as_checked(model, data.ctrl))
     data = data.replace(ctrl=jnp.where(bad_control, 0, data.ctrl))
     bad_state = _is_bad(data.qpos) | _is_bad(data.qvel)
@@ -81,7 +81,7 @@ def _step(
         data = mjx_step.forward(model, data)
         unstable = bad_state | _is_bad(data.qacc)
         data = mjx_step.integrate(model, data)
-    row = mjx.get_state(model, data, layout.FULLPHYSICS), data.sensordata
+    row = mjx.get_state(model, data, state_layout.FULLPHYSICS), data.sensordata
     return (row, data.qacc_warmstart), jnp.stack([unstable & ~idle, bad_control, idle])
 
 

@@ -11,8 +11,8 @@ from jax import Array
 
 from maqac_envs.branching import select
 from maqac_envs.traffic.recording import Floats
-from maqac_envs.traffic.scenes import Scene
-from maqac_envs.traffic.slots import advance
+from maqac_envs.traffic.simulation.scenes import Scene
+from maqac_envs.traffic.simulation.slots import advance
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_known
 

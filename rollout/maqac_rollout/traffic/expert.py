@@ -12,19 +12,20 @@ import numpy as np
 from maqac_envs.archives import SUFFIX
 from maqac_envs.files import require_new
 from maqac_envs.registry import make
-from maqac_envs.traffic import observations, synthetic
-from maqac_envs.traffic.cars import Bodies
-from maqac_envs.traffic.env import DEFAULTS, check_options
-from maqac_envs.traffic.locations import track_files
-from maqac_envs.traffic.scenes import Scene
-from maqac_envs.traffic.snapshots import traffic_of
-from maqac_envs.traffic.sources import as_list, load_scenes
-from maqac_envs.traffic.storage import pack_scene
+from maqac_envs.traffic.reading.locations import track_files
+from maqac_envs.traffic.simulation import observations
+from maqac_envs.traffic.simulation.cars import Bodies
+from maqac_envs.traffic.simulation.env import DEFAULTS, check_options
+from maqac_envs.traffic.simulation.scene_loading import as_list, load_scenes
+from maqac_envs.traffic.simulation.scenes import Scene
+from maqac_envs.traffic.simulation.snapshots import traffic_of
+from maqac_envs.traffic.simulation.stored_scenes import pack_scene
+from maqac_envs.traffic.synthetic import recordings as synthetic
 from maqac_envs.validation import require_integer, require_known
 from maqac_rollout.datasets import write_entry
 from maqac_rollout.traffic.controllers import Motion, check_controller, replay
+from maqac_rollout.traffic.replay_summaries import Summary, describe_collisions, summarize
 from maqac_rollout.traffic.rows import expert_rows
-from maqac_rollout.traffic.summaries import Summary, describe_collisions, summarize
 
 _PATH_CHUNK = 4096  # rows, to bound the temporary arrays
 

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maqac_envs.archives import Archive, entry_paths, read_archive
-from maqac_envs.traffic.locations import location_name
-from maqac_envs.traffic.observations import relative_state
-from maqac_envs.traffic.storage import recording_facts
+from maqac_envs.traffic.reading.locations import location_name
+from maqac_envs.traffic.simulation.observations import relative_state
+from maqac_envs.traffic.simulation.stored_scenes import recording_facts
 from maqac_envs.validation import require_integer
 
 _CHUNK = 4096  # rows, to bound the temporary arrays

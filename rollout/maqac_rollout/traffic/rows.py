@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from maqac_envs import Observation, TimeStep
-from maqac_envs.traffic import observations
-from maqac_envs.traffic.cars import Bodies
-from maqac_envs.traffic.env import Traffic
-from maqac_envs.traffic.scenes import Integers, Scene
-from maqac_envs.traffic.slots import advance, payment
+from maqac_envs.traffic.simulation import observations
+from maqac_envs.traffic.simulation.cars import Bodies
+from maqac_envs.traffic.simulation.env import Traffic
+from maqac_envs.traffic.simulation.scenes import Integers, Scene
+from maqac_envs.traffic.simulation.slots import advance, payment
 from maqac_envs.types import ArrayTree
 from maqac_rollout.traffic.controllers import Motion
 from maqac_rollout.types import Row

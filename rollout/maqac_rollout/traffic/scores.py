@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from maqac_envs import Env, TimeStep
 from maqac_envs.branching import select
-from maqac_envs.traffic import observations
-from maqac_envs.traffic.env import Traffic
-from maqac_envs.traffic.slots import TrafficState
-from maqac_envs.traffic.snapshots import inner_state, traffic_of
+from maqac_envs.traffic.simulation import observations
+from maqac_envs.traffic.simulation.env import Traffic
+from maqac_envs.traffic.simulation.slots import TrafficState
+from maqac_envs.traffic.simulation.snapshots import inner_state, traffic_of
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer, require_known
 from maqac_rollout.history import History, act, views_of

@@ -6,8 +6,8 @@ import pytest
 import shapely
 from shapely import affinity
 
-from maqac_envs.traffic.boxes import boxes_overlap
-from maqac_envs.traffic.scenes import Scene
+from maqac_envs.traffic.simulation.boxes import boxes_overlap
+from maqac_envs.traffic.simulation.scenes import Scene
 from tests.envs.traffic.handmade import drive, recording
 
 PAIRS = Path(__file__).parents[2] / "data" / "traffic" / "box_pairs.npz"

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from maqac_envs.traffic.drawing import COLLIDING, CONTROLLED, GROUND, REPLAYED, ROAD, TopView
-from maqac_envs.traffic.lanelet import RoadMap
+from maqac_envs.traffic.reading.lanelet import RoadMap
 
 BOUNDS = (990, 1000, 1010, 1010)  # shown as 990 to 1010 by 995 to 1015, at 5 pixels a metre
 

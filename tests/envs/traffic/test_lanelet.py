@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import shapely
 
-from maqac_envs.traffic import lanelet
-from maqac_envs.traffic.lanelet import read_map
+from maqac_envs.traffic.reading import lanelet
+from maqac_envs.traffic.reading.lanelet import read_map
 
 MAP = """<?xml version='1.0' encoding='UTF-8'?>
 <osm version='0.6' generator='JOSM'>

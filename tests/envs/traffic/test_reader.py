@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from maqac_envs.traffic import cleaning, table
-from maqac_envs.traffic.reader import read_recordings
+from maqac_envs.traffic.reading import cleaning, csv_cells
+from maqac_envs.traffic.reading.reader import read_recordings
 
 REFERENCE = Path(__file__).parents[2] / "data/traffic/vehicle_tracks_000.csv"
 MOTION = ["x", "y", "vx", "vy", "psi_rad"]
@@ -88,7 +88,7 @@ def walker(frame, **cells):
 
 
 def test_the_reference_file_is_read_exactly(monkeypatch):
-    monkeypatch.setattr(table, "_BLOCK_ROWS", 540)  # its 1,620 rows end with a block
+    monkeypatch.setattr(csv_cells, "_BLOCK_ROWS", 540)  # its 1,620 rows end with a block
     (recording,) = read_recordings(REFERENCE)
     assert_holds(recording, load(1, 300))
     assert recording.repairs == {}
@@ -340,7 +340,7 @@ def test_a_folder_or_a_missing_file_is_refused():
 
 def test_limits(monkeypatch):
     with FILE.open("wb") as file:
-        file.truncate(table.MAX_BYTES + 1)  # sparse
+        file.truncate(csv_cells.MAX_BYTES + 1)  # sparse
     with pytest.raises(ValueError, match="limit of 250 MB"):
         read_recordings(FILE)
     assert "limit of 2,000,000 rows" in refusal("1\n" * 2_000_002)

@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from maqac_envs.traffic.scenes import Scene
+from maqac_envs.traffic.simulation.scenes import Scene
 from tests.envs.traffic.handmade import drive, measured, profile, recording
 
 

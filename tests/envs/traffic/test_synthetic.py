@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import shapely
 
-from maqac_envs.traffic.reader import read_recordings
-from maqac_envs.traffic.synthetic import (
+from maqac_envs.traffic.reading.reader import read_recordings
+from maqac_envs.traffic.synthetic.recordings import (
     road_map,
     synthetic_map,
     synthetic_recording,

@@ -5,7 +5,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from maqac_rollout.open_loop import Rollout, layout, rollout
+from maqac_rollout.open_loop import Rollout, rollout, state_layout
 from tests.rollout.open_loop import models
 from tests.rollout.open_loop.models import assert_close, oracle, pendulum
 
@@ -115,4 +115,4 @@ def test_skip_checks_gives_the_same_result(rng):
 def test_the_layout_is_that_of_mujoco():
     for model in (models.scene(), pendulum(motor='delay=".02" nsample="3"')):
         for spec in (1 << i for i in range(int(mujoco.mjtState.mjNSTATE))):
-            assert layout.size(model, spec) == mujoco.mj_stateSize(model, spec)
+            assert state_layout.size(model, spec) == mujoco.mj_stateSize(model, spec)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from maqac import rollout
-from maqac_envs.traffic.reader import read_recordings
-from maqac_envs.traffic.scenes import Scene
+from maqac_envs.traffic.reading.reader import read_recordings
+from maqac_envs.traffic.simulation.scenes import Scene
 from maqac_rollout.traffic.controllers import replay
 
 DATA = Path(__file__).parents[2] / "data" / "traffic"

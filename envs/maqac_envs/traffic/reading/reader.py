@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from maqac_envs.traffic.cleaning import clean_scene
-from maqac_envs.traffic.columns import Rows, read_rows
-from maqac_envs.traffic.locations import find_map, identify
+from maqac_envs.traffic.reading.cleaning import clean_scene
+from maqac_envs.traffic.reading.columns import Rows, read_rows
+from maqac_envs.traffic.reading.locations import find_map, identify
 from maqac_envs.traffic.recording import Recording
 
 

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from maqac_envs.traffic.env import Traffic
 from maqac_envs.traffic.recording import Floats
-from maqac_envs.traffic.slots import TrafficState
+from maqac_envs.traffic.simulation.env import Traffic
+from maqac_envs.traffic.simulation.slots import TrafficState
 from maqac_envs.types import ArrayTree, Env
 from maqac_envs.wrappers import Wrapper
 

@@ -7,12 +7,12 @@ import heapq
 import numpy as np
 from numpy.typing import NDArray
 
-from maqac_envs.traffic.boxes import boxes_overlap
-from maqac_envs.traffic.cars import Cars
-from maqac_envs.traffic.lanelet import RoadMap
+from maqac_envs.traffic.reading.lanelet import RoadMap
 from maqac_envs.traffic.recording import Floats, Recording, Track
-from maqac_envs.traffic.routes import fit_route
-from maqac_envs.traffic.synthetic import road_map
+from maqac_envs.traffic.simulation.boxes import boxes_overlap
+from maqac_envs.traffic.simulation.cars import Cars
+from maqac_envs.traffic.simulation.routes import fit_route
+from maqac_envs.traffic.synthetic.recordings import road_map
 
 Integers = NDArray[np.int64]
 

@@ -5,10 +5,10 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from maqac_envs.traffic.columns import MAX_SPEED, MEASURES, Rows
-from maqac_envs.traffic.frames import number_frames
+from maqac_envs.traffic.reading.columns import MAX_SPEED, MEASURES, Rows
+from maqac_envs.traffic.reading.csv_cells import MAX_ROWS
+from maqac_envs.traffic.reading.frames import number_frames
 from maqac_envs.traffic.recording import Track, wrap_angle
-from maqac_envs.traffic.table import MAX_ROWS
 
 MAX_AT_ONCE = 200
 MAX_EXTENT = 10_000.0  # m; single precision still resolves a millimetre

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from maqac_envs.traffic.boxes import AnyArray
-from maqac_envs.traffic.cars import Bodies
 from maqac_envs.traffic.recording import wrap_angle
+from maqac_envs.traffic.simulation.boxes import AnyArray
+from maqac_envs.traffic.simulation.cars import Bodies
 
 RAW_PATH = np.arange(10, 201, 10, dtype=np.float32)  # m ahead
 NEAR_PATH = np.arange(0, 41, 2, dtype=np.float32)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from maqac_envs.traffic.columns import MAX_ID, Rows
+from maqac_envs.traffic.reading.columns import MAX_ID, Rows
 from maqac_envs.traffic.recording import Floats
 
 MAX_FRAMES = 200_000

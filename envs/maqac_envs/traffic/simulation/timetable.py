@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from maqac_envs.traffic.cars import Cars
-from maqac_envs.traffic.scenes import Integers, Scene
+from maqac_envs.traffic.simulation.cars import Cars
+from maqac_envs.traffic.simulation.scenes import Integers, Scene
 
 
 class Start(NamedTuple):

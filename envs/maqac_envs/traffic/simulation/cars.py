@@ -9,9 +9,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from maqac_envs.traffic.boxes import AnyArray
 from maqac_envs.traffic.recording import Track
-from maqac_envs.traffic.routes import Route
+from maqac_envs.traffic.simulation.boxes import AnyArray
+from maqac_envs.traffic.simulation.routes import Route
 
 
 class Bodies(NamedTuple):

@@ -12,7 +12,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from maqac_envs.traffic.roundabout import ARMS, GIVE_WAY, MERGE, RING, SPACING, Route, routes
+from maqac_envs.traffic.synthetic.roundabout import (
+    ARMS,
+    GIVE_WAY,
+    MERGE,
+    RING,
+    SPACING,
+    Route,
+    routes,
+)
 
 DT = 0.1
 

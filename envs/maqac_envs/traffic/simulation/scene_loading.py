@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from maqac_envs.archives import SUFFIX, entry_paths, read_archive
-from maqac_envs.traffic.locations import TRACK_FOLDERS
-from maqac_envs.traffic.reader import read_recordings
+from maqac_envs.traffic.reading.locations import TRACK_FOLDERS
+from maqac_envs.traffic.reading.reader import read_recordings
 from maqac_envs.traffic.recording import Recording
-from maqac_envs.traffic.scenes import Scene
-from maqac_envs.traffic.storage import unpack_scene
-from maqac_envs.traffic.synthetic import synthetic_recording
+from maqac_envs.traffic.simulation.scenes import Scene
+from maqac_envs.traffic.simulation.stored_scenes import unpack_scene
+from maqac_envs.traffic.synthetic.recordings import synthetic_recording
 
 DEFAULT_SEEDS = (0, 1, 2, 3)
 

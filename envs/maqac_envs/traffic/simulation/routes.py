@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from maqac_envs.traffic.recording import Floats, Track, wrap_angle
-from maqac_envs.traffic.smoothing import smooth_motion, smooth_positions
+from maqac_envs.traffic.simulation.smoothing import smooth_motion, smooth_positions
 
 _SAMPLE_SPACING = 0.2  # m between the points that the env interpolates
 _SAMPLES_PER_FRAME = 25  # at most, so that a wild jump costs no more memory than its rows

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from maqac_envs.traffic.boxes import boxes_overlap
-from maqac_envs.traffic.cars import Bodies
-from maqac_envs.traffic.scenes import Integers, Scene
-from maqac_envs.traffic.smoothing import stale_rows
+from maqac_envs.traffic.simulation.boxes import boxes_overlap
+from maqac_envs.traffic.simulation.cars import Bodies
+from maqac_envs.traffic.simulation.scenes import Integers, Scene
+from maqac_envs.traffic.simulation.smoothing import stale_rows
 from maqac_rollout.traffic.controllers import Motion
 
 Summary = dict[str, Any]

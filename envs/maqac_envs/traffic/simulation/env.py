@@ -10,11 +10,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_envs.traffic import observations
-from maqac_envs.traffic.cars import Bodies
-from maqac_envs.traffic.slots import TrafficState, assign, blocked, collide, move, payment
-from maqac_envs.traffic.sources import load_scenes
-from maqac_envs.traffic.timetable import make_timetable
+from maqac_envs.traffic.simulation import observations
+from maqac_envs.traffic.simulation.cars import Bodies
+from maqac_envs.traffic.simulation.scene_loading import load_scenes
+from maqac_envs.traffic.simulation.slots import (
+    TrafficState,
+    assign,
+    blocked,
+    collide,
+    move,
+    payment,
+)
+from maqac_envs.traffic.simulation.timetable import make_timetable
 from maqac_envs.types import ArrayTree, Env, EnvSpec, Observation, TimeStep
 from maqac_envs.validation import require_integer, require_known, require_shape
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maqac_envs.traffic.numerals import decimal_mark, parse_numbers
+from maqac_envs.traffic.reading.csv_cells import Block, read_blocks, refusal
+from maqac_envs.traffic.reading.numerals import decimal_mark, parse_numbers
 from maqac_envs.traffic.recording import Floats
-from maqac_envs.traffic.table import Block, read_blocks, refusal
 
 MAX_ID = 2**31 - 1
 MAX_COORDINATE = 1e7  # m, which admits UTM

@@ -2,20 +2,16 @@
 
 import math
 import numbers
-import os
-from pathlib import Path
 
 import numpy as np
 
-from maqac_envs.files import write_atomically
-from maqac_envs.traffic.columns import COLUMNS
-from maqac_envs.traffic.drivers import DT, Car, drive
-from maqac_envs.traffic.lanelet import RoadMap, read_map
+from maqac_envs.traffic.reading.lanelet import RoadMap, read_map
 from maqac_envs.traffic.recording import Floats, Recording, Track, recording_name, wrap_angle
-from maqac_envs.traffic.roundabout import synthetic_map
+from maqac_envs.traffic.synthetic.drivers import DT, Car, drive
+from maqac_envs.traffic.synthetic.roundabout import synthetic_map
 from maqac_envs.validation import require_integer
 
-__all__ = ["LOCATION", "road_map", "synthetic_map", "synthetic_recording", "write_recording"]
+__all__ = ["LOCATION", "road_map", "synthetic_map", "synthetic_recording"]
 
 LOCATION = "synthetic"
 
@@ -91,23 +87,3 @@ def road_map(recording: Recording) -> RoadMap | None:
     if recording.map_path is not None:
         return read_map(recording.map_path)
     return synthetic_map() if recording.location == LOCATION else None
-
-
-def write_recording(recording: Recording, path: str | os.PathLike[str]) -> None:
-    """Write a new track file in the INTERACTION format. Every vehicle's type is "car"."""
-    path = Path(path)
-    if path.exists():
-        raise ValueError(f"{path} exists already; delete it or choose another name")
-    case = [] if recording.case is None else [str(recording.case)]
-    lines = [",".join(["case_id"] * len(case) + list(COLUMNS))]
-    for track in recording.tracks:
-        motion = np.column_stack([track.position, track.velocity, track.heading]).tolist()
-        for frame, values in enumerate(motion, track.first_frame):
-            labels = [*case, str(track.id), str(frame), f"{1000 * recording.dt * frame:.13g}"]
-            measures = map(str, (*values, track.length, track.width))
-            lines.append(",".join([*labels, "car", *measures]))
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, "".join(line + "\n" for line in lines).encode())
-    except OSError as error:
-        raise ValueError(f"cannot write {path}: {error.strerror}; choose another place") from None

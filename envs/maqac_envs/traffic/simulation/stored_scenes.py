@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from maqac_envs.archives import Archive
-from maqac_envs.traffic.lanelet import RoadMap
+from maqac_envs.traffic.reading.lanelet import RoadMap
 from maqac_envs.traffic.recording import Floats, Recording, Track
-from maqac_envs.traffic.scenes import Scene
+from maqac_envs.traffic.simulation.scenes import Scene
 
 _FACTS = ("name", "location", "track", "case", "dt", "rows", "repairs")
 _PER_TRACK = ("id", "first_frame", "length", "width")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from maqac_envs.traffic.lanelet import RoadMap
+from maqac_envs.traffic.reading.lanelet import RoadMap
 from maqac_envs.traffic.recording import Floats
 
 CENTRE = (1000.0, 1000.0)

@@ -1,0 +1,1 @@
+"""Track files and maps in the formats of the INTERACTION dataset."""

@@ -1,0 +1,1 @@
+"""The `traffic` env, and the routes and tables that it makes of recordings."""
