@@ -11,8 +11,8 @@ from maqac_envs.traffic.synthetic.recordings import (
     road_map,
     synthetic_map,
     synthetic_recording,
-    write_recording,
 )
+from maqac_envs.traffic.writer import write_recording
 
 made = functools.cache(synthetic_recording)
 
