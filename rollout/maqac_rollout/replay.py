@@ -96,7 +96,7 @@ class Replay(PyTreeNode):
             return n_step_transition(self.rows, window, gamma, lambda slot: observation(env, slot))
 
         starts = num_envs * starts_per_env
-        draws = jax.random.randint(keys.quick(key), (batch_size, _DRAWS), 0, starts)
+        draws = jax.random.randint(keys.philox(key), (batch_size, _DRAWS), 0, starts)
         return jax.vmap(transition)(draws)
 
 
