@@ -126,11 +126,13 @@ def test_a_config_saved_again_on_windows_opens(run):
     assert maqac.load(run).algorithm.gamma == 0.99
 
 
-def test_a_damaged_checkpoint_is_named(run):
+def test_a_damaged_checkpoint_is_named(run, monkeypatch):
+    monkeypatch.setattr(sys, "unraisablehook", hook := (unraisable := []).append)
     for path in checkpoints.latest(run).glob("**/d/*"):
         path.write_bytes(path.read_bytes()[:50])
     with pytest.raises(ValueError, match=r"checkpoint .* is damaged"):
         maqac.load(run)
+    assert (unraisable, sys.unraisablehook) == ([], hook)
 
 
 def test_a_flipped_bit_in_a_checkpoint_is_caught():
@@ -187,7 +189,7 @@ def test_a_failed_save_keeps_the_previous_checkpoint(run, monkeypatch):
 
 
 def test_a_disk_that_really_fills_gives_the_cause_and_no_tracebacks(run, monkeypatch, caplog):
-    monkeypatch.setattr(sys, "unraisablehook", (unraisable := []).append)
+    monkeypatch.setattr(sys, "unraisablehook", hook := (unraisable := []).append)
     before, rng = checkpoints.latest(run), np.random.default_rng(0)
     tree = {f"x{n}": rng.random(5 if n % 9 else 300_000) for n in range(27)}
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -201,6 +203,7 @@ def test_a_disk_that_really_fills_gives_the_cause_and_no_tracebacks(run, monkeyp
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert checkpoints.complete(run) == [before]
     assert (unraisable, caplog.records) == ([], [])
+    assert sys.unraisablehook is hook
 
 
 def test_a_failed_write_keeps_the_previous_file(tmp_path):

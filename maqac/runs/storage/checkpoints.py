@@ -41,7 +41,7 @@ def save(run_dir: Path, step: int, tree: ArrayTree, notes: Any = None) -> None:
     arrays[_CHECKSUMS] = _as_bytes({name: _checksum(array) for name, array in arrays.items()})
     path = run_dir / FOLDER / str(step)
     try:
-        with orbax_logs.orbax_logs(), chunked_arrays.writer() as checkpointer:
+        with orbax_logs.orbax_logs(), chunked_arrays.checkpointer() as checkpointer:
             checkpointer.save(path.resolve(), arrays)  # writes beside the target, then renames
     except Exception as error:  # a full disk comes as almost any kind of error
         _remove_unfinished(run_dir)
@@ -140,7 +140,7 @@ def _checksum(array: Any) -> int | None:
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator[Any]:
     try:
-        with orbax_logs.orbax_logs(), ocp.PyTreeCheckpointer() as checkpointer:
+        with orbax_logs.orbax_logs(), chunked_arrays.checkpointer() as checkpointer:
             yield checkpointer
     except Exception as error:  # Orbax reports a failed read as a bare Exception
         older = complete(path.parent.parent)[:-1]

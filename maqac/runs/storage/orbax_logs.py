@@ -17,7 +17,7 @@ def orbax_logs() -> Iterator[None]:
     logger, hook = logging.getLogger("absl"), sys.unraisablehook
 
     def skip_orphans(unraisable: Any) -> None:
-        """After one array fails, each of the others reports to an event loop that has gone."""
+        """After a sharded array fails, the others report to an event loop that has gone."""
         if unraisable.object is not None or str(unraisable.exc_value) != "Event loop is closed":
             hook(unraisable)
 
@@ -25,6 +25,6 @@ def orbax_logs() -> Iterator[None]:
     sys.unraisablehook = skip_orphans
     try:
         yield
-        sys.unraisablehook = hook  # not after a failure, whose orphans may still be under way
     finally:
+        sys.unraisablehook = hook
         logger.removeFilter(drop)
