@@ -8,7 +8,9 @@ __version__ = "0.1.0"
 __all__ = [
     "BC",
     "HASAC",
+    "IPPO",
     "MADDPG",
+    "MAPPO",
     "MASAC",
     "MATD3",
     "Algorithm",
@@ -17,6 +19,7 @@ __all__ = [
     "TrainState",
     "Trainer",
     "envs",
+    "experience",
     "load",
     "make_trainer",
     "networks",
@@ -25,25 +28,28 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from maqac import envs, networks, rollout
-    from maqac.algorithms import BC, HASAC, MADDPG, MASAC, MATD3, Algorithm
+    from maqac import envs, experience, networks, rollout
+    from maqac.algorithms import BC, HASAC, IPPO, MADDPG, MAPPO, MASAC, MATD3, Algorithm
     from maqac.runs.loading import load
     from maqac.runs.training import TrainResult, train
     from maqac.training.policy import Policy
-    from maqac.training.trainer import Trainer, TrainState
+    from maqac.training.state import TrainState
+    from maqac.training.trainer import Trainer
     from maqac.tuned import make_trainer
 else:
     # Names load on first use, so that the command line can start its clock before JAX loads.
     _HOMES = {
         "BC": "algorithms",
         "HASAC": "algorithms",
+        "IPPO": "algorithms",
         "MADDPG": "algorithms",
+        "MAPPO": "algorithms",
         "MASAC": "algorithms",
         "MATD3": "algorithms",
         "Algorithm": "algorithms",
         "Policy": "training.policy",
         "TrainResult": "runs.training",
-        "TrainState": "training.trainer",
+        "TrainState": "training.state",
         "Trainer": "training.trainer",
         "load": "runs.loading",
         "make_trainer": "tuned",

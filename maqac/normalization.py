@@ -1,5 +1,6 @@
 """The released import path of `maqac.training.normalization`."""
 
-from maqac.training.normalization import Moments, Normalizer
+from maqac.moments import Moments
+from maqac.training.normalization import Normalizer
 
 __all__ = ["Moments", "Normalizer"]

@@ -1,5 +1,6 @@
 """The released import path of `maqac.training.trainer`."""
 
-from maqac.training.trainer import Trainer, TrainState
+from maqac.training.state import TrainState
+from maqac.training.trainer import Trainer
 
 __all__ = ["TrainState", "Trainer"]

@@ -9,13 +9,13 @@ import numpy as np
 
 from maqac import hardware, settings
 from maqac.algorithms import ALGORITHMS, Algorithm
-from maqac.algorithms.model_factory import MODEL_SETTINGS
+from maqac.algorithms.model_checks import MODEL_SETTINGS
+from maqac.experience import Experience, Rollouts, Sequences
 from maqac.training import presets
-from maqac.training.trainer import Trainer, input_views
+from maqac.training.trainer import Trainer, steps_per_iteration
 from maqac_envs import Env, make
 from maqac_envs.registry import Task
 from maqac_envs.validation import require_integer, require_known
-from maqac_rollout.views import look_back
 
 DEFAULT_ENV = "mamujoco-halfcheetah-2x3"
 DEFAULT_ALGORITHM = "masac"
@@ -103,6 +103,14 @@ TUNED: dict[str, dict[str, Any]] = {
     },
 }
 
+# For a learner that asks for `Sequences`, these go on top of the above.
+TUNED_WITH_MEMORY: dict[str, dict[str, Any]] = {}
+
+# For a learner that asks for `Rollouts`, these take the place of the above.
+TUNED_ON_POLICY: dict[str, dict[str, Any]] = {
+    "traffic": {"agent_id": False, "normalize_observations": False, "num_envs": 8},
+}
+
 
 def make_trainer(
     env: str | Env = DEFAULT_ENV,
@@ -129,20 +137,51 @@ def make_trainer(
     preset = presets.resolve(preset, env)
     if steps is not None:
         require_integer("steps", steps)
-    tuned = _tuned_for(env, preset, overrides)
-    if not isinstance(algorithm, Algorithm):
-        algorithm = ALGORITHMS[algorithm]()
-        algorithm = algorithm.replace(**_those_of(algorithm, tuned))
+    learner = algorithm if isinstance(algorithm, Algorithm) else ALGORITHMS[algorithm]()
     for name in overrides:
-        _require_setting(name, algorithm)
-    algorithm = algorithm.replace(**_those_of(algorithm, overrides))
-    trainer = Trainer(env, algorithm, **_those_of(Trainer, tuned | overrides))
+        _require_setting(name, learner)
+    learner = learner.replace(**_those_of(learner, overrides))
+    settings.validate(learner)
+    tuned = _tuned_for(env, learner, preset, overrides)
+    if not isinstance(algorithm, Algorithm):
+        learner = learner.replace(**_those_of(learner, tuned | overrides))
+    trainer = Trainer(env, learner, **_those_of(Trainer, tuned | overrides))
     trainer = _sized(trainer, preset, steps, tuned, overrides)
     trainer.validate()
     return trainer
 
 
-def _tuned_for(env: Env, preset: str, overrides: dict[str, Any]) -> dict[str, Any]:
+def fit_warmup(trainer: Trainer, steps: int, overrides: dict[str, Any]) -> Trainer:
+    """`trainer` with a warm-up that leaves some of `steps` for learning; else ValueError."""
+    on_policy = "warmup_steps" in trainer.experience.unused
+    if "warmup_steps" not in overrides and not on_policy:
+        half = steps // 2 // trainer.num_envs * trainer.num_envs
+        return trainer.replace(warmup_steps=min(trainer.warmup_steps, half))
+    while (first := trainer.warmup_iterations * steps_per_iteration(trainer)) >= steps:
+        if "num_envs" in overrides or trainer.num_envs <= Trainer.num_envs:
+            cause = f"warmup_steps ({trainer.warmup_steps})"
+            if on_policy:
+                cause = f"the first rollout (num_envs * rollout_steps = {first})"
+            raise ValueError(
+                f"{cause} leaves none of the {steps} steps for learning; lower it or raise steps"
+            )
+        trainer = trainer.replace(num_envs=trainer.num_envs // 2)
+    return trainer
+
+
+def _table_entry(env_id: str, learner: Algorithm) -> dict[str, Any]:
+    """The task's settings for the kind of experience that `learner` asks for."""
+    experience = learner.experience()
+    own = getattr(experience, "own", experience)
+    if isinstance(own, Rollouts):
+        return TUNED_ON_POLICY.get(env_id, {})
+    further = TUNED_WITH_MEMORY.get(env_id, {}) if isinstance(own, Sequences) else {}
+    return TUNED.get(env_id, {}) | further
+
+
+def _tuned_for(
+    env: Env, learner: Algorithm, preset: str, overrides: dict[str, Any]
+) -> dict[str, Any]:
     """The task's settings, without those that the device or the user's choices rule out."""
     if not isinstance(env, Task):
         return {}
@@ -154,7 +193,7 @@ def _tuned_for(env: Env, preset: str, overrides: dict[str, Any]) -> dict[str, An
         unfit += ["num_envs", "updates_per_step", "replay_size"]
     if _brings_shared_actor(overrides):
         unfit += ["share_actor"]
-    return {name: x for name, x in TUNED.get(env.id, {}).items() if name not in unfit}
+    return {name: x for name, x in _table_entry(env.id, learner).items() if name not in unfit}
 
 
 def _brings_shared_actor(overrides: dict[str, Any]) -> bool:
@@ -176,15 +215,20 @@ def _sized(
 ) -> Trainer:
     """`trainer` with as many envs as suit the preset and fit into the user's replay."""
     settings.validate(trainer)
-    is_large = preset == "accelerator" and not trainer.algorithm._offline
-    num_envs = trainer.num_envs
-    rows = max(_FEWEST_ROWS, trainer.n_step + 1 + look_back(input_views(trainer)))
+    experience, num_envs = trainer.experience, trainer.num_envs
+    if not isinstance(experience, Experience):
+        return trainer  # for `validate` to refuse
+    is_large = preset == "accelerator" and experience.steps > 0
+    rows = max(_FEWEST_ROWS, experience.fewest_rows(trainer.sizes))
+    room = inf if "replay_size" in experience.unused else overrides.get("replay_size", inf)
     if "num_envs" not in overrides:
         if is_large:
-            num_envs = presets.accelerator_envs(num_envs, steps, trainer.env.spec.max_steps)
-        while num_envs > Trainer.num_envs and num_envs * rows > overrides.get("replay_size", inf):
+            longest = trainer.env.spec.max_steps
+            num_envs = presets.accelerator_envs(num_envs, steps, longest, experience.steps)
+        while num_envs > Trainer.num_envs and num_envs * rows > room:
             num_envs //= 2
     sized = presets.accelerator_sizes(tuned, num_envs, rows) if is_large else {"num_envs": num_envs}
+    sized = {name: x for name, x in sized.items() if name not in experience.unused}
     return trainer.replace(**_those_of(Trainer, sized | overrides))
 
 

@@ -82,6 +82,31 @@ class Matching(Probe):
         return -errors + 2 * (errors.sum() - errors)
 
 
+@dataclasses.dataclass(frozen=True)
+class Recall(Probe):
+    """Shows each agent a bit at the start, and `length - 1` steps later pays for naming it.
+
+    The team's return is the share of agents that are right: 0.5 by chance.
+    """
+
+    length: int = 9
+    terminates: bool = True
+    discrete: bool = True
+    actions: int = 2
+
+    @property
+    def spec(self):
+        return dataclasses.replace(super().spec, discrete=self.discrete)
+
+    def features(self, state):
+        shown = jnp.where(state["step"] == 0, jnp.sign(state["cue"]), 0)
+        return jnp.stack([shown, jnp.full(self.agents, state["step"] / self.length)], -1)
+
+    def reward(self, state, action):
+        right = (action == 1 if self.discrete else action[:, 0] > 0) == (state["cue"] > 0)
+        return jnp.full(self.agents, self.ends(state) * right.mean(dtype=jnp.float32))
+
+
 class Poisoned(Matching):
     """Pays NaN from step 40 on."""
 

@@ -54,7 +54,7 @@ def test_a_model_of_the_users_is_said_to_get_jaxs_rounding(gpu):
 
 
 def lowered(trainer, platform):
-    state = jax.eval_shape(trainer._fresh, jax.random.key(0))
+    state = jax.eval_shape(trainer.start, jax.random.key(0))
     traced = jax.jit(maqac.Trainer.run).trace(trainer, state, 32)
     return traced.lower(lowering_platforms=(platform,)).as_text()
 

@@ -54,6 +54,6 @@ def test_a_learner_tuned_to_bfloat16_takes_a_model_and_acts_in_float32(cheetah):
 @pytest.mark.parametrize("shared", [True, False])
 def test_weights_that_are_given_decide_whether_the_actor_is_shared(shared):
     source = maqac.make_trainer(share_actor=shared)
-    policy = source.policy(jax.eval_shape(source._fresh, jax.random.key(0)))
+    policy = source.policy(jax.eval_shape(source.start, jax.random.key(0)))
     for given in ({"initial_policy": policy}, {"initial_params": policy.learner.params}):
         assert maqac.make_trainer(**given).algorithm.share_actor == shared

@@ -4,15 +4,18 @@ from maqac.algorithms.base import Algorithm
 from maqac.algorithms.bc import BC
 from maqac.algorithms.hasac import HASAC
 from maqac.algorithms.maddpg import MADDPG
+from maqac.algorithms.mappo import IPPO, MAPPO
 from maqac.algorithms.masac import MASAC
 from maqac.algorithms.matd3 import MATD3
 
-__all__ = ["ALGORITHMS", "BC", "HASAC", "MADDPG", "MASAC", "MATD3", "Algorithm"]
+__all__ = ["ALGORITHMS", "BC", "HASAC", "IPPO", "MADDPG", "MAPPO", "MASAC", "MATD3", "Algorithm"]
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     "masac": MASAC,
     "matd3": MATD3,
     "maddpg": MADDPG,
     "hasac": HASAC,
+    "mappo": MAPPO,
+    "ippo": IPPO,
     "bc": BC,
 }

@@ -1,7 +1,7 @@
-"""What the learners share: their settings, their state and the order of an update."""
+"""What the off-policy learners share: their state and the order of an update."""
 
 import abc
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import flax.struct
@@ -11,16 +11,18 @@ import optax
 from jax import Array
 
 from maqac import settings
-from maqac.algorithms import losses, model_factory
-from maqac.algorithms.base import Algorithm, Trainable
-from maqac.algorithms.team import Team, masked
-from maqac.networks.precision import PRECISIONS
+from maqac.algorithms import losses, model_checks
+from maqac.algorithms.base import Metrics as Metrics
+from maqac.algorithms.base import Trainable
+from maqac.algorithms.observations import as_batch, masked, transitions
+from maqac.algorithms.team import Team
+from maqac.algorithms.team_learner import TeamLearner
+from maqac.experience import Experience, Sequences, Transitions
+from maqac.networks import ContinuousMAQAC, DiscreteMAQAC
 from maqac_envs import EnvSpec, Observation, keys
 from maqac_envs.branching import replace_if
 from maqac_envs.types import ArrayTree
-from maqac_rollout import Batch
-
-Metrics = dict[str, Array]
+from maqac_rollout import Batch, SequenceBatch
 
 
 class LearnerState(flax.struct.PyTreeNode):
@@ -40,61 +42,42 @@ class LearnerState(flax.struct.PyTreeNode):
         return {"params": {"actor": actor, "critic": self.critic.params}}
 
 
-class ActorCritic(Algorithm, kw_only=True):
+class ActorCritic(TeamLearner, kw_only=True):
     """Decentralised actors and centralised critics.
 
     An update steps the critics, then on every `actor_delay`-th call the actor against the new
     critics, and then moves the targets. A subclass says how to act and what a state is worth.
     """
 
-    actor_lr: float = settings.real(2e-3, settings.NON_NEGATIVE, "the actor's Adam rate")
-    critic_lr: float = settings.real(2e-3, settings.NON_NEGATIVE, "the critics' Adam rate")
     tau: float = settings.real(0.05, settings.FRACTION, "how far the targets move per update")
-    rate_half_life: float = settings.real(
-        0.0, settings.NON_NEGATIVE, "updates until both rates have halved; 0 keeps them fixed"
-    )
     actor_average: int = settings.count(
         0, "recent updates whose mean actor plays when not exploring; 0 takes the last", minimum=0
     )
     actor_delay: int = settings.count(2, "critic steps per actor step")
-    value_per: str = settings.choice(
-        ("auto", "team", "agent"), "whose value is learned: team, agent, or auto to follow the env"
-    )
-    actor_width: int = settings.count(64, "units in each of the actor's hidden layers")
-    actor_depth: int = settings.count(2, "the actor's hidden layers")
-    critic_width: int = settings.count(128, "units in each of a critic's hidden layers")
-    critic_depth: int = settings.count(2, "each critic's hidden layers")
     twin_critic: bool = settings.switch(True, "train two critics and trust the lower")
-    critic_layer_norm: bool = settings.switch(True, "normalise hidden layers after the first")
-    share_actor: bool = settings.switch(True, "one actor for all agents, or else one each")
-    agent_id: bool = settings.switch(True, "tell the networks which agent they serve")
     critic_action: str = settings.choice(
         ("joint", "own"), "what a critic sees: the joint or own action"
     )
-    critic_sees_agent_state: bool = settings.switch(
-        False, "give critics the agents' observations beside the global state"
-    )
-    encoder_width: int = settings.count(
-        16, "channels of the convolutions that read images; 0 flattens them", minimum=0
-    )
-    precision: str = settings.choice(
-        PRECISIONS, "what matrix products read in updates: float32, tensorfloat32 or bfloat16"
-    )
     critic_warmup: int = settings.count(0, "updates before the actor's first step", minimum=0)
-    model: nn.Module | None = flax.struct.field(pytree_node=False, default=None)
-    initial_params: ArrayTree = None  # for the model, in place of random ones
+    sequence_length: int = settings.count(16, "steps in a row that a memory learns from")
 
     _action_space: ClassVar[str]  # of the ContinuousMAQAC that the learner trains
 
     def init(self, key: Array, spec: EnvSpec, obs: Observation) -> LearnerState:
         settings.validate(self)
-        self._require_actions(spec)
-        team = model_factory.make_team(self, spec, obs)
-        actor, critic = model_factory.first_params(key, self, team, _as_batch(obs))
+        if not self._serves(spec):
+            raise ValueError(
+                f"{type(self).__name__} needs continuous actions, and this env's are discrete; "
+                "use masac or mappo"
+            )
+        team = self._team(spec, obs)
+        actor, critic = self._first_params(key, team, obs)
+        model_checks.require_actor(self, team, self._action_space, actor, as_batch(obs))
+        model_checks.require_q(team, critic, as_batch(obs))
         return LearnerState(
             team=team,
-            actor=Trainable.create(actor),
-            critic=Trainable.create(critic),
+            actor=self._trainable("actor", actor),
+            critic=self._trainable("critic", critic),
             targets={"critic": jax.tree.map(jnp.copy, critic)},  # a buffer is donated only once
             updates=jnp.int32(0),
             actor_metrics={"actor_loss": jnp.float32(0)},
@@ -104,28 +87,41 @@ class ActorCritic(Algorithm, kw_only=True):
     def act(
         self, key: Array, state: LearnerState, obs: Observation, *, explore: bool = False
     ) -> Array:
-        state = state.replace(team=state.team.in_float32())
-        if not explore and getattr(state, "average", None) is not None:  # BC's state has none
-            state = state.replace(actor=state.actor.replace(params=state.average))
-        action = self._act(key, state, _as_batch(obs), explore=explore)
+        actor = state.actor.replace(params=self._playing(state, explore=explore))
+        state = state.replace(team=state.team.in_float32(), actor=actor)
+        action = self._act(key, state, as_batch(obs), explore=explore)
         return action.reshape(*obs.active.shape, *action.shape[2:])
 
-    def update(self, key: Array, state: LearnerState, batch: Batch) -> tuple[LearnerState, Metrics]:
+    def experience(self) -> Experience:
+        if self.memory == "none":
+            return Transitions()
+        return Sequences(self.sequence_length, self.burn_in)
+
+    def update(
+        self, key: Array, state: LearnerState, batch: Batch | SequenceBatch
+    ) -> tuple[LearnerState, Metrics]:
         critic_key, actor_key = keys.split(key)
-        batch = batch.replace(obs=masked(batch.obs), next_obs=masked(batch.next_obs))
-        stepped, metrics = self._critic_step(critic_key, state, batch)
+        if isinstance(batch, SequenceBatch):
+            steps = transitions(batch, self.gamma)
+        else:
+            steps = batch.replace(obs=masked(batch.obs), next_obs=masked(batch.next_obs))
+        stepped, metrics = self._critic_step(critic_key, state, steps)
 
         def actors_part(state: LearnerState) -> dict[str, ArrayTree]:
-            return {name: getattr(state, name) for name in ("actor", "log_alpha", "actor_metrics")}
+            kept = {name: state.actor_metrics[name] for name in stepped.actor_metrics}
+            return {"actor": state.actor, "log_alpha": state.log_alpha, "actor_metrics": kept}
 
         def with_actor_step() -> dict[str, ArrayTree]:
-            return actors_part(self._actor_step(actor_key, stepped, batch.obs))
+            return actors_part(self._actor_step(actor_key, stepped, steps.obs))
 
         if self.actor_delay == 1 and not self.critic_warmup:
             state = stepped.replace(**with_actor_step())
         else:
             due = (stepped.updates % self.actor_delay == 0) & (stepped.updates > self.critic_warmup)
             state = stepped.replace(**replace_if(due, with_actor_step, actors_part(stepped)))
+        # A subclass's metrics have no place in the state, so every update measures them. Of this
+        # call, jit keeps only what they need.
+        metrics |= self._actor_loss(stepped.actor.params, actor_key, stepped, steps.obs)[1]
         online = {name: getattr(state, name).params for name in state.targets}
         targets = optax.incremental_update(online, state.targets, self.tau)
         if state.average is not None:
@@ -135,39 +131,59 @@ class ActorCritic(Algorithm, kw_only=True):
             state = state.replace(average=average)
         return state.replace(targets=targets), metrics | state.actor_metrics
 
+    def actor_loss(
+        self, params: ArrayTree, key: Array, state: LearnerState, obs: Observation
+    ) -> tuple[Array, Metrics]:
+        """The loss of the actor `params` on `obs` [B, ...], and further metrics to log."""
+        raise NotImplementedError
+
+    def critic_loss(
+        self, params: ArrayTree, state: LearnerState, batch: Batch, target: Array
+    ) -> tuple[Array, Metrics]:
+        """The loss of the critics' `params` for the `target` [B, V], and further metrics to log."""
+        q, counts = state.team.q(params, batch.obs, batch.action), state.team.counts(batch.obs)
+        return losses.critic_loss(q, target, counts), {"q_value": losses.masked_mean(q[0], counts)}
+
+    def next_value(self, key: Array, state: LearnerState, obs: Observation) -> Array:
+        """V [B, V] under the target networks, on which the critics' target is built."""
+        raise NotImplementedError
+
+    def make_model(self, spec: EnvSpec, obs: Observation) -> nn.Module:
+        options = self._model_options(spec, obs)
+        options |= {"twin_critic": self.twin_critic, "critic_action": self.critic_action}
+        if spec.discrete:
+            return DiscreteMAQAC(**options)
+        is_one = self._has_one_value(spec) and self.critic_action == "joint"
+        value_per = "team" if is_one else "agent"
+        return ContinuousMAQAC(**options, action_space=self._action_space, value_per=value_per)
+
     @abc.abstractmethod
     def _act(self, key: Array, state: LearnerState, obs: Observation, *, explore: bool) -> Array:
         """Actions for `obs` [B, ...]."""
 
-    @abc.abstractmethod
+    # An update calls these two, so that a subclass which overrides either name is heard.
     def _next_value(self, key: Array, state: LearnerState, obs: Observation) -> Array:
-        """V [B, V] under the target networks."""
+        return self.next_value(key, state, obs)
 
-    @abc.abstractmethod
     def _actor_loss(
         self, params: ArrayTree, key: Array, state: LearnerState, obs: Observation
     ) -> tuple[Array, Metrics]:
-        """The loss of the actor `params`, and any further metrics."""
+        return self.actor_loss(params, key, state, obs)
 
     def _critic_step(
         self, key: Array, state: LearnerState, batch: Batch
     ) -> tuple[LearnerState, Metrics]:
-        team = state.team
-        target = team.target(batch, self._next_value(key, state, batch.next_obs))
-        counts = team.counts(batch.obs)
-
-        def loss(params: ArrayTree) -> tuple[Array, Array]:
-            q = team.q(params, batch.obs, batch.action)
-            return losses.critic_loss(q, target, counts), losses.masked_mean(q[0], counts)
-
-        (value, mean_q), gradients = jax.value_and_grad(loss, has_aux=True)(state.critic.params)
-        critic = state.critic.descend(gradients, self._rate(self.critic_lr, state))
-        metrics = {"critic_loss": value, "q_value": mean_q}
-        return state.replace(critic=critic, updates=state.updates + 1), metrics
+        target = state.team.target(batch, self._next_value(key, state, batch.next_obs))
+        (value, metrics), gradients = jax.value_and_grad(self.critic_loss, has_aux=True)(
+            state.critic.params, state, batch, target
+        )
+        critic = self._stepped("critic", state, gradients)
+        state = state.replace(critic=critic, updates=state.updates + 1)
+        return state, {"critic_loss": value, **metrics}
 
     def _actor_step(self, key: Array, state: LearnerState, obs: Observation) -> LearnerState:
         actor, metrics = self._improved_actor(key, state, obs)
-        return state.replace(actor=actor, actor_metrics=metrics)
+        return state.replace(actor=actor, actor_metrics=state.actor_metrics | metrics)
 
     def _improved_actor(
         self, key: Array, state: LearnerState, obs: Observation
@@ -175,36 +191,12 @@ class ActorCritic(Algorithm, kw_only=True):
         (value, metrics), gradients = jax.value_and_grad(self._actor_loss, has_aux=True)(
             state.actor.params, key, state, obs
         )
-        actor = state.actor.descend(gradients, self._rate(self.actor_lr, state))
-        return actor, {"actor_loss": value, **metrics}
+        return self._stepped("actor", state, gradients), {"actor_loss": value, **metrics}
 
-    def _rate(self, first: float, state: LearnerState) -> Array:
-        """first / (1 + updates / rate_half_life)"""
-        half_life = jnp.where(self.rate_half_life > 0, self.rate_half_life, jnp.inf)
-        return (first / (1 + state.updates / half_life)).astype(jnp.float32)
-
-    @property
-    def _encoder_width(self) -> int:
-        return model_factory.encoder_width(self)
+    def _playing(self, state: Any, *, explore: bool) -> ArrayTree:
+        average = getattr(state, "average", None)  # BC's state has none
+        return state.actor.params if explore or average is None else average
 
     @classmethod
     def _serves(cls, spec: EnvSpec) -> bool:
         return not spec.discrete
-
-    def _require_actions(self, spec: EnvSpec) -> None:
-        from maqac.algorithms import ALGORITHMS  # which imports this module
-
-        if not self._serves(spec):
-            able = [
-                k for k, v in ALGORITHMS.items() if issubclass(v, ActorCritic) and v._serves(spec)
-            ]
-            raise ValueError(
-                f"{type(self).__name__} needs continuous actions, and this env's are discrete; "
-                f"use {' or '.join(able)}"
-            )
-
-
-def _as_batch(obs: Observation) -> Observation:
-    """`obs`, masked and with exactly one batch axis, which is all that a model must handle."""
-    leading = obs.active.ndim - 1
-    return masked(jax.tree.map(lambda x: jnp.reshape(x, (-1, *x.shape[leading:])), obs))

@@ -1,19 +1,19 @@
 """Behaviour cloning."""
 
-from typing import ClassVar
-
 import flax.linen as nn
 import flax.struct
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from maqac import settings
 from maqac.algorithms import losses
-from maqac.algorithms.actor_critic import Metrics
-from maqac.algorithms.base import Algorithm, Trainable
+from maqac.algorithms.base import Algorithm, Metrics, Trainable, adam
 from maqac.algorithms.masac import MASAC
-from maqac.algorithms.team import Team, live_dimensions, masked
+from maqac.algorithms.observations import masked
+from maqac.algorithms.team import Team, live_dimensions
+from maqac.experience import Data, Experience
 from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Batch
@@ -37,32 +37,49 @@ class BC(Algorithm, kw_only=True):
     encoder_width: int = settings.inherited(MASAC, "encoder_width", default=16)
     model: nn.Module | None = flax.struct.field(pytree_node=False, default=None)
 
-    _offline: ClassVar[bool] = True
-
     def init(self, key: Array, spec: EnvSpec, obs: Observation) -> CloneState:
         settings.validate(self)
         state = self._masac.init(key, spec, obs)
-        return CloneState(state.team, state.actor)
+        return CloneState(state.team, Trainable.create(state.actor.params, self._optimizer))
 
     def act(
         self, key: Array, state: CloneState, obs: Observation, *, explore: bool = False
     ) -> Array:
         return self._masac.act(key, state, obs, explore=explore)  # type: ignore[arg-type]
 
+    def experience(self) -> Experience:
+        return Data()
+
     def update(self, key: Array, state: CloneState, batch: Batch) -> tuple[CloneState, Metrics]:
-        team, obs = state.team, masked(batch.obs)
+        gradients, metrics = jax.grad(self.actor_loss, has_aux=True)(
+            state.actor.params, key, state, batch.replace(obs=masked(batch.obs))
+        )
+        return state.replace(actor=state.actor.step(gradients, self._optimizer)), metrics
 
-        def loss(params: ArrayTree) -> tuple[Array, Array]:
-            logit = team.actor(params, obs)["logit"]
-            if team.spec.discrete:
-                error = losses.cross_entropy(logit, batch.action, obs.action_mask, obs.active)
-                return error, error
-            mu, sigma = logit
-            return losses.cloning_loss(jnp.tanh(mu), sigma, batch.action, live_dimensions(obs))
+    def actor_loss(
+        self, params: ArrayTree, key: Array, state: CloneState, batch: Batch
+    ) -> tuple[Array, Metrics]:
+        """The loss of the actor `params`, and the metrics to log."""
+        obs = batch.obs
+        logit = state.team.actor(params, obs)["logit"]
+        if state.team.spec.discrete:
+            loss = error = losses.cross_entropy(logit, batch.action, obs.action_mask, obs.active)
+        else:
+            mean, sigma = jnp.tanh(logit[0]), logit[1]
+            loss, error = losses.cloning_loss(mean, sigma, batch.action, live_dimensions(obs))
+        return loss, {"actor_loss": error}
 
-        gradients, error = jax.grad(loss, has_aux=True)(state.actor.params)
-        actor = state.actor.descend(gradients, self.actor_lr)
-        return state.replace(actor=actor), {"actor_loss": error}
+    def optimizer(self, part: str, rate: float | Array) -> optax.GradientTransformation:
+        """That of the "actor", which is the only part."""
+        return adam(rate)
+
+    @property
+    def reads_images(self) -> bool:
+        return self._masac.reads_images
+
+    @property
+    def _optimizer(self) -> optax.GradientTransformation:
+        return self.optimizer("actor", self.actor_lr)
 
     @property
     def _masac(self) -> MASAC:
@@ -72,7 +89,3 @@ class BC(Algorithm, kw_only=True):
         if self.model is not None:
             chosen = {name: x for name, x in chosen.items() if x != defaults[name].default}
         return MASAC(model=self.model, **chosen)
-
-    @property
-    def _encoder_width(self) -> int:
-        return self._masac._encoder_width

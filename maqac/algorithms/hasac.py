@@ -35,13 +35,16 @@ class HASAC(SoftActorCritic, kw_only=True):
     ) -> tuple[Trainable, Metrics]:
         order_key, noise_key = jax.random.split(keys.quick(key))
         gradient = jax.value_and_grad(self._actor_loss, has_aux=True)
+        each = (state.team.spec.num_agents,)
 
         def turn(actor: Trainable, agent: Array) -> tuple[Trainable, Metrics]:
             (value, metrics), gradients = gradient(actor.params, noise_key, state, obs)
             # Adam works entry by entry, so one agent's slice of a step is that agent's own step.
-            stepped = state.actor.descend(gradients, self._rate(self.actor_lr, state))
+            stepped = self._stepped("actor", state, gradients)
             actor = jax.tree.map(
-                lambda old, new: old.at[agent].set(new[agent]) if old.ndim else new, actor, stepped
+                lambda old, new: old.at[agent].set(new[agent]) if old.shape[:1] == each else new,
+                actor,
+                stepped,
             )
             return actor, {"actor_loss": value, **metrics}
 

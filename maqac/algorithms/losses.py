@@ -80,6 +80,16 @@ def temperature_loss(log_alpha: Array, entropy: Array, target_entropy: Array) ->
     return log_alpha * (entropy - target_entropy)
 
 
+def clipped_surrogate(
+    log_ratio: Array, advantage: Array, clip: Array | float, mask: Array
+) -> Array:
+    """L = -mean min(r * advantage, clip(r, 1 - clip, 1 + clip) * advantage), r = e^log_ratio."""
+    chex.assert_equal_shape([log_ratio, advantage, mask])
+    ratio = jnp.exp(jnp.minimum(log_ratio, 20))  # which cannot overflow
+    clipped = jnp.clip(ratio, 1 - clip, 1 + clip)
+    return -masked_mean(jnp.minimum(ratio * advantage, clipped * advantage), mask)
+
+
 def cloning_loss(mean: Array, sigma: Array, action: Array, mask: Array) -> tuple[Array, Array]:
     """L = mean e^2 + sigma^2 (log sigma + e^2 / (2 sigma^2)), e = mean - action; and mean e^2.
 

@@ -36,7 +36,7 @@ class MADDPG(ActorCritic, kw_only=True):
             action = losses.perturbed(action, self.exploration_noise * normal_noise(key, obs))
         return jnp.where(live_dimensions(obs), action, 0)
 
-    def _next_value(self, key: Array, state: LearnerState, obs: Observation) -> Array:
+    def next_value(self, key: Array, state: LearnerState, obs: Observation) -> Array:
         action = self._next_action(key, state, obs)
         return state.team.q(state.targets["critic"], obs, action).min(axis=0)
 
@@ -44,7 +44,7 @@ class MADDPG(ActorCritic, kw_only=True):
         action: Array = state.team.actor(state.targets["actor"], obs)["action"]
         return action
 
-    def _actor_loss(
+    def actor_loss(
         self, params: ArrayTree, key: Array, state: LearnerState, obs: Observation
     ) -> tuple[Array, Metrics]:
         team = state.team

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from maqac import settings
-from maqac.algorithms import losses
+from maqac.algorithms import heads, losses
 from maqac.algorithms.actor_critic import ActorCritic, LearnerState, Metrics
 from maqac.algorithms.base import Trainable
 from maqac.algorithms.team import live_dimensions, normal_noise
-from maqac_envs import EnvSpec, Observation, keys
+from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 
 # No density on [-1, 1] has more entropy, so a higher target would raise the temperature for ever.
@@ -41,14 +41,13 @@ class SoftActorCritic(ActorCritic, kw_only=True):
         )
 
     def _act(self, key: Array, state: LearnerState, obs: Observation, *, explore: bool) -> Array:
-        mu, sigma = state.team.actor(state.actor.params, obs)["logit"]
-        u = mu + sigma * normal_noise(key, obs) if explore else mu
-        return jnp.where(live_dimensions(obs), jnp.tanh(u), 0)
+        policy = state.team.policy(state.actor.params, obs)
+        return policy.action(policy.draw(key, explore=explore))
 
-    def _next_value(self, key: Array, state: LearnerState, obs: Observation) -> Array:
+    def next_value(self, key: Array, state: LearnerState, obs: Observation) -> Array:
         return self._soft_value(state.actor.params, state.targets["critic"], key, state, obs)[0]
 
-    def _actor_loss(
+    def actor_loss(
         self, params: ArrayTree, key: Array, state: LearnerState, obs: Observation
     ) -> tuple[Array, Metrics]:
         value, log_prob = self._soft_value(params, state.critic.params, key, state, obs)
@@ -99,12 +98,6 @@ class MASAC(SoftActorCritic, kw_only=True):
     def _serves(cls, spec: EnvSpec) -> bool:
         return True
 
-    def _act(self, key: Array, state: LearnerState, obs: Observation, *, explore: bool) -> Array:
-        if not state.team.spec.discrete:
-            return super()._act(key, state, obs, explore=explore)
-        logit = state.team.actor(state.actor.params, obs)["logit"]
-        return _choose(key, logit, obs.action_mask, explore=explore)
-
     def _soft_value(
         self, actor: ArrayTree, critic: ArrayTree, key: Array, state: LearnerState, obs: Observation
     ) -> tuple[Array, Array]:
@@ -113,7 +106,7 @@ class MASAC(SoftActorCritic, kw_only=True):
             return super()._soft_value(actor, critic, key, state, obs)
         logit = team.actor(actor, obs)["logit"]
         probability, log_prob = losses.masked_categorical(logit, obs.action_mask)
-        q = team.critic(critic, obs, _choose(key, logit, obs.action_mask, explore=True))
+        q = team.critic(critic, obs, heads.Categorical(logit, obs.action_mask).draw(key))
         # Twins may split a team's value among its agents differently, so they compare as wholes.
         q = q if team.one_value else q.min(axis=0, keepdims=True)
         q = team.mix((probability * q).sum(axis=-1), obs)
@@ -129,10 +122,3 @@ class MASAC(SoftActorCritic, kw_only=True):
 def _alpha(state: LearnerState) -> Array:
     assert state.log_alpha is not None
     return jnp.exp(state.log_alpha.params)
-
-
-def _choose(key: Array, logit: Array, mask: Array, *, explore: bool) -> Array:
-    """A legal action [..., A], drawn or else the likeliest; 0 where none is legal."""
-    if explore:
-        logit += jax.random.gumbel(keys.quick(key), logit.shape, logit.dtype)
-    return jnp.where(mask, jnp.nan_to_num(logit), -jnp.inf).argmax(axis=-1).astype(jnp.int32)

@@ -11,9 +11,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from maqac.algorithms import losses
+from maqac.algorithms import heads, losses
+from maqac.algorithms.observations import InSequence, Remembering, Runs, fields, merged
+from maqac.algorithms.observations import masked as masked
+from maqac.networks.memory import Memory
 from maqac.networks.models import MAQAC
-from maqac_envs import EnvSpec, Observation, keys
+from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Batch
 
@@ -25,6 +28,7 @@ class Team:
     model: nn.Module
     spec: EnvSpec
     one_value: bool
+    memory_width: int = 0  # above 0, each part's parameters have its memory's under "memory"
 
     def in_float32(self) -> "Team":
         """For acting, so that a policy is the same function on every device."""
@@ -34,7 +38,7 @@ class Team:
 
     def data(self, obs: Observation, action: Array | None = None) -> dict[str, Any]:
         """The argument of the model. An action that does not count is 0, or -1 if discrete."""
-        data: dict[str, Any] = {"obs": dict(vars(obs))}
+        data: dict[str, Any] = {"obs": fields(obs)}
         if action is None:
             return data
         if self.spec.discrete:
@@ -46,14 +50,22 @@ class Team:
 
     def actor(self, params: ArrayTree, obs: Observation) -> Any:
         """The actor's outputs for `obs` [B, ...]."""
-        return self.model.apply({"params": {"actor": params}}, self.data(obs), mode="compute_actor")
+        return self._outputs("actor", params, obs)
+
+    def policy(self, params: ArrayTree, obs: Observation) -> heads.Categorical | heads.TanhGaussian:
+        """The distribution of actions that a stochastic actor gives."""
+        logit = self.actor(params, obs)["logit"]
+        if self.spec.discrete:
+            return heads.Categorical(logit, obs.action_mask)
+        return heads.TanhGaussian(logit[0], logit[1], live_dimensions(obs))
+
+    def value(self, params: ArrayTree, obs: Observation) -> Array:
+        """V [B, V], from a critic of states."""
+        return self.mix(self._outputs("critic", params, obs)["value"], obs)
 
     def critic(self, params: ArrayTree, obs: Observation, action: Array) -> Array:
         """Q [C, B, A, D] if discrete, else [C, B, A] or [C, B, 1]."""
-        outputs: Any = self.model.apply(
-            {"params": {"critic": params}}, self.data(obs, action), mode="compute_critic"
-        )
-        q: Array = outputs["q_value"]
+        q: Array = self._outputs("critic", params, obs, action)["q_value"]
         return q if q.ndim == (4 if self.spec.discrete else 3) else q[None]
 
     def q(self, params: ArrayTree, obs: Observation, action: Array) -> Array:
@@ -87,20 +99,54 @@ class Team:
         next_value = jnp.where(self.counts(after), next_value, heritage)
         return losses.td_target(reward, discount, next_value)
 
-
-def masked(obs: Observation) -> Observation:
-    """`obs` with zeros for inactive agents, among whom are those with no legal action."""
-    active = obs.active & obs.action_mask.any(axis=-1)
-
-    def zeroed(x: Array) -> Array:
-        if x.shape[: active.ndim] != active.shape:  # shared by all agents
-            return x
-        return jnp.where(
-            jnp.expand_dims(active, range(active.ndim, x.ndim)), x, jnp.zeros((), x.dtype)
+    def memory(self, part: str) -> Memory:
+        """The module with which the "actor" or the "critic" remembers."""
+        model = self.model
+        assert isinstance(model, MAQAC)
+        shared = part == "critic" or model.share_actor
+        return Memory(
+            self.memory_width, part, shared, model.agent_id, model.encoder_width, model.precision
         )
 
-    agent_state, global_state = jax.tree.map(zeroed, (obs.agent_state, obs.global_state))
-    return Observation(agent_state, global_state, obs.action_mask, active)
+    def remember(self, params: ArrayTree, obs: Observation, part: str = "actor") -> Array:
+        """The memory [B, A, H] after `obs`. A plain observation is the first of its episode."""
+        before = obs.memory if isinstance(obs, Remembering) and part == "actor" else None
+        seen = jax.tree.map(lambda x: x[None], Observation(**fields(obs)))
+        first = jnp.zeros(seen.active.shape[:-1], bool)
+        return self._replayed(part, params, Runs(seen, first, before, 0))[0]
+
+    def _outputs(
+        self, part: str, params: ArrayTree, obs: Observation, action: Array | None = None
+    ) -> Any:
+        data = self.data(obs, action)
+        if self.memory_width:
+            data[f"{part}_memory"] = self._memory_at(part, params, obs)
+            params = {name: x for name, x in params.items() if name != "memory"}
+        return self.model.apply({"params": {part: params}}, data, mode=f"compute_{part}")
+
+    def _memory_at(self, part: str, params: ArrayTree, obs: Observation) -> Array:
+        if isinstance(obs, InSequence):
+            memories = merged(self._replayed(part, params, obs.runs))
+            return memories if obs.index is None else memories[obs.index]
+        if isinstance(obs, Remembering) and part == "actor":
+            return obs.memory
+        return self.remember(params, obs, part)
+
+    def _replayed(self, part: str, params: ArrayTree, runs: Runs) -> Array:
+        """The memory after each row past the burn-in, through which no gradient flows.
+
+        Acting keeps no memory of the critic's, so that one starts from zeros.
+        """
+
+        def over(rows: slice, params: ArrayTree, memory: Array | None) -> Any:
+            obs, first = jax.tree.map(lambda x: x[rows], (runs.obs, runs.first))
+            return self.memory(part).apply({"params": params["memory"]}, obs, first, memory)
+
+        memory = runs.memory if part == "actor" else None
+        if runs.burn_in:
+            memory = over(slice(runs.burn_in), jax.lax.stop_gradient(params), memory)[-1]
+        memories: Array = over(slice(runs.burn_in, None), params, memory)
+        return memories
 
 
 def live_dimensions(obs: Observation) -> Array:
@@ -110,8 +156,7 @@ def live_dimensions(obs: Observation) -> Array:
 
 def normal_noise(key: Array, obs: Observation) -> Array:
     """A standard normal draw for each action dimension."""
-    flat = jax.random.normal(keys.quick(key), (obs.action_mask.size,), jnp.float32)
-    return flat.reshape(obs.action_mask.shape)
+    return heads.standard_normal(key, obs.action_mask.shape)
 
 
 def _active_mean(x: Array, obs: Observation) -> Array:

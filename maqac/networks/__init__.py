@@ -1,6 +1,6 @@
 """The Flax models that the learners train, and a converter for DI-engine's weights."""
 
 from maqac.networks.di_engine import from_di_engine
-from maqac.networks.models import ContinuousMAQAC, DiscreteMAQAC
+from maqac.networks.models import ActorValue, ContinuousMAQAC, DiscreteMAQAC
 
-__all__ = ["ContinuousMAQAC", "DiscreteMAQAC", "from_di_engine"]
+__all__ = ["ActorValue", "ContinuousMAQAC", "DiscreteMAQAC", "from_di_engine"]

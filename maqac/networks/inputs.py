@@ -31,6 +31,10 @@ class Inputs:
             raise ValueError(f"data has no {name!r}; it has {', '.join(map(repr, self.entries))}")
         return self.entries[name]
 
+    def those(self, *names: str) -> list[Any]:
+        """The entries of these `names` that there are."""
+        return [self.entries[name] for name in names if name in self.entries]
+
     def features(self, name: str, size: int) -> Array:
         """The entry as [..., size].
 

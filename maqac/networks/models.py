@@ -21,7 +21,10 @@ _LOG_SIGMA_RANGE = (-20.0, 2.0)
 
 
 class MAQAC(nn.Module):
-    """What both models share. Its parameters are under "actor" and "critic"."""
+    """What the models share. Its parameters are under "actor" and "critic".
+
+    `data["actor_memory"]` and `data["critic_memory"]`, [..., A, H], are further features.
+    """
 
     agent_obs_shape: Shape
     global_obs_shape: Shape
@@ -119,12 +122,32 @@ class MAQAC(nn.Module):
             precision=self.precision,
             name="actor",
         )
-        return mlp(jnp.concatenate([x, agent_ids(x)], -1) if self.agent_id else x, images)
+        views = [x, *inputs.those("actor_memory"), *([agent_ids(x)] if self.agent_id else [])]
+        return mlp(jnp.concatenate(views, -1), images)
+
+    def _logits(self, inputs: Inputs) -> dict[str, Any]:
+        logit = self._actor_outputs(inputs, _size(self.action_shape))
+        mask = inputs.get("action_mask")
+        require_shape("action_mask", mask, logit.shape)
+        return {"logit": logit, "action_mask": mask}
+
+    def _gaussian(self, inputs: Inputs) -> dict[str, Any]:
+        outputs = self._actor_outputs(inputs, 2 * _size(self.action_shape))
+        mu, log_sigma = jnp.split(outputs, 2, axis=-1)
+        return {"logit": (mu, jnp.exp(jnp.clip(log_sigma, *_LOG_SIGMA_RANGE)))}
 
     def _agent_views(self, critics: Critics, inputs: Inputs, state: Array) -> list[Array]:
         """What each agent's critic knows besides actions, given its global `state` [..., A, F]."""
         views = [state, *self._agent_state_if_seen(critics, inputs)]
+        views += [for_each_agent(x, state.shape[:-1]) for x in inputs.those("critic_memory")]
         return [*views, agent_ids(state)] if self.agent_id else views
+
+    def _team_views(
+        self, critics: Critics, inputs: Inputs, state: Array, leading: tuple[int, ...]
+    ) -> list[Array]:
+        """What the team's one critic knows besides actions, each [*leading, 1, F]."""
+        views = state, *self._agent_state_if_seen(critics, inputs), *inputs.those("critic_memory")
+        return [x.reshape(*leading, 1, -1) for x in views]
 
     def _agent_state_if_seen(self, critics: Critics, inputs: Inputs) -> list[Array]:
         seen = self.critic_sees_agent_state
@@ -155,12 +178,7 @@ class DiscreteMAQAC(MAQAC):
     _: dataclasses.KW_ONLY
 
     def _actor(self, inputs: Inputs) -> dict[str, Any]:
-        logit, mask = (
-            self._actor_outputs(inputs, _size(self.action_shape)),
-            inputs.get("action_mask"),
-        )
-        require_shape("action_mask", mask, logit.shape)
-        return {"logit": logit, "action_mask": mask}
+        return self._logits(inputs)
 
     def _critic(self, inputs: Inputs) -> dict[str, Any]:
         actions, joint = _size(self.action_shape), self.critic_action == "joint"
@@ -208,11 +226,9 @@ class ContinuousMAQAC(MAQAC):
         super().__post_init__()
 
     def _actor(self, inputs: Inputs) -> dict[str, Any]:
-        actions = _size(self.action_shape)
         if self.action_space == "regression":
-            return {"action": jnp.tanh(self._actor_outputs(inputs, actions))}
-        mu, log_sigma = jnp.split(self._actor_outputs(inputs, 2 * actions), 2, axis=-1)
-        return {"logit": (mu, jnp.exp(jnp.clip(log_sigma, *_LOG_SIGMA_RANGE)))}
+            return {"action": jnp.tanh(self._actor_outputs(inputs, _size(self.action_shape)))}
+        return self._gaussian(inputs)
 
     def _critic(self, inputs: Inputs) -> dict[str, Any]:
         critics = self._critics(1, twin=self.twin_critic)
@@ -220,8 +236,8 @@ class ContinuousMAQAC(MAQAC):
         action = inputs.features("action", _size(self.action_shape))
         each = for_each_agent(state, action.shape[:-1])  # which also checks the leading axes
         if self.value_per == "team":
-            seen = self._agent_state_if_seen(critics, inputs)
-            features = [x.reshape(*action.shape[:-2], 1, -1) for x in (state, *seen, action)]
+            features = self._team_views(critics, inputs, state, action.shape[:-2])
+            features.append(action.reshape(*action.shape[:-2], 1, -1))
         else:
             features = self._agent_views(critics, inputs, each)
             if self.critic_action == "joint":
@@ -231,6 +247,38 @@ class ContinuousMAQAC(MAQAC):
 
     def _blank_action(self, leading: tuple[int, ...]) -> Array:
         return jnp.zeros((*leading, _size(self.action_shape)))
+
+
+class ActorValue(MAQAC):
+    """An actor like those above, and a critic of states alone, for MAPPO and IPPO.
+
+    The actor gives `{"logit", "action_mask"}` if `discrete`, and else `{"logit": (mu, sigma)}`.
+    The critic gives `{"value"}`, [..., A]; with `value_per="team"`, A is 1.
+    """
+
+    _: dataclasses.KW_ONLY
+    discrete: bool
+    value_per: str = "agent"  # or "team": one value, from all agents' states
+
+    def __post_init__(self) -> None:
+        require_known("value_per", self.value_per, ("agent", "team"))
+        super().__post_init__()
+
+    def _actor(self, inputs: Inputs) -> dict[str, Any]:
+        return self._logits(inputs) if self.discrete else self._gaussian(inputs)
+
+    def _critic(self, inputs: Inputs) -> dict[str, Any]:
+        critics = self._critics(1, twin=False)
+        state = self._seen_by(critics, inputs, "global_state")
+        leading = self._agent_state(inputs).shape[:-1]
+        if self.value_per == "team":
+            features = self._team_views(critics, inputs, state, leading[:-1])
+        else:
+            features = self._agent_views(critics, inputs, for_each_agent(state, leading))
+        return {"value": _values(critics, features)[..., 0]}
+
+    def _blank_action(self, leading: tuple[int, ...]) -> Array:
+        return jnp.zeros(leading, jnp.int32)
 
 
 def _values(critics: Critics, features: list[Array]) -> Array:

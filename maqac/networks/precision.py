@@ -48,6 +48,11 @@ def _backward(dtype: DTypeLike, inputs: tuple[Array, Array], g: Array) -> tuple[
 product.defvjp(_forward, _backward)
 
 
+def transposed_product(a: Array, b: Array, precision: jax.lax.Precision) -> Array:
+    """a.T @ b"""
+    return jnp.dot(_transposed(a), b, precision=precision)
+
+
 def _dot(a: Array, b: Array) -> Array:
     precision = jax.lax.Precision.HIGHEST if a.dtype == jnp.float32 else None
     return jnp.dot(a, b, precision=precision, preferred_element_type=jnp.float32)

@@ -62,7 +62,7 @@ def load(
                 obs,
                 observations=config.normalize_observations,
                 rewards=config.normalize_rewards,
-                images=not chosen._encoder_width,
+                images=not chosen.reads_images,
             ),
         }
 

@@ -17,7 +17,7 @@ from maqac.runs.logging.tensorboard import require_tensorboard
 from maqac.training import presets
 from maqac.training.policy import Policy
 from maqac.training.trainer import Trainer
-from maqac.tuned import DEFAULT_ALGORITHM, make_trainer
+from maqac.tuned import DEFAULT_ALGORITHM, fit_warmup, make_trainer
 from maqac_envs import Env
 from maqac_envs.checker import check_structure
 from maqac_envs.registry import Task
@@ -81,7 +81,7 @@ class Plan:
     @property
     def unit(self) -> str:
         """What `steps` counts."""
-        return "updates" if self.trainer.algorithm._offline else "steps"
+        return "steps" if self.trainer.experience.steps else "updates"
 
 
 def make_plan(
@@ -136,7 +136,7 @@ def make_plan(
     expected = presets.expected_steps(steps, minutes if has_limit else DEFAULT_MINUTES)
     trainer = _make_trainer(env, algorithm, preset, expected, inherited | overrides)
     trainer = _with_data(trainer, data, grow="replay_size" not in overrides)
-    offline = trainer.algorithm._offline
+    offline = not trainer.experience.steps
     if not has_limit:
         steps, minutes = (DEFAULT_UPDATES, None) if offline else (None, DEFAULT_MINUTES)
     if eval_episodes is None:
@@ -149,7 +149,7 @@ def make_plan(
     if checkpoint_every is None and preset == "cpu":
         checkpoint_every = eval_every
     if steps is not None and not offline:
-        trainer = _fit_warmup(trainer, steps, overrides)
+        trainer = fit_warmup(trainer, steps, overrides)
     check_structure(trainer.env)
     plan = Plan(
         trainer,
@@ -195,7 +195,7 @@ def _make_trainer(
 def _with_data(trainer: Trainer, data: sources.Folder | Row | None, *, grow: bool) -> Trainer:
     """With `grow`, the replay keeps all its room for new rows."""
     if data is None:
-        if trainer.algorithm._offline:
+        if trainer.experience.needs_data:
             raise ValueError(
                 f"{type(trainer.algorithm).__name__} learns from a dataset; give data, a folder "
                 "from `maqac expert` or rollout.save_dataset"
@@ -203,22 +203,9 @@ def _with_data(trainer: Trainer, data: sources.Folder | Row | None, *, grow: boo
         return trainer
     rows = load_dataset(data) if isinstance(data, str | os.PathLike) else data
     rows = streams.require_fit(rows, trainer.env)
-    room = rows.timestep.last.size if grow else 0
+    # A learner that reads data beside its own rows keeps the two apart.
+    is_apart = trainer.experience.needs_data and trainer.experience.steps
+    room = rows.timestep.last.size if grow and not is_apart else 0
     trainer = trainer.replace(data=rows, replay_size=trainer.replay_size + room)
     trainer.validate()
-    return trainer
-
-
-def _fit_warmup(trainer: Trainer, steps: int, overrides: dict[str, Any]) -> Trainer:
-    """Leave a short run some steps to learn in."""
-    if "warmup_steps" not in overrides:
-        half = steps // 2 // trainer.num_envs * trainer.num_envs
-        return trainer.replace(warmup_steps=min(trainer.warmup_steps, half))
-    while trainer.warmup_iterations * trainer.num_envs >= steps:
-        if "num_envs" in overrides or trainer.num_envs <= Trainer.num_envs:
-            raise ValueError(
-                f"warmup_steps ({trainer.warmup_steps}) leaves none of the {steps} steps for "
-                "learning; lower it or raise steps"
-            )
-        trainer = trainer.replace(num_envs=trainer.num_envs // 2)
     return trainer

@@ -20,6 +20,7 @@ Folder = str | os.PathLike[str]
 
 # Updates in which random critics catch up with a trained actor, which they would else undo.
 _CRITIC_WARMUP = 5000
+_MEMORY_SETTINGS = ("memory", "memory_width")
 # Options that change what an action means but no shape, so that a mismatch would go unnoticed.
 _ACTION_OPTIONS = ("max_acceleration", "partition")
 
@@ -103,6 +104,8 @@ def init_settings(
         source = settings.values(policy.algorithm)
         if overrides.get("model") is None:
             chosen |= {name: source[name] for name in ACTOR_SETTINGS if name in source}
-        if "critic_warmup" in settings.declared(ALGORITHMS[algorithm]):
+        declared = settings.declared(ALGORITHMS[algorithm])
+        chosen |= {n: source[n] for n in _MEMORY_SETTINGS if n in source and n in declared}
+        if "critic_warmup" in declared:
             chosen["critic_warmup"] = _CRITIC_WARMUP
     return chosen

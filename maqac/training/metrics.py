@@ -1,5 +1,7 @@
 """The metrics that `Trainer.run` adds up on the device."""
 
+from collections.abc import Mapping
+
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -10,6 +12,8 @@ Metrics = dict[str, Array]
 
 EPISODE_COUNTS = ("episodes", "diverged", "overflowed")
 EPISODE_MEANS = ("episode_return", "episode_length")
+# What else a line of metrics.jsonl holds.
+_TAKEN = (*EPISODE_COUNTS, *EPISODE_MEANS, "step", "seed", "cell", "sweep", "wall_time", "failed")
 
 
 def episode_totals(timestep: TimeStep, cut_at: Array) -> Metrics:
@@ -22,6 +26,18 @@ def episode_totals(timestep: TimeStep, cut_at: Array) -> Metrics:
         "episode_return": metrics["episode_return"].sum(where=last),
         "episode_length": metrics["episode_length"].sum(where=last, dtype=jnp.float32),
     }
+
+
+def learners_means(metrics: Metrics) -> Metrics:
+    """The mean of each of a learner's `metrics`; ValueError if they cannot be logged."""
+    if not isinstance(metrics, Mapping) or not all(isinstance(name, str) for name in metrics):
+        raise ValueError("update must return its new state and a dict of metrics by name")
+    for name, value in metrics.items():
+        if name in _TAKEN or name == "eval_return":
+            raise ValueError(f"a learner's metric cannot be called {name!r}, as the run's own is")
+        if not isinstance(value, Array):
+            raise ValueError(f"the metric {name!r} must be a number, not a {type(value).__name__}")
+    return {name: jnp.mean(value) for name, value in metrics.items()}
 
 
 def report(ended: Metrics, sums: Metrics, iterations: int | Array) -> tuple[Metrics, Metrics]:

@@ -9,6 +9,7 @@ from jax import Array
 from maqac.algorithms import Algorithm
 from maqac.training.normalization import Normalizer
 from maqac_envs import Observation, TimeStep
+from maqac_envs.branching import select
 from maqac_envs.types import ArrayTree
 from maqac_rollout.history import History
 from maqac_rollout.views import Views
@@ -20,8 +21,9 @@ class Policy(flax.struct.PyTreeNode):
     It is a pytree, so it can be an argument of a jitted function and be vmapped over seeds. It is
     deterministic; `policy.replace(explore=True)` acts as in training.
 
-    A policy with `views` takes its history in place of `obs`. `rollout.collect`, `evaluate` and
-    `Collector` keep that history; to keep it by hand, for any policy, use `reset` and `push`.
+    A policy with `views` or a memory takes its history in place of `obs`. `rollout.collect`,
+    `evaluate` and `Collector` keep that history; to keep it by hand, for any policy, use `reset`
+    and `push`. `initial_memory` and `step` pass the memory in and out explicitly.
     """
 
     algorithm: Algorithm
@@ -33,20 +35,39 @@ class Policy(flax.struct.PyTreeNode):
 
     @jax.jit
     def __call__(self, key: Array, obs: Observation | History) -> Array:
+        memory = None if self.initial_memory() is None else self._own(obs).memory
+        action: Array = self.step(key, memory, obs)[1]
+        return action
+
+    def initial_memory(self) -> ArrayTree:
+        """What the policy remembers when an episode starts; None if it has no memory."""
+        return self.algorithm.initial_memory(self.learner)
+
+    @jax.jit
+    def step(
+        self, key: Array, memory: ArrayTree, obs: Observation | History
+    ) -> tuple[ArrayTree, Array, ArrayTree]:
+        """The memory after `obs`, the action, and what the learner records beside it."""
+        if memory is None and self.initial_memory() is not None:
+            raise ValueError("this policy has a memory; start from policy.initial_memory()")
         if isinstance(obs, History) or self.views is not None:
             obs = self._own(obs).observation()
         obs = self.normalizer.observation(obs)
-        return self.algorithm.act(key, self.learner, obs, explore=self.explore)
+        return self.algorithm.step(key, self.learner, memory, obs, explore=self.explore)
 
     @jax.jit
     def reset(self, obs: Observation) -> History:
         """The history of an episode whose first observation is `obs`."""
-        return History.start(self.views, obs)
+        return History.start(self.views, obs).replace(memory=self.initial_memory())
 
     @jax.jit
     def push(self, history: History, action: Array, timestep: TimeStep) -> History:
         """`history`, one step later: `action` was taken and gave `timestep`."""
-        return self._own(history).push(action, timestep)
+        pushed, first = self._own(history).push(action, timestep), self.initial_memory()
+        if first is None:
+            return pushed
+        memory = self.step(jax.random.key(0), history.memory, history)[0]
+        return pushed.replace(memory=select(timestep.step == 0, first, memory))
 
     def _own(self, history: Observation | History) -> History:
         if not isinstance(history, History):

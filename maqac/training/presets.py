@@ -29,6 +29,7 @@ SETTINGS = (
 _MOST_ENVS = 1024
 _MOST_GROWTH = 16  # a task that was tuned to few envs has large rows
 _FEWEST_STEPS = 3000  # of each env, so that the policy sees the effect of many of its changes
+_FEWEST_ROLLOUTS = 300  # the same for an on-policy learner, which changes once a rollout
 # The tuned number of envs is added for this many full episodes in the budget. With 250, Hopper
 # learned more slowly.
 _EPISODES_FOR_GROWTH = 400
@@ -58,12 +59,14 @@ def expected_steps(steps: int | None, minutes: float | None) -> int | None:
     return min((limit for limit in (steps, by_clock) if limit is not None), default=None)
 
 
-def accelerator_envs(tuned_envs: int, steps: int | None, max_steps: int | None) -> int:
+def accelerator_envs(
+    tuned_envs: int, steps: int | None, max_steps: int | None, rollout_steps: int = 1
+) -> int:
     """`tuned_envs`, doubled for as long as each env gets its share of `steps`."""
     most = min(_MOST_ENVS, _MOST_GROWTH * tuned_envs)
     if steps is not None:
         by_episodes = tuned_envs * steps // (_EPISODES_FOR_GROWTH * (max_steps or 1))
-        most = min(most, steps // _FEWEST_STEPS, by_episodes)
+        most = min(most, steps // max(_FEWEST_STEPS, _FEWEST_ROLLOUTS * rollout_steps), by_episodes)
     count = tuned_envs
     while 2 * count <= most:
         count *= 2

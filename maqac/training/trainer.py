@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.struct
@@ -15,40 +14,26 @@ from jax import Array
 
 from maqac import settings
 from maqac.algorithms import Algorithm
-from maqac.training import sharding, warm_start
-from maqac.training.metrics import Metrics, episode_totals, report
+from maqac.experience import Experience, Sizes
+from maqac.training import loop, sharding, warm_start
+from maqac.training.metrics import Metrics, episode_totals, learners_means, report
 from maqac.training.normalization import Normalizer
 from maqac.training.policy import Policy
+from maqac.training.state import Drawn, TrainState
 from maqac_envs import Env, EpisodeStatistics, Observation, keys, random_action
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
-from maqac_rollout import Batch, Collector, Replay, Row, streams
-from maqac_rollout.collection import CollectorState
+from maqac_rollout import Collector, Replay, Row, streams
+from maqac_rollout.collection import CollectorState, with_memory
 from maqac_rollout.history import History, last_steps, team_views
-from maqac_rollout.types import PolicyFn
-from maqac_rollout.views import Views, look_back
-
-
-class TrainState(flax.struct.PyTreeNode):
-    """Everything that training remembers."""
-
-    key: Array
-    collector: CollectorState
-    replay: Replay
-    normalizer: Normalizer
-    learner: ArrayTree  # the algorithm's state
-    ended: Metrics  # totals over the episodes that have ended since `run` last reported
-
-
-Drawn = tuple[Array, Batch]  # [updates_per_step, ...]: the keys and batches of one iteration
-_Carry = tuple[TrainState, Drawn, Metrics]
+from maqac_rollout.views import Views
 
 
 class Trainer(flax.struct.PyTreeNode):
     """Trains `algorithm` on `env`. `init` and `run` are pure: jit them, vmap them.
 
-    One iteration steps every env once and makes `updates_per_step` updates. Both start from
-    the state that the iteration before has left, so neither has to wait for the other.
+    An iteration has three steps: `collect`, `draw` and `learn`. The algorithm's `experience`
+    decides what they do. By default they step every env once and make `updates_per_step` updates.
 
     `views`, a dict of `rollout.View`s of "obs", "actions" and "rewards", replaces what the learner
     sees, when it acts and when it trains. `history` is short for the usual ones.
@@ -95,17 +80,9 @@ class Trainer(flax.struct.PyTreeNode):
             object.__setattr__(self, "devices", tuple(self.devices))
 
     def init(self, key: Array) -> TrainState:
-        """Reset the envs, make the networks and fill the replay with `warmup_steps` steps."""
+        """Reset the envs, make the networks and collect the warm-up."""
         state: TrainState = self._ready()._init(key)
         return state
-
-    def _ready(self) -> "Trainer":
-        """Checked, and with `data` in the env's own layout."""
-        self.validate()
-        if self.algorithm._offline and self.data is None:
-            raise ValueError(f"{type(self.algorithm).__name__} needs data to learn from; give data")
-        data = None if self.data is None else streams.require_fit(self.data, self.env)
-        return self.replace(data=data)
 
     def run(self, state: TrainState, iterations: int | Array) -> tuple[TrainState, Metrics]:
         """Collect and learn. `iterations` may be traced, so one compilation serves any length.
@@ -126,6 +103,49 @@ class Trainer(flax.struct.PyTreeNode):
         """The deterministic policy that `state` has learned."""
         return Policy(self.algorithm, state.learner, state.normalizer, views=input_views(self))
 
+    def start(self, key: Array) -> TrainState:
+        """The state before the warm-up, for a loop of your own."""
+        state: TrainState = self._ready()._start(key)
+        return state
+
+    def collect(self, state: TrainState, *, warming_up: bool | Array = False) -> TrainState:
+        """Make one iteration's env steps with the weights in `state`, and store their rows."""
+        steps = self.experience.steps
+        if steps == 0:
+            return state.replace(key=keys.split(state.key, 4)[0])
+        if steps == 1:
+            return self._step(state, warming_up)
+        state = jax.lax.fori_loop(0, steps, lambda _, state: self._step(state, warming_up), state)
+        return state
+
+    @jax.jit
+    def draw(self, state: TrainState) -> Drawn:
+        """The keys and the normalised batches [U, ...] of one iteration's U updates.
+
+        Drawing them all at once keeps the replay out of the updates' loop.
+        """
+        _, _, sample_key, update_key = keys.split(state.key, 4)
+
+        def sample(key: Array, own: Row | None) -> ArrayTree:
+            replay = state.replay.replace(rows=own or state.replay.rows)
+            gamma = self.algorithm.gamma
+            batches = self.experience.draw(key, replay, state.data, self.sizes, gamma)
+            return state.normalizer.batch(batches)
+
+        rows = state.replay.rows if self.experience.steps else None  # else it is whole on each
+        batches = sharding.with_own_keys(self.devices, sample, sample_key, rows, axis=1)
+        return keys.split(update_key, len(jax.tree.leaves(batches)[0])), batches
+
+    @jax.jit
+    def learn(self, learner: ArrayTree, drawn: Drawn) -> tuple[ArrayTree, Metrics]:
+        """`state.learner` after the updates that were `drawn`, and the means of their metrics."""
+        learner, metrics = jax.lax.scan(
+            lambda learner, inputs: self.algorithm.update(inputs[0], learner, inputs[1]),
+            learner,
+            drawn,
+        )
+        return learner, learners_means(metrics)
+
     def validate(self) -> None:
         """Raise ValueError for a setting out of range. `init` and `run` call this."""
         if not isinstance(self.env, Env):
@@ -134,24 +154,45 @@ class Trainer(flax.struct.PyTreeNode):
             raise ValueError(f"algorithm must be one like maqac.MASAC(), not {self.algorithm!r}")
         settings.validate(self)
         settings.validate(self.algorithm)
+        if not isinstance(self.experience, Experience):
+            raise ValueError(
+                f"experience() must return one like maqac.experience.Transitions(), "
+                f"not {self.experience!r}"
+            )
         if self.views is not None and self.history != 1:
             raise ValueError("history is short for a set of views: give history or views, not both")
-        reach = look_back(input_views(self))
-        smallest = self.num_envs * (self.n_step + 1 + reach)
-        if self.replay_size < smallest:
-            earlier = f" + {reach} steps of history" if reach else ""
-            raise ValueError(
-                f"replay_size must be at least num_envs * (n_step + 1{earlier}) = {smallest}, "
-                f"not {self.replay_size}"
-            )
-        warm_start.validate(self, input_views(self))
+        if self.data is not None:
+            streams.require_rows(self.data)
+        if self.initial_policy is not None:
+            warm_start.require_source(self.initial_policy, input_views(self))
         if self.devices is not None:
-            sharding.validate(self.devices, num_envs=self.num_envs, batch_size=self.batch_size)
+            sharding.validate(self.devices, num_envs=self.num_envs)
+        self.experience.validate(self.sizes, self.data)
+
+    @property
+    def experience(self) -> Experience:
+        """How the algorithm wants its rows collected and read."""
+        return self.algorithm.experience()
+
+    @property
+    def sizes(self) -> Sizes:
+        """The settings that `experience` reads."""
+        names = {field.name for field in dataclasses.fields(Sizes)} - {"views", "devices"}
+        own = {name: getattr(self, name) for name in names}
+        return Sizes(**own, views=input_views(self), devices=len(self.devices or [0]))
 
     @property
     def warmup_iterations(self) -> int:
-        """How often `init` steps every env."""
-        return 0 if self.algorithm._offline else math.ceil(self.warmup_steps / self.num_envs)
+        """How often `init` calls `collect`."""
+        return self.experience.warmup_iterations(self.sizes)
+
+    def _ready(self) -> "Trainer":
+        """Checked, and with `data` in the env's own layout."""
+        self.validate()
+        if self.experience.needs_data and self.data is None:
+            raise ValueError(f"{type(self.algorithm).__name__} needs data to learn from; give data")
+        data = None if self.data is None else streams.require_fit(self.data, self.env)
+        return self.replace(data=data)
 
     @property
     def _collector(self) -> Collector:
@@ -161,107 +202,99 @@ class Trainer(flax.struct.PyTreeNode):
 
     @jax.jit
     def _init(self, key: Array) -> TrainState:
-        state = self._fresh(key)
-        if self.warmup_iterations:
-            state = jax.lax.fori_loop(
-                0, self.warmup_iterations, lambda _, state: self._collect(state, True), state
-            )
-        return self._placed(state)
-
-    @jax.jit
-    def _fresh(self, key: Array) -> TrainState:
-        """The state before the warm-up."""
-
-        def reset(key: Array, _: None) -> CollectorState:
-            return self._collector.init(key, stagger=self.stagger_episodes, views=input_views(self))
-
-        key, reset_key, learner_key = keys.split(key, 3)
-        collector = sharding.with_own_keys(self.devices, reset, reset_key, None)
-        timestep = collector.timestep
-        obs = jax.tree.map(lambda x: x[0], _learners_obs(collector))
-        example = Row(timestep, random_action(key, self.env.spec, timestep.obs))
-        state = TrainState(
-            key=key,
-            collector=collector,
-            replay=Replay.empty(example, size=self.replay_size),
-            normalizer=Normalizer.create(
-                obs,
-                observations=self.normalize_observations,
-                rewards=self.normalize_rewards,
-                images=not self.algorithm._encoder_width,
-            ),
-            learner=self.algorithm.init(learner_key, self.env.spec, obs),
-            ended=optax.tree.zeros_like(episode_totals(timestep, collector.cut_at)),
-        )
-        return self._placed(warm_start.start(self, state, input_views(self)))
+        state = loop.warm_up(_OneProgram(self), self._start(key), self.warmup_iterations)
+        return _placed(self, state)
 
     @jax.jit
     def _run(self, state: TrainState, iterations: Array) -> tuple[TrainState, Metrics]:
-        def iterate(_: Array, carry: _Carry) -> _Carry:
-            state, drawn, sums = carry
-            learner, metrics = self._learn(state.learner, drawn)
-            state = self._placed(self._collect(state, False).replace(learner=learner))
-            return state, self._draw(state), optax.tree.add(sums, metrics)
-
-        drawn = self._draw(state)
-        zeros = optax.tree.zeros_like(jax.eval_shape(Trainer._learn, self, state.learner, drawn)[1])
-        state, _, sums = jax.lax.fori_loop(0, iterations, iterate, (state, drawn, zeros))
+        state, sums = loop.train(_OneProgram(self), state, iterations)
         ended, metrics = report(state.ended, sums, iterations)
-        return state.replace(ended=ended), metrics
+        return _placed(self, state.replace(ended=ended)), metrics
 
-    def _placed(self, state: TrainState) -> TrainState:
-        if self.devices is not None:
-            state = jax.lax.with_sharding_constraint(state, placement(self))
-        return state
+    @jax.jit
+    def _start(self, key: Array) -> TrainState:
+        views = input_views(self)
 
-    def _collect(self, state: TrainState, warming_up: bool | Array) -> TrainState:
+        def reset(key: Array, _: None) -> CollectorState:
+            return self._collector.init(key, stagger=self.stagger_episodes, views=views)
+
+        key, reset_key, learner_key = keys.split(key, 3)
+        collector = sharding.with_own_keys(self.devices, reset, reset_key, None)
+        obs = jax.tree.map(lambda x: x[0], _learners_obs(collector))
+        learner = self.algorithm.init(learner_key, self.env.spec, obs)
+        collector = with_memory(collector, self.algorithm.initial_memory(learner))
+        normalizer = Normalizer.create(
+            obs,
+            observations=self.normalize_observations,
+            rewards=self.normalize_rewards,
+            images=not self.algorithm.reads_images,
+        )
+        example = self._example_row(key, collector, learner, normalizer.observation(obs))
+        replay, data = self.experience.store(example, self.data, self.sizes)
+        if self.data is not None:
+            key, sample_key = jax.random.split(key)
+            normalizer = warm_start.fitted(sample_key, normalizer, data or replay, views)
+        if self.initial_policy is not None:
+            learner, normalizer = warm_start.adopted(self.initial_policy, learner, normalizer)
+        ended = optax.tree.zeros_like(episode_totals(collector.timestep, collector.cut_at))
+        return _placed(self, TrainState(key, collector, replay, normalizer, learner, ended, data))
+
+    def _example_row(
+        self, key: Array, collector: CollectorState, learner: ArrayTree, obs: Observation
+    ) -> Row:
+        """[E, ...], like those that will be collected."""
+        memory = self.algorithm.initial_memory(learner)
+        step = functools.partial(self.algorithm.step, explore=True)
+        extras = jax.eval_shape(step, key, learner, memory, obs)[2]
+        extras = jax.tree.map(lambda x: jnp.zeros((self.num_envs, *x.shape), x.dtype), extras)
+        action = random_action(key, self.env.spec, collector.timestep.obs)
+        return Row(collector.timestep, action, extras, collector.memory)
+
+    def _step(self, state: TrainState, warming_up: bool | Array) -> TrainState:
         key, step_key, _, _ = keys.split(state.key, 4)
-        if self.algorithm._offline:
-            return state.replace(key=key)
-        policy: PolicyFn = self.policy(state).replace(explore=True)
-        if warming_up is not False and self.initial_policy is None:
-            policy = warm_start.RandomIf(warming_up, self.env.spec, policy, input_views(self))
+        policy: Any = self.policy(state).replace(explore=True)
+        if warming_up is not False and starts_at_random(self):
+            policy = warm_start.RandomIf(warming_up, self.env.spec, policy)
         step = functools.partial(self._collector.step, policy=policy)
         collector, row = sharding.with_own_keys(self.devices, step, step_key, state.collector)
         return state.replace(
             key=key,
             collector=collector,
-            replay=state.replay.add(row),
+            replay=state.replay.add(self.experience.kept(row)),
             normalizer=state.normalizer.update(
                 row.timestep.replace(obs=_learners_obs(state.collector))
             ),
             ended=optax.tree.add(state.ended, episode_totals(row.timestep, state.collector.cut_at)),
         )
 
-    @jax.jit
-    def _draw(self, state: TrainState) -> Drawn:
-        """Sampling for all the updates at once keeps the replay out of their loop."""
-        _, _, sample_key, update_key = keys.split(state.key, 4)
-        shape = self.updates_per_step, self.batch_size // len(self.devices or [0])
 
-        def sample(key: Array, own: Row | None) -> ArrayTree:
-            batch = state.replay.replace(rows=own or state.replay.rows).sample(
-                key,
-                batch_size=math.prod(shape),
-                gamma=self.algorithm.gamma,
-                n_step=self.n_step,
-                views=input_views(self),
-            )
-            batch = state.normalizer.batch(batch)
-            return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), batch)
+@dataclasses.dataclass(frozen=True)
+class _OneProgram:
+    """The `loop.Driver` that is traced."""
 
-        rows = None if self.algorithm._offline else state.replay.rows  # data is whole on each
-        batches = sharding.with_own_keys(self.devices, sample, sample_key, rows, axis=1)
-        return keys.split(update_key, self.updates_per_step), batches
+    trainer: Trainer
 
-    @jax.jit
-    def _learn(self, learner: ArrayTree, drawn: Drawn) -> tuple[ArrayTree, Metrics]:
-        learner, metrics = jax.lax.scan(
-            lambda learner, inputs: self.algorithm.update(inputs[0], learner, inputs[1]),
-            learner,
-            drawn,
-        )
-        return learner, jax.tree.map(jnp.mean, metrics)
+    def repeat(self, times: Any, body: Callable[[Any, Any], Any], carry: Any) -> Any:
+        return jax.lax.fori_loop(0, times, body, carry)
+
+    def collect(self, state: TrainState, learner: ArrayTree, warming_up: bool) -> TrainState:
+        state = self.trainer.collect(state.replace(learner=learner), warming_up=warming_up)
+        return _placed(self.trainer, state).replace(learner=None)
+
+    def draw(self, state: TrainState) -> Drawn:
+        drawn: Drawn = self.trainer.draw(state)
+        return drawn
+
+    def learn(self, learner: ArrayTree, drawn: Drawn, sums: Metrics) -> Callable[[], loop.Learned]:
+        learner, metrics = self.trainer.learn(learner, drawn)
+        if (devices := self.trainer.devices) is not None:
+            learner = jax.lax.with_sharding_constraint(learner, sharding.replicated(devices))
+        return lambda: (learner, optax.tree.add(sums, metrics))
+
+    def no_sums(self, learner: ArrayTree, drawn: Drawn) -> Metrics:
+        shapes = jax.eval_shape(Trainer.learn, self.trainer, learner, drawn)[1]
+        zeros: Metrics = optax.tree.zeros_like(shapes)
+        return zeros
 
 
 def input_views(trainer: Trainer) -> Views | None:
@@ -270,18 +303,37 @@ def input_views(trainer: Trainer) -> Views | None:
     return None if views is None else team_views(views)
 
 
+def starts_at_random(trainer: Trainer) -> bool:
+    """Whether the warm-up takes random actions, and not the learner's."""
+    return trainer.experience.starts_at_random and trainer.initial_policy is None
+
+
+def steps_per_iteration(trainer: Trainer) -> int:
+    """Runs are measured in env steps, or in updates if the learner takes no env steps."""
+    return trainer.num_envs * trainer.experience.steps or trainer.updates_per_step
+
+
+def smallest_state(trainer: Trainer) -> TrainState:
+    """The shapes of a state with one env and no data. Those of any size could overflow a trace."""
+    rows = trainer.experience.fewest_rows(trainer.sizes)
+    tiny = trainer.replace(num_envs=1, replay_size=rows, data=None, devices=None)
+    state: TrainState = jax.eval_shape(lambda: tiny._start(jax.random.key(0)))
+    return state
+
+
 def placement(trainer: Trainer) -> Any:
     """Which of the trainer's `devices` hold each part of its state, as a prefix of that state."""
     assert trainer.devices is not None
     whole: Any = sharding.replicated(trainer.devices)
     by_env: Any = sharding.split(trainer.devices)
-    replay = Replay(whole if trainer.algorithm._offline else by_env, whole, whole)
-    return TrainState(whole, by_env, replay, whole, whole, whole)
+    replay = Replay(by_env if trainer.experience.steps else whole, whole, whole)
+    return TrainState(whole, by_env, replay, whole, whole, whole, whole)
 
 
-def steps_per_iteration(trainer: Trainer) -> int:
-    """Runs are measured in env steps, or in updates if the learner takes no env steps."""
-    return trainer.updates_per_step if trainer.algorithm._offline else trainer.num_envs
+def _placed(trainer: Trainer, state: TrainState) -> TrainState:
+    if trainer.devices is not None:
+        state = jax.lax.with_sharding_constraint(state, placement(trainer))
+    return state
 
 
 def _learners_obs(collector: CollectorState) -> Observation:

@@ -6,6 +6,7 @@ from maqac_rollout.datasets import load_dataset, save_dataset
 from maqac_rollout.evaluation import Evaluation, evaluate
 from maqac_rollout.open_loop import Rollout, rollout
 from maqac_rollout.replay import Replay
+from maqac_rollout.sequences import SequenceBatch
 from maqac_rollout.traffic.expert import generate_expert_data
 from maqac_rollout.traffic.loaders import load_expert_data, load_expert_data_raw
 from maqac_rollout.traffic.scores import evaluate_driving
@@ -19,6 +20,7 @@ __all__ = [
     "Replay",
     "Rollout",
     "Row",
+    "SequenceBatch",
     "View",
     "ViewConnector",
     "collect",

@@ -10,10 +10,11 @@ from flax.struct import PyTreeNode
 from jax import Array
 
 from maqac_envs import Env, TimeStep, keys
-from maqac_envs.branching import replace_if
+from maqac_envs.branching import replace_if, select
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
-from maqac_rollout.history import History, act, views_of
+from maqac_rollout.acting import act, memory_of, views_of
+from maqac_rollout.history import History
 from maqac_rollout.types import PolicyFn, Row
 from maqac_rollout.views import Views
 
@@ -26,6 +27,7 @@ class CollectorState(PyTreeNode):
     cut_at: Array  # int32 [E]: the step at which the running episode is cut short, or -1
     age: Array  # int32 [E]: steps made, counted up to `Collector.ramp`
     history: History | None = None  # [E, ...], if a policy with views is to act
+    memory: ArrayTree = None  # [E, ...], if a recurrent policy is to act
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +54,12 @@ class Collector:
             raise ValueError("a ramp of episode lengths needs a limit: wrap the env in TimeLimit")
 
     def init(
-        self, key: Array, *, stagger: bool = False, views: Views | None = None
+        self,
+        key: Array,
+        *,
+        stagger: bool = False,
+        views: Views | None = None,
+        memory: ArrayTree = None,
     ) -> CollectorState:
         """Reset every env.
 
@@ -61,9 +68,10 @@ class Collector:
         included, all the time.
 
         With `views=policy.views`, the state keeps that policy's history, whichever policy acts.
+        A recurrent policy needs `memory=policy.initial_memory()`.
         """
         state = jax.vmap(lambda key: self._reset(key, jnp.int32(0)))(keys.split(key, self.num_envs))
-        state = _with_history(state, views)
+        state = with_memory(_with_history(state, views), memory)
         if not stagger or self.env.spec.max_steps is None:
             return state
         length = self.env.spec.max_steps // (_FIRST_PART if self.ramp else 1)
@@ -85,19 +93,19 @@ class Collector:
 
         Rows hold the env's own observations, also for a policy with views.
         """
+        first_memory = memory_of(policy)
         if state.history is None and views_of(policy) is not None:
-            steps = state.timestep.step
-            if isinstance(steps, jax.core.Tracer) or np.any(jax.device_get(steps)):
-                raise ValueError(
-                    "this policy needs its history: start with "
-                    "collector.init(key, views=policy.views)"
-                )
+            _require_fresh(state, "history", "views=policy.views")
             state = _with_history(state, views_of(policy))
+        if state.memory is None and first_memory is not None:
+            _require_fresh(state, "memory", "memory=policy.initial_memory()")
+            state = with_memory(state, first_memory)
 
         def step_one(own: Array, state: CollectorState) -> tuple[CollectorState, Row]:
             timestep, history = state.timestep, state.history
             timestep = timestep.replace(last=timestep.last | (timestep.step == state.cut_at))
-            action = act(policy, own[0], timestep.obs, history)
+            before = state.memory
+            memory, action, extras = act(policy, own[0], timestep.obs, history, before)
             age = jnp.minimum(state.age + 1, self.ramp)
             outcome = self.env.step(own[1], state.env_state, action)
             stepped = CollectorState(*outcome, state.cut_at, age)
@@ -111,9 +119,26 @@ class Collector:
             state = replace_if(timestep.last, lambda: self._reset(own[2], age), stepped)
             if history is not None:
                 state = state.replace(history=history.push(action, state.timestep))
-            return state, Row(timestep, action)
+            if first_memory is not None:
+                memory = select(timestep.last, first_memory, memory)
+            return state.replace(memory=memory), Row(timestep, action, extras, before)
 
         return jax.vmap(step_one)(keys.split(key, (self.num_envs, 3)), state)
+
+
+def with_memory(state: CollectorState, memory: ArrayTree) -> CollectorState:
+    """`state` with a copy of `memory` for each env."""
+    count = len(state.age)
+    each = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *jnp.shape(x))), memory)
+    return state.replace(memory=each)
+
+
+def _require_fresh(state: CollectorState, what: str, argument: str) -> None:
+    steps = state.timestep.step
+    if isinstance(steps, jax.core.Tracer) or np.any(jax.device_get(steps)):
+        raise ValueError(
+            f"this policy needs its {what}: start with collector.init(key, {argument})"
+        )
 
 
 def _with_history(state: CollectorState, views: Views | None) -> CollectorState:
@@ -130,7 +155,7 @@ def collect(key: Array, env: Env, policy: PolicyFn, *, steps: int, num_envs: int
     reset_key, step_key = jax.random.split(key)
     _, rows = jax.lax.scan(
         lambda state, key: collector.step(key, state, policy),
-        collector.init(reset_key, views=views_of(policy)),
+        collector.init(reset_key, views=views_of(policy), memory=memory_of(policy)),
         jax.random.split(step_key, steps),
     )
     by_env: Row = jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), rows)

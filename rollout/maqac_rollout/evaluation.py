@@ -7,7 +7,7 @@ from jax import Array
 from maqac_envs import Env, EpisodeStatistics, TimeStep
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
-from maqac_rollout.history import History, act, views_of
+from maqac_rollout.acting import Player
 from maqac_rollout.types import PolicyFn
 
 
@@ -28,24 +28,23 @@ def evaluate(key: Array, env: Env, policy: PolicyFn, *, episodes: int = 10) -> E
     max_steps = env.spec.max_steps
     if max_steps is None:
         raise ValueError("evaluation needs episodes that end: wrap the env in TimeLimit")
-    counted, views = EpisodeStatistics(env), views_of(policy)
-    Carry = tuple[Array, ArrayTree, TimeStep, History | None]
+    counted = EpisodeStatistics(env)
+    Carry = tuple[Array, ArrayTree, TimeStep, Player]
 
     def step(carry: Carry) -> Carry:
-        key, state, timestep, history = carry
+        key, state, timestep, player = carry
         key, action_key, step_key = jax.random.split(key, 3)
-        action = act(policy, action_key, timestep.obs, history)
+        player, action = player.act(policy, action_key, timestep.obs)
         state, timestep = counted.step(step_key, state, action)
-        return key, state, timestep, history and history.push(action, timestep)
+        return key, state, timestep, player.see(action, timestep)
 
     def play(key: Array) -> Evaluation:
         key, reset_key = jax.random.split(key)
         state, first = counted.reset(reset_key)
-        history = None if views is None else History.start(views, first.obs)
         _, _, final, _ = jax.lax.while_loop(
             lambda carry: ~carry[2].last & (carry[2].step < max_steps),
             step,
-            (key, state, first, history),
+            (key, state, first, Player.start(policy, first.obs)),
         )
         metrics = dict(final.metrics)
         return Evaluation(metrics.pop("episode_return"), metrics.pop("episode_length"), metrics)

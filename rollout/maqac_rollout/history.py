@@ -15,7 +15,7 @@ from maqac_envs import Observation, TimeStep
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_known
 from maqac_rollout import columns
-from maqac_rollout.types import PolicyFn, Row
+from maqac_rollout.types import Row
 from maqac_rollout.views import (
     ACTIONS,
     OBS,
@@ -38,6 +38,7 @@ class History(flax.struct.PyTreeNode):
 
     rows: Row  # [L + 1, ...], the newest last and with no action yet; actions are float32 [A, D]
     views: Views | None = flax.struct.field(pytree_node=False)
+    memory: ArrayTree = None  # a recurrent policy's, which `Policy.push` keeps up
 
     @classmethod
     def start(cls, views: Views | None, obs: Observation) -> "History":
@@ -49,7 +50,7 @@ class History(flax.struct.PyTreeNode):
 
     def push(self, action: Array, timestep: TimeStep) -> "History":
         """Add the `action` chosen from the newest row, and the `timestep` that followed."""
-        mask, action = self._newest().action_mask, jnp.asarray(action)
+        mask, action = self.newest().action_mask, jnp.asarray(action)
         if action.shape not in (mask.shape, mask.shape[:1]):
             raise ValueError(
                 f"action must have shape {mask.shape}, or {mask.shape[:1]} if it is discrete, "
@@ -63,12 +64,13 @@ class History(flax.struct.PyTreeNode):
 
     def observation(self) -> Observation:
         """What the learner gets at the newest row."""
-        obs, newest = self._newest(), look_back(self.views)
+        obs, now = self.newest(), look_back(self.views)
         if self.views is None:
             return obs
-        return observe(self.views, self.rows, lambda offset: (newest + offset,))
+        return observe(self.views, self.rows, lambda offset: (now + offset,))
 
-    def _newest(self) -> Observation:
+    def newest(self) -> Observation:
+        """The env's own observation at the newest row."""
         if self.rows.timestep.step.ndim != 1:
             raise ValueError("this is a batch of histories; use jax.vmap")
         obs: Observation = jax.tree.map(lambda x: x[-1], self.rows.timestep.obs)
@@ -142,17 +144,6 @@ def last_steps(count: int) -> Views | None:
         OBS: View(shift=f"{1 - count}:0"),
         "prev_actions": View(ACTIONS, shift=f"{1 - count}:-1"),
     }
-
-
-def views_of(policy: PolicyFn) -> Views | None:
-    """A policy that has `views` takes a `History` in place of an observation."""
-    return getattr(policy, "views", None)
-
-
-def act(policy: PolicyFn, key: Array, obs: Observation, history: History | None) -> Array:
-    """The action of a policy of either kind."""
-    seen: Any = obs if views_of(policy) is None else history
-    return policy(key, seen)
 
 
 def _is_input(view: View) -> bool:

@@ -97,7 +97,7 @@ def _closed(rows: Row) -> Row:
 
 
 def _map(function: Any, rows: Row) -> Row:
-    mapped: Row = jax.tree.map(function, rows.replace(timestep=rows.timestep.replace(metrics={})))
+    mapped: Row = jax.tree.map(function, Row(rows.timestep.replace(metrics={}), rows.action))
     return mapped
 
 

@@ -7,6 +7,7 @@ from flax.struct import PyTreeNode
 from jax import Array
 
 from maqac_envs import Observation, TimeStep
+from maqac_envs.types import ArrayTree
 
 PolicyFn: TypeAlias = Callable[[Array, Observation], Array]
 """A pure function from a key and one env's observation to its joint action."""
@@ -17,6 +18,8 @@ class Row(PyTreeNode):
 
     timestep: TimeStep
     action: Array  # int32 [A] or float32 [A, D]
+    extras: ArrayTree = None  # what the policy recorded, such as the action's log probability
+    memory: ArrayTree = None  # the policy's, before it saw this timestep
 
 
 class Batch(PyTreeNode):

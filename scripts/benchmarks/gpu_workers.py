@@ -71,11 +71,11 @@ def collecting_rates(engine: str, seconds: float) -> dict[str, float] | None:
     env = maqac.envs.make(DEFAULT_ENV, engine=engine)
     trainer = maqac.make_trainer(env, preset="accelerator")
     lanes, steps = trainer.num_envs, 2 if jax.default_backend() == "cpu" else 40
-    start = trainer._fresh(jax.random.key(0))
+    start = trainer.start(jax.random.key(0))
 
     @jax.jit
     def collect(state: maqac.TrainState) -> maqac.TrainState:
-        return jax.lax.fori_loop(0, steps, lambda _, state: trainer._collect(state, False), state)
+        return jax.lax.fori_loop(0, steps, lambda _, state: trainer.collect(state), state)
 
     robot = robot_of(env)[0]
     parts = jax.tree.leaves(start.collector, is_leaf=lambda x: isinstance(x, PhysicsState))

@@ -10,7 +10,7 @@ from maqac.rollout import Batch
 from tests.probes import lane, small
 
 KEY = jax.random.key(0)
-ACTOR_CRITICS = [name for name in ALGORITHMS if name != "bc"]
+ACTOR_CRITICS = [name for name in ALGORITHMS if name not in ("bc", "mappo", "ippo")]
 LEARNERS = [*ACTOR_CRITICS, "discrete masac"]
 
 update = jax.jit(lambda algorithm, state, batch: algorithm.update(KEY, state, batch))

@@ -165,5 +165,7 @@ def test_every_float_setting_is_a_leaf_that_can_be_traced(name):
 def test_discrete_actions_are_refused_with_the_learner_that_has_them(name):
     algorithm, _, batch = made_up(name)
     spec = EnvSpec(num_agents=2, action_size=3, discrete=True)
-    with pytest.raises(ValueError, match=f"{name.upper()} needs continuous actions.*; use masac$"):
+    with pytest.raises(
+        ValueError, match=f"{name.upper()} needs continuous actions.*; use masac or mappo"
+    ):
         algorithm.init(KEY, spec, lane(batch.obs, 0))

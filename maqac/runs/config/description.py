@@ -14,7 +14,7 @@ import numpy as np
 import maqac
 from maqac import settings
 from maqac.algorithms import ALGORITHMS, Algorithm
-from maqac.algorithms.model_factory import MODEL_SETTINGS
+from maqac.algorithms.model_checks import MODEL_SETTINGS
 from maqac.runs.config.migrations import FORMAT_VERSION
 from maqac.runs.config.reading import FROM_PYTHON, MODELS
 from maqac.runs.plan import Plan
@@ -84,8 +84,8 @@ def _describe_algorithm(algorithm: Algorithm) -> dict[str, Any]:
     names = {kind: name for name, kind in ALGORITHMS.items()}
     model = getattr(algorithm, "model", None)
     values = settings.values(algorithm)
-    if "encoder_width" in values:  # which `initial_params` may overrule
-        values["encoder_width"] = algorithm._encoder_width
+    if "encoder_width" in values and not algorithm.reads_images:  # `initial_params` overrule it
+        values["encoder_width"] = 0
     described: dict[str, Any] | None = None
     if model is not None:
         values = {name: value for name, value in values.items() if name not in MODEL_SETTINGS}

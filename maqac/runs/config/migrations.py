@@ -29,7 +29,12 @@ def _from_2(stored: dict[str, Any]) -> None:
 
 
 def _from_3(stored: dict[str, Any]) -> None:
-    """On any device, a run of format 3 waits for its evaluations and saves by the step."""
+    """On any device, a run of format 3 waits for its evaluations and saves by the step.
+
+    Its learner has no memory.
+    """
+    if "actor_delay" in (own := stored["algorithm"]["settings"]):
+        own |= {"memory": "none", "memory_width": 64, "burn_in": 8, "sequence_length": 16}
     stored |= {"preset": "cpu", "deterministic": False}
 
 

@@ -142,11 +142,13 @@ def _arguments(
     elif inputs is not None and own.get("history") == 1 and "history" not in overrides:
         own["views"] = views.from_json(inputs)
 
-    is_offline = ALGORITHMS[chosen]._offline if isinstance(chosen, str) else chosen._offline
+    needs_data = (
+        (ALGORITHMS[chosen]() if isinstance(chosen, str) else chosen).experience().needs_data
+    )
     if "initial_policy" in overrides:
         arguments["init"] = given.get("init")
     for name in _SOURCES:
-        if not is_fresh and not (is_offline and name == "data"):
+        if not is_fresh and not (needs_data and name == "data"):
             arguments[name] = None
         elif isinstance(arguments[name], str) and arguments[name] == config.FROM_PYTHON:
             raise _not_stored(path, name)

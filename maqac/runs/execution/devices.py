@@ -17,7 +17,9 @@ def count_devices(
     to `usual`: by default all for a sweep and 1 for a single run.
     """
     present = jax.device_count()
-    work = cells or math.gcd(trainer.num_envs, trainer.batch_size)
+    names = [name for name in ("num_envs", "batch_size") if name not in trainer.experience.unused]
+    sizes = {name: getattr(trainer, name) for name in names}
+    work = cells or math.gcd(*sizes.values())
     if asked is None and jax.process_count() == 1:
         most = min(usual or (present if cells else 1), present)
         return max(count for count in range(1, most + 1) if work % count == 0)
@@ -31,6 +33,7 @@ def count_devices(
     if work % count:
         shared = f"the sweep's {cells} cells"
         if not cells:
-            shared = f"both num_envs ({trainer.num_envs}) and batch_size ({trainer.batch_size})"
+            shared = " and ".join(f"{name} ({size})" for name, size in sizes.items())
+            shared = f"both {shared}" if len(sizes) > 1 else shared
         raise ValueError(f"{count} devices must divide {shared}")
     return count

@@ -28,8 +28,9 @@ from maqac.training.metrics import EPISODE_MEANS
 from maqac.training.trainer import steps_per_iteration
 from maqac_rollout import Evaluation
 
-# Iterations per compiled call. Weights do not depend on it; the delay of Ctrl-C does.
-_CHUNK = 32
+# Iterations per compiled call, and the most steps of each env in one that has long iterations.
+# Weights do not depend on them; the delay of Ctrl-C does.
+_CHUNK, _CHUNK_STEPS = 32, 128
 _SECONDS_TO_EXIT = 2.0  # the last curve included
 # A run that saves by the clock trains this long between saves, and this many times as long as one.
 _SECONDS_BETWEEN_SAVES, _TRAINING_PER_SAVE = 60.0, 40
@@ -138,7 +139,8 @@ class Loop:
 
     def _next_chunk(self) -> int:
         plan, done = self.plan, self.position.steps
-        periods = _CHUNK * self.stride, plan.eval_every, plan.checkpoint_every
+        chunk = min(_CHUNK, math.ceil(_CHUNK_STEPS / max(plan.trainer.experience.steps, 1)))
+        periods = chunk * self.stride, plan.eval_every, plan.checkpoint_every
         steps = min(period - done % period for period in periods if period)
         if done == self.warmup_steps or (plan.minutes is not None and not self.training_seconds):
             steps = 1  # to learn the speed

@@ -10,10 +10,9 @@ import jax
 import psutil
 
 from maqac.runs.execution import hosts
-from maqac.training.trainer import Trainer, input_views
+from maqac.training.trainer import Trainer, smallest_state
 from maqac_envs.types import ArrayTree
 from maqac_rollout.history import History
-from maqac_rollout.views import look_back
 
 # What a process holds beyond the replay, mostly for compiling.
 _HOST_OVERHEAD = 2**29
@@ -49,22 +48,20 @@ def require_memory(
 
 
 def _parts(trainer: Trainer, eval_episodes: int) -> list[_Part]:
-    # Traced at the smallest size, since an absurd one would overflow the trace's own indices.
-    rows = trainer.n_step + 1 + look_back(input_views(trainer))
-    tiny = trainer.replace(num_envs=1, replay_size=rows, warmup_steps=0, data=None)
-    state = jax.eval_shape(lambda: tiny._fresh(jax.random.key(0)))
-    row = sampled = _bytes(state.replay.rows) / rows
+    state, experience, sizes = smallest_state(trainer), trainer.experience, trainer.sizes
+    row = sampled = _bytes(state.replay.rows) / state.replay.rows.timestep.last.size
     if state.collector.history is not None:  # a sampled row carries its whole window
         sampled = _bytes(jax.eval_shape(jax.vmap(History.observation), state.collector.history))
     env = _bytes(state.collector)
+    values = vars(sizes) | {"eval_episodes": eval_episodes}
     return [
         _Part(None, 1, _bytes(state.learner), True),
         *(
-            _Part(name, value, value * each, is_saved)
-            for name, value, each, is_saved in [
-                ("replay_size", trainer.replay_size, row, True),
+            _Part(name, values[name], count * each, is_saved)
+            for name, count, each, is_saved in [
+                (*experience.stored_rows(sizes), row, True),
                 ("num_envs", trainer.num_envs, env, True),
-                ("batch_size", trainer.batch_size, 2 * trainer.updates_per_step * sampled, False),
+                (*experience.drawn_rows(sizes), sampled, False),
                 ("eval_episodes", eval_episodes, env, False),
             ]
         ),

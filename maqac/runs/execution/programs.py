@@ -21,7 +21,8 @@ from maqac.runs.plan import Plan
 from maqac.runs.storage import checkpoints
 from maqac.training import sharding
 from maqac.training.policy import Policy
-from maqac.training.trainer import Trainer, TrainState, input_views, placement
+from maqac.training.state import TrainState
+from maqac.training.trainer import Trainer, input_views, placement
 from maqac_envs.registry import Task
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Evaluation, evaluate

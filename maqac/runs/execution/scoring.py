@@ -30,7 +30,7 @@ def on_c_engine(env: Env) -> Env:
 
 def default_interval(trainer: Trainer, preset: str, steps: int | None, episodes: int) -> int:
     """The steps between evaluations of `episodes` over all cells, in a run of `steps`."""
-    offline = trainer.algorithm._offline
+    offline = not trainer.experience.steps
     fewest = 1000 if offline else 10_000
     most = 100_000 if offline else max(100_000, 2000 * trainer.num_envs)
     usual = most if steps is None else min(max(steps // 10, fewest), most)

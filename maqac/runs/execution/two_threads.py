@@ -6,6 +6,7 @@ give what `Trainer.run` gives, whichever finishes first.
 """
 
 import concurrent.futures
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,53 +16,63 @@ from jax import Array
 
 from maqac.runs.execution.programs import Programs
 from maqac.runs.plan import Plan
+from maqac.training import loop
 from maqac.training.metrics import Metrics, report
-from maqac.training.trainer import Drawn, Trainer, TrainState
+from maqac.training.state import Drawn, TrainState
+from maqac.training.trainer import Trainer, starts_at_random
 from maqac_envs.types import ArrayTree
 
 
 def make_programs(plan: Plan) -> Programs:
     is_one_cpu = jax.default_backend() == "cpu" and plan.devices == 1
-    return (Overlapped if is_one_cpu and not plan.trainer.algorithm._offline else Programs)(plan)
+    return (Overlapped if is_one_cpu and plan.trainer.experience.steps else Programs)(plan)
 
 
 class Overlapped(Programs):
+    """Also the `loop.Driver` that calls its programs."""
+
     _is_first_state_cheap = True
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self._given = jax.device_put(self._given)  # once, and not with each of the many calls
-        self._flags = jax.device_put((np.False_, np.True_))
+        # By `warming_up`. The programs' trainer has lost its `initial_policy`, so this decides.
+        self._flags = jax.device_put((np.False_, np.bool_(starts_at_random(self._starter))))
 
     def advance(self, state: TrainState, iterations: int) -> tuple[TrainState, dict[str, Any]]:
-        learner, state = state.learner, state.replace(learner=None)
-        sums = self._no_sums
-
-        def learn(*arguments: Any) -> Any:
-            return jax.block_until_ready(self._call("learn", None, *arguments))
-
-        with concurrent.futures.ThreadPoolExecutor(1) as pool:
-            drawn = self._call("draw", None, state)
-            for remaining in reversed(range(iterations)):
-                learned = pool.submit(learn, learner, drawn, sums)
-                state = self._call("collect", self._flags[False], state, learner)
-                if remaining:
-                    drawn = self._call("draw", None, state)
-                learner, sums = learned.result()
+        with concurrent.futures.ThreadPoolExecutor(1) as self._learners_thread:
+            state, sums = loop.train(self, state, iterations)
         ended, metrics = self._call("report", iterations, state.ended, sums)
-        return state.replace(learner=learner, ended=ended), self.by_cell(metrics)
+        return state.replace(ended=ended), self.by_cell(metrics)
+
+    def repeat(self, times: Any, body: Callable[[Any, Any], Any], carry: Any) -> Any:
+        for index in range(times):
+            carry = body(index, carry)
+        return carry
+
+    def collect(self, state: TrainState, learner: ArrayTree, warming_up: bool) -> TrainState:
+        after: TrainState = self._call("collect", self._flags[warming_up], state, learner)
+        return after
+
+    def draw(self, state: TrainState) -> Drawn:
+        drawn: Drawn = self._call("draw", None, state)
+        return drawn
+
+    def learn(self, learner: ArrayTree, drawn: Drawn, sums: Metrics) -> Callable[[], loop.Learned]:
+        return self._learners_thread.submit(
+            lambda: jax.block_until_ready(self._call("learn", None, learner, drawn, sums))
+        ).result
+
+    def no_sums(self, learner: ArrayTree, drawn: Drawn) -> Metrics:
+        zeros: Metrics = self._no_sums
+        return zeros
 
     @staticmethod
     def _first_state(trainer: Trainer, key: Array, _: None) -> TrainState:
-        state: TrainState = trainer._ready()._fresh(key)
-        return state
+        return trainer.start(key)
 
     def _warmed_up(self, state: TrainState) -> TrainState:
-        learner, state = state.learner, state.replace(learner=None)
-        at_random = self._flags[self._starter.initial_policy is None]
-        for _ in range(self._starter.warmup_iterations):
-            state = self._call("collect", at_random, state, learner)
-        return state.replace(learner=learner)
+        return loop.warm_up(self, state, self._starter.warmup_iterations)
 
     def _compile_training(self, like: TrainState) -> None:
         learner, state = like.learner, like.replace(learner=None)
@@ -80,18 +91,19 @@ class Overlapped(Programs):
 def _collect(
     trainer: Trainer, _: Array, at_random: Array, state: TrainState, learner: ArrayTree
 ) -> TrainState:
-    return trainer._collect(state.replace(learner=learner), at_random).replace(learner=None)
+    state = trainer.collect(state.replace(learner=learner), warming_up=at_random)
+    return state.replace(learner=None)
 
 
 def _draw(trainer: Trainer, _: Array, __: None, state: TrainState) -> Drawn:
-    drawn: Drawn = trainer._draw(state)
+    drawn: Drawn = trainer.draw(state)
     return drawn
 
 
 def _learn(
     trainer: Trainer, _: Array, __: None, learner: ArrayTree, drawn: Drawn, sums: Metrics | None
 ) -> tuple[ArrayTree, Metrics]:
-    learner, metrics = trainer._learn(learner, drawn)
+    learner, metrics = trainer.learn(learner, drawn)
     return learner, metrics if sums is None else optax.tree.add(sums, metrics)
 
 

@@ -3,8 +3,11 @@
 import jax
 
 from maqac import hardware
+from maqac.algorithms import BC
+from maqac.algorithms.team_learner import TeamLearner
 from maqac.networks.models import MAQAC
 from maqac.runs.plan import Plan
+from maqac.training.trainer import Trainer
 from maqac_envs.registry import Task
 
 
@@ -18,16 +21,23 @@ def announcement(plan: Plan) -> str:
     engine = env.options.get("engine", "none") if isinstance(env, Task) else "your env's own"
     if engine != "c" and plan.scores_on_host:
         engine += ", evaluated on c"
-    envs = "" if plan.trainer.algorithm._offline else f", {plan.trainer.num_envs:,} envs"
+    envs = f", {plan.trainer.num_envs:,} envs" if plan.trainer.experience.steps else ""
     parts = [f"Device: {kind}", f"engine: {engine}", f"preset: {plan.preset}{envs}"]
     parts += [f"precision: {_precision(plan)}", *(["deterministic"] * plan.deterministic)]
-    return "; ".join(parts)
+    return "; ".join(parts) + _unused(plan)
+
+
+def _unused(plan: Plan) -> str:
+    """A second line, for settings that were given and mean nothing to this learner."""
+    trainer = plan.trainer
+    names = [x for x in trainer.experience.unused if getattr(trainer, x) != getattr(Trainer, x)]
+    return f"\nNote: {plan.algorithm_name} makes no use of {', '.join(names)}" if names else ""
 
 
 def _precision(plan: Plan) -> str:
     algorithm = plan.trainer.algorithm
     model = getattr(algorithm, "model", None)
-    if not isinstance(model, MAQAC | None) or not hasattr(algorithm, "model"):  # the user's code
+    if not isinstance(model, MAQAC | None) or not isinstance(algorithm, TeamLearner | BC):
         chosen: str | None = jax.config.values["jax_default_matmul_precision"]
         rounded = {"cpu": "float32", "tpu": "bfloat16"}.get(jax.default_backend(), "tensorfloat32")
         return chosen or f"JAX's default, {rounded}"

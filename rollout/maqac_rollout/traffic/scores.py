@@ -16,7 +16,7 @@ from maqac_envs.traffic.simulation.slots import TrafficState
 from maqac_envs.traffic.simulation.snapshots import inner_state, traffic_of
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer, require_known
-from maqac_rollout.history import History, act, views_of
+from maqac_rollout.acting import Player
 from maqac_rollout.types import PolicyFn
 
 HORIZON = 10.0  # s
@@ -84,29 +84,28 @@ def jensen_shannon(first: NDArray[Any], second: NDArray[Any]) -> float:
 def _play(key: Array, env: Env, policy: PolicyFn | str) -> TrafficState:
     """The states [T] of one episode; its final state repeats to the end."""
     traffic = traffic_of(env)
-    Carry = tuple[Array, ArrayTree, TimeStep, History | None]
+    Carry = tuple[Array, ArrayTree, TimeStep, Player]
 
     def step(carry: Carry, _: None) -> tuple[Carry, TrafficState]:
-        key, state, timestep, history = carry
+        key, state, timestep, player = carry
         key, action_key, step_key = jax.random.split(key, 3)
         if isinstance(policy, str):
             wish = BASELINES[policy](traffic, inner_state(state))
             action = (wish / traffic.max_acceleration)[:, None]
         else:
-            action = act(policy, action_key, timestep.obs, history)
+            player, action = player.act(policy, action_key, timestep.obs)
         outcome, following = env.step(step_key, state, action)
         state = select(timestep.last, state, outcome)
         following = following.replace(last=following.last | timestep.last)
-        carry = key, state, following, history and history.push(action, following)
+        carry = key, state, following, player.see(action, following)
         return carry, inner_state(state)
 
     key, reset_key = jax.random.split(key)
     state, first = env.reset(reset_key)
-    views = None if isinstance(policy, str) else views_of(policy)
-    history = None if views is None else History.start(views, first.obs)
+    player = Player.start(policy, first.obs)
     longest = max(int(scene.cars.last.max()) for scene in traffic.scenes) + 1
     steps = min(env.spec.max_steps or longest, longest)
-    _, rest = jax.lax.scan(step, (key, state, first, history), length=steps)
+    _, rest = jax.lax.scan(step, (key, state, first, player), length=steps)
     states: TrafficState = jax.tree.map(
         lambda x, xs: jnp.concatenate([x[None], xs]), inner_state(state), rest
     )
