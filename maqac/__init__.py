@@ -18,6 +18,7 @@ __all__ = [
     "TrainResult",
     "TrainState",
     "Trainer",
+    "conformance",
     "envs",
     "experience",
     "load",
@@ -28,7 +29,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from maqac import envs, experience, networks, rollout
+    from maqac import conformance, envs, experience, networks, rollout
     from maqac.algorithms import BC, HASAC, IPPO, MADDPG, MAPPO, MASAC, MATD3, Algorithm
     from maqac.runs.loading import load
     from maqac.runs.training import TrainResult, train

@@ -151,7 +151,7 @@ class Sequences(Experience):
         # Once the ring has wrapped, the history of its oldest rows is gone.
         oldest = jnp.where(replay.filled == capacity, look_back(sizes.views), 0)
         choices = jnp.maximum(replay.filled - self._width(sizes) - oldest, 0) + 1
-        draws = jax.random.randint(keys.quick(key), (count,), 0, num_envs * choices)
+        draws = jax.random.randint(keys.philox(key), (count,), 0, num_envs * choices)
         ages, envs = jnp.divmod(draws, num_envs)
         # A ring that is still shorter than a run gives its rows to learning, not to the burn-in.
         ages += oldest - jnp.clip(self._width(sizes) - replay.filled, 0, self.burn_in)

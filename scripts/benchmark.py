@@ -20,6 +20,7 @@ from maqac_envs.files import write_atomically
 
 MEASURES = {
     "update": throughput.update,
+    "mappo": throughput.mappo,
     "envs": throughput.envs,
     "mjx": throughput.mjx,
     "start": throughput.start,

@@ -22,3 +22,9 @@ install di-engine "numpy<2" "setuptools<=66.1.1" yapf==0.29.0 gym==0.25.1 gymnas
   trueskill tensorboardX "wandb<=0.19.0" matplotlib easydict pyyaml enum_tools cloudpickle hickle \
   tabulate click "flask<=2.0.3" "werkzeug<=2.0.3" requests responses URLObject pynng sniffio redis \
   mpire einops treevalue hbutils
+
+# JaxMARL's learners are scripts in its repository, and not part of the package.
+install jaxmarl "${JAX:-jax}" jaxmarl==0.2.0 "gymnax<1" distrax hydra-core wandb
+source=$folder/jaxmarl/source
+[ -d "$source" ] || git clone --quiet "${JAXMARL:-https://github.com/FLAIROx/JaxMARL}" "$source"
+git -C "$source" checkout --quiet c793d09

@@ -33,7 +33,7 @@ class HASAC(SoftActorCritic, kw_only=True):
     def _improved_actor(
         self, key: Array, state: LearnerState, obs: Observation
     ) -> tuple[Trainable, Metrics]:
-        order_key, noise_key = jax.random.split(keys.quick(key))
+        order_key, noise_key = jax.random.split(keys.philox(key))
         gradient = jax.value_and_grad(self._actor_loss, has_aux=True)
         each = (state.team.spec.num_agents,)
 

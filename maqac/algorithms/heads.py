@@ -22,7 +22,7 @@ class Categorical:
         """int32 [..., A]: a sample, or without `explore` the likeliest action."""
         logit = self.logit
         if explore:
-            logit += jax.random.gumbel(keys.quick(key), logit.shape, logit.dtype)
+            logit += jax.random.gumbel(keys.philox(key), logit.shape, logit.dtype)
         scores = jnp.where(self.legal, jnp.nan_to_num(logit), -jnp.inf)
         return scores.argmax(axis=-1).astype(jnp.int32)
 
@@ -68,4 +68,4 @@ class TanhGaussian:
 
 
 def standard_normal(key: Array, shape: tuple[int, ...]) -> Array:
-    return jax.random.normal(keys.quick(key), (math.prod(shape),), jnp.float32).reshape(shape)
+    return jax.random.normal(keys.philox(key), (math.prod(shape),), jnp.float32).reshape(shape)

@@ -112,7 +112,7 @@ class MAPPO(TeamLearner, kw_only=True):
         def learn(state: PPOState, inputs: tuple[Array, Array]) -> tuple[PPOState, Metrics]:
             return self._learn(inputs[0], state, _minibatch(runs, steps, inputs[1]))
 
-        order_key, loss_key = jax.random.split(keys.quick(key))
+        order_key, loss_key = jax.random.split(keys.philox(key))
         orders = self._orders(order_key, runs, len(steps.target))
         state, metrics = jax.lax.scan(learn, state, (keys.split(loss_key, len(orders)), orders))
         return state, jax.tree.map(jnp.mean, metrics)

@@ -63,7 +63,7 @@ def first_params(
 ) -> tuple[ArrayTree, ArrayTree]:
     """The actor's and the critics' parameters for `obs` [1, ...]: random, or those `given`."""
     data = team.data(obs, random_action(key, team.spec, obs))
-    key = key if is_users else keys.quick(key)
+    key = key if is_users else keys.philox(key)
     memories = {}
     if team.memory_width:
         key, *own_keys = jax.random.split(key, 3)

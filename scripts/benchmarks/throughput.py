@@ -30,6 +30,26 @@ def update(bench: Bench) -> list[Result]:
     ]
 
 
+def mappo(bench: Bench) -> list[Result]:
+    """JaxMARL runs its critic once for each agent. Our MAPPO does so once, and IPPO as theirs."""
+    note = bench.missing("jaxmarl")
+    rates: dict[str, list[float]] = {"mappo": [], "ippo": [], "jaxmarl": []}
+    for _ in range(_rounds(bench)):
+        for name, rate in bench.ours("mappo_rates", "3m", 40 * bench.scale).items():
+            rates[name].append(rate)
+        if not note:
+            rollouts = max(round(6 * bench.scale), 2)
+            rates["jaxmarl"].append(bench.peer("jaxmarl", "jaxmarl", "3m", rollouts)["rate"])
+    name = "Recurrent {} on `smax-3m`, env steps/s, against JaxMARL's MAPPO"
+    theirs = _median(rates["jaxmarl"])
+    return [
+        Result(
+            name.format("MAPPO"), _median(rates["mappo"]), theirs, 1.2, note=note, details=rates
+        ),
+        Result(name.format("IPPO"), _median(rates["ippo"]), theirs, note=note),
+    ]
+
+
 def envs(bench: Bench) -> list[Result]:
     note, results = bench.missing("sbx"), []  # that venv has Gymnasium
     for id, reference in [("mujoco-halfcheetah", "HalfCheetah-v4"), ("mujoco-ant", "Ant-v4")]:

@@ -159,6 +159,32 @@ def replay_rates(seconds: float) -> list[dict[str, float]]:
     ]
 
 
+def mappo_rates(scenario: str, seconds: float) -> dict[str, float]:
+    """Env steps/s as `maqac train` makes them, with the sizes of `peer_jaxmarl.py`."""
+    from maqac.runs.execution.two_threads import make_programs
+    from maqac.runs.plan import make_plan
+
+    sizes = {"num_envs": 128, "rollout_steps": 128, "epochs": 4, "minibatches": 4, "burn_in": 0}
+    sizes |= dict.fromkeys(("actor_width", "critic_width", "memory_width"), 128)
+    sizes |= {"actor_depth": 1, "critic_depth": 1}
+    overrides, iterations = {**sizes, "memory": "gru", "precision": "float32"}, 2
+
+    def advancer(name: str) -> Callable[[], None]:
+        programs = make_programs(make_plan(f"smax-{scenario}", name, overrides=overrides))
+        state = programs.start(None)
+        programs.wait()
+
+        def advance() -> None:
+            nonlocal state
+            state, _ = programs.advance(state, iterations)
+
+        return advance
+
+    rates = in_turns({name: advancer(name) for name in ("mappo", "ippo")}, seconds)
+    steps = iterations * sizes["num_envs"] * sizes["rollout_steps"]
+    return {name: rate * steps for name, rate in rates.items()}
+
+
 def _unrolled(env: envs.Env, lanes: int, steps: int) -> tuple[Callable[[], Any], Any, Any]:
     """A jitted scan under random actions, its starting joints, and the actions [steps, lanes]."""
     keys = jax.random.split(jax.random.key(0), lanes)

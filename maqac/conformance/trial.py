@@ -1,0 +1,85 @@
+"""One learner in training on the drill. The checks share its compiled programs and results."""
+
+import functools
+from typing import Any
+
+import jax
+from jax import Array
+
+from maqac.algorithms import Algorithm
+from maqac.conformance.drill import Drill
+from maqac.training.policy import Policy
+from maqac.training.state import Drawn, TrainState
+from maqac.training.trainer import Trainer, steps_per_iteration
+from maqac_envs import Observation
+from maqac_rollout import Row, collect
+
+_ENVS = 16
+
+
+class Trial:
+    def __init__(self, algorithm: Algorithm, *, discrete: bool, steps: int) -> None:
+        self.key, self.env = jax.random.key(0), Drill(discrete)
+        sizes = {"updates_per_step": 1, "batch_size": 128, "n_step": 1, "warmup_steps": 1024}
+        self.trainer = Trainer(self.env, algorithm, num_envs=_ENVS, replay_size=20_000, **sizes)
+        self.trainer.validate()
+        if self.trainer.experience.needs_data:
+            self.trainer = self.trainer.replace(data=self.examples)
+        self._iterations = max(steps // max(steps_per_iteration(self.trainer), _ENVS), 1)
+        self.warmed_up: TrainState = self.trainer.start(self.key)
+        for _ in range(self.trainer.warmup_iterations):
+            self.warmed_up = _collect(self.trainer, self.warmed_up, True)
+
+    @functools.cached_property
+    def examples(self) -> Row:
+        """Episodes [E, T, ...] of the best policy."""
+        rows: Row = collect(self.key, self.env, self.env.expert, steps=32, num_envs=_ENVS)
+        return rows
+
+    @functools.cached_property
+    def obs(self) -> Observation:
+        """[N, ...]: observations that an episode can start with."""
+        reset = jax.jit(jax.vmap(self.env.reset))
+        obs: Observation = reset(jax.random.split(self.key, 256))[1].obs
+        return obs
+
+    @functools.cached_property
+    def drawn(self) -> Drawn:
+        drawn: Drawn = self.trainer.draw(self.warmed_up)
+        return drawn
+
+    @functools.cached_property
+    def updated(self) -> Any:
+        """The learner's state and metrics after the first iteration."""
+        return self.trainer.learn(self.warmed_up.learner, self.drawn)
+
+    @functools.cached_property
+    def trained(self) -> TrainState:
+        return self.advanced(self.warmed_up, self._iterations)
+
+    def advanced(self, state: TrainState, iterations: int) -> TrainState:
+        """As `Trainer.run` would leave it."""
+        for _ in range(iterations):
+            learner, _ = self.trainer.learn(state.learner, self.trainer.draw(state))
+            state = _collect(self.trainer, state, False).replace(learner=learner)
+        return state
+
+    def actions(
+        self, state: TrainState, obs: Observation, *, explore: bool = False, seed: int = 0
+    ) -> Array:
+        """Those with which episodes that start with `obs` [N, ...] begin."""
+        policy = self.trainer.policy(state).replace(explore=explore)
+        actions: Array = _first_actions(jax.random.key(seed), policy, obs)
+        return actions
+
+
+@jax.jit
+def _collect(trainer: Trainer, state: TrainState, warming_up: Array) -> TrainState:
+    return trainer.collect(state, warming_up=warming_up)
+
+
+@jax.jit
+def _first_actions(key: Array, policy: Policy, obs: Observation) -> Array:
+    step = jax.vmap(policy.step, (0, None, 0))
+    actions: Array = step(jax.random.split(key, len(obs.active)), policy.initial_memory(), obs)[1]
+    return actions
