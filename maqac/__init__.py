@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from maqac.version import __version__ as __version__
 
 __all__ = [
     "BC",
@@ -24,13 +24,18 @@ __all__ = [
     "load",
     "make_trainer",
     "networks",
+    "register",
+    "report",
     "rollout",
+    "settings",
     "train",
 ]
 
 if TYPE_CHECKING:
-    from maqac import conformance, envs, experience, networks, rollout
+    from maqac import conformance, envs, experience, networks, rollout, settings
     from maqac.algorithms import BC, HASAC, IPPO, MADDPG, MAPPO, MASAC, MATD3, Algorithm
+    from maqac.registry import register
+    from maqac.reports.report import report
     from maqac.runs.loading import load
     from maqac.runs.training import TrainResult, train
     from maqac.training.policy import Policy
@@ -54,6 +59,8 @@ else:
         "Trainer": "training.trainer",
         "load": "runs.loading",
         "make_trainer": "tuned",
+        "register": "registry",
+        "report": "reports.report",
         "train": "runs.training",
     }
 

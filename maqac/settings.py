@@ -15,6 +15,22 @@ import numpy as np
 
 from maqac_envs.validation import require_integer, require_known
 
+__all__ = [
+    "FRACTION",
+    "NON_NEGATIVE",
+    "POSITIVE",
+    "UNIT",
+    "Range",
+    "choice",
+    "count",
+    "declared",
+    "inherited",
+    "real",
+    "switch",
+    "validate",
+    "values",
+]
+
 
 @dataclasses.dataclass(frozen=True)
 class Range:
@@ -36,7 +52,8 @@ def real(default: float, allowed: Range, help: str) -> Any:
     def check(name: str, value: Any) -> None:
         require_real(name, value, allowed)
 
-    return flax.struct.field(default=default, metadata={"check": check, "help": help})
+    metadata = {"check": check, "help": help, "kind": float}
+    return flax.struct.field(default=float(default), metadata=metadata)
 
 
 def count(default: int, help: str, *, minimum: int = 1) -> Any:
@@ -66,7 +83,7 @@ def inherited(parent: type, name: str, *, default: Any) -> Any:
 
 
 def _static(default: Any, help: str, check: Callable[[str, Any], None]) -> Any:
-    metadata = {"check": check, "help": help}
+    metadata = {"check": check, "help": help, "kind": type(default)}
     return flax.struct.field(pytree_node=False, default=default, metadata=metadata)
 
 
@@ -81,7 +98,7 @@ def require_real(name: str, value: Any, allowed: Range) -> None:
 
 
 def declared(owner: Any) -> dict[str, dataclasses.Field[Any]]:
-    """The settings of a class or an instance, by name."""
+    """The settings of a class or an instance, by name. A learner's plain fields are among them."""
     return {field.name: field for field in dataclasses.fields(owner) if "check" in field.metadata}
 
 

@@ -7,14 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from maqac import hardware, settings
+from maqac import hardware, registry, settings
 from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.algorithms.model_checks import MODEL_SETTINGS
 from maqac.experience import Experience, Rollouts, Sequences
 from maqac.training import presets
 from maqac.training.trainer import Trainer, steps_per_iteration
-from maqac_envs import Env, make
-from maqac_envs.registry import Task
+from maqac_envs import Env
+from maqac_envs.registry import make_given
+from maqac_envs.tasks import tuned_task
 from maqac_envs.validation import require_integer, require_known
 
 DEFAULT_ENV = "mamujoco-halfcheetah-2x3"
@@ -114,7 +115,7 @@ TUNED_ON_POLICY: dict[str, dict[str, Any]] = {
 
 def make_trainer(
     env: str | Env = DEFAULT_ENV,
-    algorithm: str | Algorithm = DEFAULT_ALGORITHM,
+    algorithm: registry.Learner = DEFAULT_ALGORITHM,
     *,
     preset: str = "auto",
     steps: int | None = None,
@@ -123,32 +124,43 @@ def make_trainer(
     """The `Trainer` that `maqac train` uses, with the task's settings.
 
     Args:
-        env: a task id, or an env.
-        algorithm: a name; or an instance, whose settings stay as they are, untuned.
+        env: a task id, "module:attr" or an env. Wrappers keep a task's settings.
+        algorithm: a name, "module:attr" or a class; or an instance, whose settings stay untuned.
         preset: whose settings to take: "cpu", "accelerator", or "auto" to follow the device.
         steps: the env steps that you will train for. The accelerator preset has fewer envs for a
             short run; without this, it is sized for a long one.
         **overrides: any setting of `Trainer` or of the algorithm by name, `model` and
             `initial_params` included.
     """
-    if not isinstance(algorithm, Algorithm):
-        require_known("algorithm", algorithm, ALGORITHMS)
-    env = make(env) if isinstance(env, str) else env
+    algorithm = registry.resolve(algorithm)
+    env = make_given(env, "auto", {}) if isinstance(env, str) else env
     preset = presets.resolve(preset, env)
     if steps is not None:
         require_integer("steps", steps)
-    learner = algorithm if isinstance(algorithm, Algorithm) else ALGORITHMS[algorithm]()
     for name in overrides:
-        _require_setting(name, learner)
-    learner = learner.replace(**_those_of(learner, overrides))
+        _require_setting(name, registry.class_of(algorithm))
+    learner = registry.build(algorithm, overrides)
     settings.validate(learner)
     tuned = _tuned_for(env, learner, preset, overrides)
     if not isinstance(algorithm, Algorithm):
-        learner = learner.replace(**_those_of(learner, tuned | overrides))
+        inherited = {name: tuned[name] for name in registry.inherited(algorithm) if name in tuned}
+        learner = registry.build(algorithm, inherited | overrides)
     trainer = Trainer(env, learner, **_those_of(Trainer, tuned | overrides))
     trainer = _sized(trainer, preset, steps, tuned, overrides)
     trainer.validate()
+    for name in sorted(refused_settings(learner).intersection(overrides) - set(_options(learner))):
+        raise ValueError(
+            f"{registry.label(type(learner))} is on-policy and has no replay, so {name} would "
+            "change nothing; leave it out"
+        )
     return trainer
+
+
+def refused_settings(learner: Algorithm) -> set[str]:
+    """The trainer's settings that it is a mistake to give to `learner`."""
+    experience = learner.experience()
+    is_on_policy = isinstance(getattr(experience, "own", experience), Rollouts)
+    return set(experience.unused) if is_on_policy else set()
 
 
 def fit_warmup(trainer: Trainer, steps: int, overrides: dict[str, Any]) -> Trainer:
@@ -169,7 +181,7 @@ def fit_warmup(trainer: Trainer, steps: int, overrides: dict[str, Any]) -> Train
     return trainer
 
 
-def _table_entry(env_id: str, learner: Algorithm) -> dict[str, Any]:
+def table_entry(env_id: str, learner: Algorithm) -> dict[str, Any]:
     """The task's settings for the kind of experience that `learner` asks for."""
     experience = learner.experience()
     own = getattr(experience, "own", experience)
@@ -183,17 +195,18 @@ def _tuned_for(
     env: Env, learner: Algorithm, preset: str, overrides: dict[str, Any]
 ) -> dict[str, Any]:
     """The task's settings, without those that the device or the user's choices rule out."""
-    if not isinstance(env, Task):
+    if (task := tuned_task(env)) is None:
         return {}
     # Rounding to bfloat16 saves a CPU arithmetic. Networks this small leave an accelerator idle.
     unfit = [] if preset == "cpu" and hardware.has_bfloat16() else ["precision"]
     if overrides.get("model") is not None:
         unfit += MODEL_SETTINGS
-    if env.options.get("obs") == "rgb":  # whose rows are large, and slow to make
+    if task.options.get("obs") == "rgb":  # whose rows are large, and slow to make
         unfit += ["num_envs", "updates_per_step", "replay_size"]
     if _brings_shared_actor(overrides):
         unfit += ["share_actor"]
-    return {name: x for name, x in _table_entry(env.id, learner).items() if name not in unfit}
+    entry = table_entry(str(task.tuned_as), learner)
+    return {name: x for name, x in entry.items() if name not in unfit}
 
 
 def _brings_shared_actor(overrides: dict[str, Any]) -> bool:
@@ -240,11 +253,11 @@ def _those_of(owner: Any, values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name in _options(owner)}
 
 
-def _require_setting(name: str, algorithm: Algorithm) -> None:
+def _require_setting(name: str, algorithm: type[Algorithm]) -> None:
     known = _options(algorithm) + _options(Trainer)
     owners = [key for key, kind in ALGORITHMS.items() if name in _options(kind)]
     if owners and name not in known:
         raise ValueError(
-            f"{type(algorithm).__name__} has no setting {name}; it is for {', '.join(owners)}"
+            f"{algorithm.__name__} has no setting {name}; it is for {', '.join(owners)}"
         )
     require_known("setting", name, known)

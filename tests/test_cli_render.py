@@ -87,7 +87,7 @@ def test_a_fast_task_drops_frames_and_keeps_real_time(monkeypatch):
     require_gl()
     collect = mock.Mock(wraps=episode_frames.collect)
     monkeypatch.setattr(episode_frames, "collect", collect)
-    monkeypatch.setattr(render, "load", lambda folder, cell: jax.tree_util.Partial(kick))
+    monkeypatch.setattr(run_folder, "load", lambda folder, **_: jax.tree_util.Partial(kick))
     arguments = ["--size", "48", "--seconds", "0.24", "--out", "new/hop.GIF"]
     assert main(["render", run_on("mujoco-hopper"), *arguments]) == 0
     assert collect.call_args.kwargs["steps"] == 13  # a step takes 16 ms, and every third is drawn

@@ -25,9 +25,11 @@ CODE = {
 @pytest.mark.parametrize("name", [name for name, blocks in CODE.items() if blocks])
 def test_the_python_blocks_of_a_page_run_in_order(name):
     np.savez("weights.npz", **Recording("networks", "reparameterization_twin_l1").under("params"))
-    namespace = {"__name__": __name__}
+    namespace = {"__name__": "__main__"}
     exec(compile("\n".join(CODE[name]), name, "exec"), namespace)
     assert {"maqac", "envs"} & set(namespace)
+    if name == "own-method.md":
+        assert "gentle penalty=0.1" in next(Path("reports").glob("*/iqm.csv")).read_text()
 
 
 def test_the_docs_list_every_setting_with_its_default():

@@ -22,7 +22,7 @@ def signature(function):
 
 
 def surface():
-    for module in (maqac, maqac.envs, maqac.rollout, maqac.networks):
+    for module in (maqac, maqac.envs, maqac.rollout, maqac.networks, maqac.settings):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path + (signature(value) if callable(value) else "")

@@ -6,7 +6,7 @@ from maqac_envs.adapters.pettingzoo import to_pettingzoo
 from maqac_envs.checker import check
 from maqac_envs.mujoco.base import Robot
 from maqac_envs.mujoco.split import Split
-from maqac_envs.registry import make
+from maqac_envs.registry import make, register
 from maqac_envs.sampling import random_action
 from maqac_envs.traffic.reading.reader import read_recordings
 from maqac_envs.traffic.recording import Recording, Track
@@ -34,6 +34,7 @@ __all__ = [
     "make",
     "random_action",
     "read_recordings",
+    "register",
     "synthetic_recording",
     "to_gymnasium",
     "to_pettingzoo",

@@ -5,7 +5,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from maqac_envs.adapters.jaxmarl import from_jaxmarl, make_smax
+from maqac_envs import factories, plugins
+from maqac_envs.adapters import jaxmarl_tasks
+from maqac_envs.adapters.jaxmarl import make_built_in
+from maqac_envs.factories import Factory
 from maqac_envs.mujoco import newt
 from maqac_envs.mujoco.ant import Ant
 from maqac_envs.mujoco.base import Robot
@@ -17,10 +20,12 @@ from maqac_envs.mujoco.reacher import Reacher
 from maqac_envs.mujoco.split import Partition, Split
 from maqac_envs.mujoco.walker import Walker
 from maqac_envs.physics import resolve_engine
+from maqac_envs.tasks import Task as Task
 from maqac_envs.traffic.simulation import env as traffic
+from maqac_envs.traffic.simulation import reopening
 from maqac_envs.types import Env
 from maqac_envs.validation import require_integer, require_known
-from maqac_envs.wrappers import ActionRepeat, TimeLimit, Wrapper
+from maqac_envs.wrappers import ActionRepeat, TimeLimit
 
 # A task records these only if they are set, so that its options equal those of earlier runs.
 WARP_OPTIONS = {"max_contacts": None, "max_constraints": None, "deterministic": False}
@@ -31,6 +36,7 @@ class _Entry:
     build: Callable[..., Env]  # takes the options, and `engine` if it has physics
     defaults: dict[str, Any] = dataclasses.field(default_factory=dict)  # every option that it takes
     physics: bool = False
+    portable: Callable[[dict[str, Any]], dict[str, Any]] | None = None  # see `Task.portable`
 
 
 def _mujoco(build_task: Callable[..., Env], **defaults: Any) -> _Entry:
@@ -94,39 +100,26 @@ TASKS = {
     "mamujoco-walker-2x3": _mamujoco(Walker, (2, 1, 0), (5, 4, 3)),
     "mamujoco-reacher-2x1": _mamujoco(Reacher, (0,), (1,), steps=50),
     "mamujoco-pusher-3p": _mamujoco(Pusher, (0, 1, 2), (3,), (4, 5, 6), steps=100),
-    "mpe-simple-spread": _Entry(functools.partial(from_jaxmarl, "MPE_simple_spread_v3")),
-    "smax-3m": _Entry(functools.partial(make_smax, "3m")),
-    "smax-2s3z": _Entry(functools.partial(make_smax, "2s3z")),
-    "smax-3s5z": _Entry(functools.partial(make_smax, "3s5z")),
-    "smax-5m_vs_6m": _Entry(functools.partial(make_smax, "5m_vs_6m")),
-    "traffic": _Entry(traffic.Traffic, traffic.DEFAULTS),
+    **{id: _Entry(functools.partial(make_built_in, id)) for id in jaxmarl_tasks.IDS},
+    "traffic": _Entry(traffic.Traffic, traffic.DEFAULTS, portable=reopening.portable),
 }
 
-
-class Task(Wrapper):
-    """An env that `make(task.id, **task.options)` builds again, which is how a run records it."""
-
-    def __init__(self, env: Env, id: str, options: dict[str, Any]) -> None:
-        super().__init__(env)
-        self.id = id
-        self.options = options
-
-    def __repr__(self) -> str:
-        options = "".join(f", {name}={value!r}" for name, value in self.options.items())
-        return f"make({self.id!r}{options})"
+_REGISTERED: dict[str, Factory] = {}
 
 
 def make(id: str, *, engine: str = "auto", **options: Any) -> Task:
     """Build the task called `id`.
 
     Args:
-        id: for example "mamujoco-halfcheetah-2x3".
+        id: for example "mamujoco-halfcheetah-2x3", or one that `register` was given.
         engine: "c", "mjx", "warp", or "auto" for "c" on a CPU and "mjx" on an accelerator. A
             task without MuJoCo physics takes only "auto".
         **options: the task's own, such as `agent_obsk`, `partition`, `obs` and `render_size`.
             Only Warp reads `max_contacts`, `max_constraints` and `deterministic`.
     """
-    require_known("env", id, TASKS)
+    if not isinstance(id, str) or id not in TASKS:
+        factory = factory_for(id)
+        return factories.build(id, factory, factories.source(factory, id), engine, options)
     entry = TASKS[id]
     if not entry.physics and engine != "auto":
         raise ValueError(
@@ -139,4 +132,57 @@ def make(id: str, *, engine: str = "auto", **options: Any) -> Task:
         require_known("option", name, defaults)
     resolved = defaults | options
     recorded = {k: v for k, v in resolved.items() if k not in WARP_OPTIONS or v}
-    return Task(entry.build(**resolved), id, recorded)
+    env = entry.build(**resolved)
+    return Task(env, id, recorded, portable=entry.portable(resolved) if entry.portable else None)
+
+
+def register(id: str, factory: Factory) -> None:
+    """Give an env of your own an id, for `make`, `--env`, run folders and reports.
+
+    `factory` is an `Env` class or a function that returns an env. Its keywords are the options.
+    """
+    factories.require_factory("factory", factory)
+    plugins.add(_REGISTERED, id, factory, built_in=TASKS)
+
+
+def registered() -> dict[str, Factory]:
+    """The factories that were registered, and those of installed packages."""
+    return _offered(plugins.installed()) | _REGISTERED
+
+
+def factory_for(name: str) -> Factory:
+    """The factory with this id. Nothing is imported by its name."""
+    if isinstance(name, str) and name in _REGISTERED:
+        return _REGISTERED[name]
+    installed = plugins.installed()
+    found = _offered(installed) | _REGISTERED
+    installed.require_known("env", name, [*TASKS, *found])
+    return found[name]
+
+
+def look_up(name: str) -> tuple[str, Factory, str]:
+    """The id, factory and source behind a registered id, or a `module:attr` that the user gave."""
+    if not plugins.is_import_path(name):
+        factory = factory_for(name)
+        return name, factory, factories.source(factory, name)
+    factory = plugins.imported(name)
+    factories.require_factory(name, factory)
+    ids = [id for id, other in registered().items() if other is factory]
+    id = ids[0] if ids else name
+    return id, factory, factories.source(factory, id)
+
+
+def make_given(name: str, engine: str, options: dict[str, Any]) -> Task:
+    """`make`, for a `name` that the user gave, which may be `module:attr`."""
+    if name in TASKS:
+        return make(name, engine=engine, **options)
+    return factories.build(*look_up(name), engine, options)
+
+
+def _offered(installed: plugins.Installed) -> dict[str, Factory]:
+    """An entry point that names another kind of class is a learner's."""
+    return {
+        id: x
+        for id, x in installed.named.items()
+        if id not in TASKS and callable(x) and (not isinstance(x, type) or issubclass(x, Env))
+    }

@@ -1,6 +1,7 @@
 """Stateless wrappers: what one remembers travels in the carried state."""
 
 import dataclasses
+import functools
 import math
 
 import jax
@@ -24,6 +25,11 @@ class Wrapper(Env):
     @property
     def spec(self) -> EnvSpec:
         return self.env.spec
+
+    @functools.cached_property  # which, unlike a property, a subclass can assign to
+    def id(self) -> str:
+        """That of the task inside; AttributeError if there is none."""
+        return str(self.env.id)  # type: ignore[attr-defined]
 
     def on_reset(self, state: ArrayTree, timestep: TimeStep) -> tuple[ArrayTree, TimeStep]:
         """Amend the inner env's start of an episode; serves both `reset` and `reset_to`."""

@@ -7,7 +7,7 @@ import optax
 from flax.struct import PyTreeNode
 from jax import Array
 
-from maqac import settings
+from maqac import plain_fields, settings
 from maqac.experience import Experience, Transitions
 from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
@@ -22,6 +22,10 @@ class Algorithm(PyTreeNode, abc.ABC, kw_only=True):
     """
 
     gamma: float = settings.real(0.99, settings.UNIT, "discount per step")
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        plain_fields.declare(cls)
+        super().__init_subclass__(**options)  # type: ignore[no-untyped-call]
 
     @abc.abstractmethod
     def init(self, key: Array, spec: EnvSpec, obs: Observation) -> Any:

@@ -15,7 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         from maqac.cli.parser import make_parser
 
-        arguments = vars(make_parser().parse_args(argv))
+        words = sys.argv[1:] if argv is None else argv
+        arguments = vars(make_parser(words).parse_args(words))
         arguments.pop("command")(arguments, started)
     except ValueError as error:
         return _report(error, 2)

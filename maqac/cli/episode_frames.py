@@ -11,8 +11,8 @@ from jax import Array
 from maqac.training.policy import Policy
 from maqac.video import Frame
 from maqac_envs import Env, TimeStep, Wrapper
-from maqac_envs.registry import Task
 from maqac_envs.rendering import Camera, find_qpos, find_robot, step_seconds
+from maqac_envs.tasks import tuned_task
 from maqac_envs.traffic.simulation.snapshots import inner_state, snapshot, traffic_of
 from maqac_envs.types import ArrayTree
 from maqac_rollout import collect
@@ -30,9 +30,14 @@ class Film(NamedTuple):
     frame_seconds: float
 
 
-def film(env: Task, policy: Policy, *, seed: int, size: int, seconds: float) -> Film:
+def is_traffic(env: Env) -> bool:
+    task = tuned_task(env)
+    return task is not None and task.id == "traffic"
+
+
+def film(env: Env, policy: Policy, *, seed: int, size: int, seconds: float) -> Film:
     """`seconds` of consecutive episodes."""
-    from_above = env.id == "traffic"
+    from_above = is_traffic(env)
     step = traffic_of(env).scenes[0].recording.dt if from_above else step_seconds(env)
     stride = math.ceil(round(1 / _MAX_FRAME_RATE / step, 6))
     steps = (max(round(seconds / (stride * step)), 1) - 1) * stride + 1

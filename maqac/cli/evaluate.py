@@ -2,20 +2,21 @@
 
 import argparse
 import math
-from pathlib import Path
 from typing import Any
 
 import jax
 
-from maqac.cli.train import integer
+from maqac.cli import run_folder
+from maqac.cli.values import integer
+from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.reading import Config
 from maqac.runs.execution.compilation import use_cache
 from maqac.runs.execution.scoring import default_episodes
-from maqac.runs.loading import load
 from maqac.runs.logging.summaries import OVERFLOW, format_return, summarize_evaluation
 from maqac.runs.plan import require_seed
 from maqac.runs.storage import checkpoints
 from maqac.runs.storage.folder import json_line
+from maqac_envs.tasks import tuned_task
 from maqac_envs.validation import require_integer
 from maqac_rollout import evaluate, evaluate_driving
 from maqac_rollout.traffic.scores import BASELINES
@@ -23,7 +24,7 @@ from maqac_rollout.traffic.scores import BASELINES
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, default = parser.add_argument, "(default: %(default)s)"
-    add("run_dir", metavar="DIR", type=Path, help="the folder that `maqac train` wrote")
+    run_folder.add_arguments(parser)
     add(
         "--episodes",
         metavar="N",
@@ -31,8 +32,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="episodes to play (default: 10, or 256 if they have at most 200 steps)",
     )
     add("--engine", metavar="E", help="physics: auto, c, mjx or warp (default: the run's own)")
-    add("--data", metavar="DIR", help="traffic recordings to drive on (default: the run's own)")
-    add("--cell", metavar="K", type=integer, help="the cell of a sweep, counted from 0")
     add("--seed", metavar="K", type=integer, default=0, help=f"decides the episodes {default}")
     add("--json", action="store_true", help="print one JSON object")
 
@@ -42,15 +41,16 @@ def run(arguments: dict[str, Any], started: float) -> None:
     folder = folder.expanduser()
     require_seed(seed)
     use_cache()
-    env = Config.read(folder).make_env(arguments["engine"], arguments["data"])
+    env = run_folder.open_env(Config.read(folder), arguments, arguments["engine"])
     episodes = default_episodes(env) if episodes is None else episodes
     require_integer("episodes", episodes)
-    step, policy = int(checkpoints.latest(folder).name), load(folder, cell=arguments["cell"])
+    step, policy = int(checkpoints.latest(folder).name), run_folder.open_policy(arguments, env)
     score = jax.jit(lambda key, policy: evaluate(key, env, policy, episodes=episodes))
     evaluation = score(jax.random.key(seed), policy)
     summary = summarize_evaluation(evaluation)
     drivers = {}
-    if env.id == "traffic":
+    described, task = StoredEnv.of(env), tuned_task(env)
+    if described.is_bare_task and described.id == "traffic":
         contenders: dict[str, Any] = {"policy": policy} | {name: name for name in BASELINES}
         drivers = {
             name: evaluate_driving(jax.random.key(seed), env, driver, episodes=episodes)
@@ -59,12 +59,13 @@ def run(arguments: dict[str, Any], started: float) -> None:
         summary |= drivers["policy"] | {"baselines": {name: drivers[name] for name in BASELINES}}
     if arguments["cell"] is not None:
         summary["cell"] = arguments["cell"]
-    engine = env.options.get("engine")
+    engine = task.options.get("engine") if task else None
     if arguments["json"]:
-        print(json_line({**summary, "env": env.id, "engine": engine, "step": step, "seed": seed}))
+        summary |= {"env": described.title, "engine": engine, "step": step, "seed": seed}
+        print(json_line(summary))
         return
     where = f" on the {engine} engine" if engine else ""
-    print(f"{env.id}{where}, after {step:,} training steps")
+    print(f"{described.title}{where}, after {step:,} training steps")
     mean, spread = (format_return(summary[f"return_{name}"]) for name in ("mean", "std"))
     print(
         f"Return: {mean} (s.d. {spread}) over "

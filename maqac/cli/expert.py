@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from maqac.cli.train import env_option, integer
+from maqac.cli.values import add_env_option, integer
 from maqac_rollout.traffic.expert import Expert, choose_sources
 from maqac_rollout.traffic.replay_summaries import Summary, describe_collisions
 
@@ -47,14 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=0.0,
         help=f"the exact controller's penalty on acceleration {default}",
     )
-    add(
-        "--env-option",
-        metavar="NAME=VALUE",
-        type=env_option,
-        action="append",
-        default=[],
-        help="an option of the traffic env, such as control=one; may be repeated",
-    )
+    add_env_option(parser, "an option of the traffic env, such as control=one")
     add("--strict", action="store_true", help="refuse a recording whose replay has a collision")
     add("--json", action="store_true", help="print one JSON object a line for each recording")
 

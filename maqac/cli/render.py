@@ -9,23 +9,25 @@ from rich.console import Console
 from rich.progress import track
 
 from maqac import hardware
-from maqac.cli.episode_frames import film
-from maqac.cli.train import integer
+from maqac.cli import run_folder
+from maqac.cli.episode_frames import film, is_traffic
+from maqac.cli.values import integer
+from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.reading import Config
 from maqac.runs.execution.compilation import use_cache
-from maqac.runs.loading import load
 from maqac.runs.plan import require_seed
 from maqac.video import require_writable, write_video
 from maqac_envs.registry import TASKS
 from maqac_envs.rendering import find_robot
 from maqac_envs.rendering.camera import require_size
+from maqac_envs.tasks import tuned_task
 
 _MAX_SECONDS = 600
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, default = parser.add_argument, "(default: %(default)s)"
-    add("run_dir", metavar="DIR", type=Path, help="the folder that `maqac train` wrote")
+    run_folder.add_arguments(parser)
     add("--out", metavar="FILE", type=Path, help="a new .gif or .mp4 (default: DIR/policy.gif)")
     add("--size", metavar="N", type=integer, default=320, help=f"side, in pixels {default}")
     add(
@@ -36,8 +38,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"length, in real time; a new episode follows one that ends {default}",
     )
     add("--engine", metavar="E", help="physics: auto, c, mjx or warp (default: c)")
-    add("--data", metavar="DIR", help="traffic recordings to drive on (default: the run's own)")
-    add("--cell", metavar="K", type=integer, help="the cell of a sweep, counted from 0")
     add("--seed", metavar="K", type=integer, default=0, help=f"decides the episodes {default}")
 
 
@@ -52,30 +52,26 @@ def run(arguments: dict[str, Any], started: float) -> None:
     if not 0 < seconds <= _MAX_SECONDS:
         raise ValueError(f"seconds must be above 0 and at most {_MAX_SECONDS}, not {seconds:g}")
     config = Config.read(folder)
-    if config.env_id is None:
-        raise ValueError(
-            "this run was trained on an env of your own; in Python, get its frames from "
-            'envs.to_gymnasium(env, render_mode="rgb_array")'
-        )
     use_cache()
     # One env is far faster in C MuJoCo, with the policy beside it on the CPU.
     engine, host = arguments["engine"], hardware.host_device()
-    has_physics = config.env_id in TASKS and TASKS[config.env_id].physics
-    if engine is None and has_physics and host is not None:
+    id = arguments["env"] or config.env.id
+    if engine is None and id in TASKS and TASKS[id].physics and host is not None:
         engine = "c"
-    env = config.make_env(engine, arguments["data"])
-    if env.id != "traffic":
+    env = run_folder.open_env(config, arguments, engine)
+    if not is_traffic(env):
         find_robot(env)
     require_writable(out, size)
-    policy = load(folder, cell=cell)
-    device = host if env.options.get("engine", "c") == "c" else None
+    policy, task = run_folder.open_policy(arguments, env), tuned_task(env)
+    device = host if task and task.options.get("engine", "c") == "c" else None
     with jax.default_device(device):
         policy = jax.device_put(policy, device)
         rows, draw, frame_seconds = film(env, policy, seed=seed, size=size, seconds=seconds)
     console = Console()
     shown = track(rows, "Drawing", console=console, transient=True, disable=not console.is_terminal)
     write_video(out, map(draw, shown), frame_seconds=frame_seconds)
+    title = StoredEnv.of(env).title
     print(
-        f"Wrote {out}: {len(rows) * frame_seconds:.3g} s of {env.id} at {1 / frame_seconds:.3g} "
+        f"Wrote {out}: {len(rows) * frame_seconds:.3g} s of {title} at {1 / frame_seconds:.3g} "
         f"frames/s, {size} x {size}, {out.stat().st_size / 1e6:.2f} MB"
     )

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -33,15 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: dict[str, Any], started: float) -> None:
     # Imported here because Matplotlib takes a second, which other commands need not wait for.
-    from maqac.reports.report import write_report
-    from maqac.reports.text import describe
+    from maqac.reports.report import report, show, write_report
 
     roots = [folder.expanduser() for folder in arguments["folders"]]
-    out = arguments["out"] and arguments["out"].expanduser()
-    summary = write_report(roots, metric=arguments["metric"], out=out)
+    metric, out = arguments["metric"], arguments["out"] and arguments["out"].expanduser()
     if arguments["json"]:
-        print(json.dumps(summary), flush=True)
+        summary = write_report(roots, metric=metric, out=out)
+        show(summary, json.dumps(summary))
     else:
-        print(f"{describe(summary)}\n\nFigures and exports: {summary['out']}", flush=True)
-    for warning in summary["warnings"]:
-        print(f"maqac: warning: {' '.join(warning.splitlines())}", file=sys.stderr)
+        report(*roots, metric=metric, out=out)

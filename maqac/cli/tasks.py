@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from maqac_envs.registry import TASKS, Task, make
+from maqac_envs.records import source_of
+from maqac_envs.registry import TASKS, Task, make, registered
 from maqac_envs.types import ArrayTree
 
 _HEADER = ("Task", "Agents", "Actions", "Kind", "Obs", "State", "Steps", "Options")
@@ -59,6 +60,9 @@ def run(arguments: dict[str, Any], started: float) -> None:
         lines += textwrap.wrap(
             options, 80, initial_indent=f"  {letter}  ", subsequent_indent=" " * 5
         )
+    if own := registered():  # which are not built, since that may be slow or need options
+        lines += ["", "Registered or installed:"]
+        lines += [f"  {id}  ({source_of(factory)})" for id, factory in own.items()]
     if importlib.util.find_spec("jaxmarl") is None:
         lines += ["", 'The mpe and smax tasks need JaxMARL: pip install "maqac[jaxmarl]"']
     print("\n".join(lines))

@@ -1,18 +1,18 @@
 """Train a policy and write its run folder."""
 
 import argparse
-import json
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
-from maqac import settings
+from maqac import registry
 from maqac.algorithms import ALGORITHMS
+from maqac.cli import setting_flags
 from maqac.cli.outcome import print_outcome
+from maqac.cli.values import add_env_option, code_name, integer, swept_setting
 from maqac.runs import plan as plans
 from maqac.runs.execution import hosts
 from maqac.runs.execution.compilation import use_cache
 from maqac.runs.training import launch
-from maqac.training.trainer import Trainer
 from maqac.tuned import DEFAULT_ALGORITHM, DEFAULT_ENV
 
 # The flags that `launch` takes under their own names.
@@ -23,56 +23,24 @@ _OPTIONS = (
 )
 
 
-def integer(text: str) -> int:
-    """A whole number, which may be written as 1e6."""
-    value = float(text)
-    if not value.is_integer():
-        raise ValueError(text)
-    return int(value)
-
-
-def env_option(text: str) -> tuple[str, Any]:
-    """NAME=VALUE, where the value is JSON or else plain text."""
-    name, equals, value = text.partition("=")
-    if not equals or name in ("id", "engine"):
-        raise argparse.ArgumentTypeError(
-            f"expected one of the task's options as NAME=VALUE, like agent_obsk=2, not {text!r}"
-        )
-    try:
-        return name, json.loads(value)
-    except ValueError:
-        return name, value
-
-
-def swept_setting(text: str) -> tuple[str, list[float]]:
-    name, _, values = text.partition("=")
-    try:
-        return name.replace("-", "_"), [float(value) for value in values.split(",")]
-    except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"expected a setting and its values, like tau=0.01,0.05, not {text!r}"
-        ) from None
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(
+    parser: argparse.ArgumentParser, learner: registry.Resolved | None = None
+) -> None:
     add = parser.add_argument
     add(
         "--env",
         metavar="ID",
-        help=f"a task from `maqac envs` (default: that of --data or --init, or {DEFAULT_ENV})",
+        type=code_name,
+        help="a task from `maqac envs`, or MODULE:ATTR for a class or factory of your own "
+        f"(default: that of --data or --init, or {DEFAULT_ENV})",
     )
-    add(
-        "--env-option",
-        metavar="NAME=VALUE",
-        type=env_option,
-        action="append",
-        default=[],
-        help="an option of the task, such as agent_obsk=full or obs=rgb; may be repeated",
-    )
+    add_env_option(parser, "an option of the task, such as obs=rgb, or a keyword of your factory")
     add(
         "--algo",
         metavar="NAME",
-        help=f"one of: {', '.join(ALGORITHMS)} (default: {DEFAULT_ALGORITHM})",
+        type=code_name,
+        help=f"one of: {', '.join(ALGORITHMS)}; or a learner of your own, by its registered name "
+        f"or as MODULE:ATTR; with --help, its settings are shown (default: {DEFAULT_ALGORITHM})",
     )
     add("--data", metavar="DIR", help="a dataset, for bc to clone or to start the replay with")
     add("--init", metavar="RUN", help="a run folder whose actor the learner starts from")
@@ -111,8 +79,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="episodes per evaluation (default: 10, or 256 if they have at most 200 steps)",
     )
     _add_experiments(parser)
-    _add_settings(parser, "trainer settings", {"trainer": Trainer})
-    _add_settings(parser, "algorithm settings", ALGORITHMS)
+    setting_flags.add_flags(parser, learner)
+
+
+def peek(parser: argparse.ArgumentParser, words: Sequence[str]) -> registry.Resolved | None:
+    """The learner of the command `words`, whose flags must exist before it can be parsed."""
+    parser.add_argument("--algo", type=code_name)
+    parser.add_argument("--config")
+    parser.add_argument("--out")
+    parser.add_argument("--resume", action="store_true")
+    found = parser.parse_known_args(words)[0]
+    return setting_flags.chosen_learner(found.algo, found.config, found.resume and found.out)
 
 
 def _add_experiments(parser: argparse.ArgumentParser) -> None:
@@ -126,7 +103,7 @@ def _add_experiments(parser: argparse.ArgumentParser) -> None:
         type=swept_setting,
         action="append",
         default=[],
-        help="train every value of a float setting, as one program; may be repeated",
+        help="train every value of a traced setting, as one program; may be repeated",
     )
     add(
         "--checkpoint-every",
@@ -157,32 +134,6 @@ def _add_experiments(parser: argparse.ArgumentParser) -> None:
     add("--coordinator", metavar="HOST:PORT", help="without a cluster: where process 0 listens")
     add("--processes", metavar="N", type=integer, help="without a cluster: how many take part")
     add("--process-id", metavar="I", type=integer, help="without a cluster: this one, from 0")
-
-
-def _add_settings(parser: argparse.ArgumentParser, title: str, owners: Mapping[str, type]) -> None:
-    group = parser.add_argument_group(title, "A task's tuned values replace these defaults.")
-    kinds: dict[type, dict[str, Any]] = {
-        bool: {"action": argparse.BooleanOptionalAction},
-        int: {"type": integer, "metavar": "N"},
-        float: {"type": float, "metavar": "X"},
-        str: {"metavar": "NAME"},
-    }
-    declared = {key: settings.declared(owner) for key, owner in owners.items()}
-    for name, field in {k: v for fields in declared.values() for k, v in fields.items()}.items():
-        users: dict[Any, list[str]] = {}  # by their default
-        for key, fields in declared.items():
-            if name in fields:
-                users.setdefault(fields[name].default, []).append(key)
-        shown = "; ".join(
-            f"{value}" if len(keys) == len(owners) else f"{value} for {', '.join(keys)}"
-            for value, keys in users.items()
-        )
-        group.add_argument(
-            f"--{name.replace('_', '-')}",
-            default=argparse.SUPPRESS,  # so that only the flags given become overrides
-            help=f"{field.metadata['help']} (default: {shown})",
-            **kinds[type(field.default)],
-        )
 
 
 def run(arguments: dict[str, Any], started: float) -> None:

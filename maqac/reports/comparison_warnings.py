@@ -27,9 +27,12 @@ def caveats(study: Study) -> Iterator[str]:
     runs = [trial.run for _, _, trials in rows for trial in trials]
     if len({(run.setup.device, run.setup.cells) for run in runs}) > 1:
         yield "wall times are not comparable: the runs differ in device or in cells trained at once"
-    own = {run.folder for run in runs if None in (run.setup.env_id, run.setup.algorithm)}
+    own = {run.folder for run in runs if run.setup.is_anonymous}
     if len(own) > 1:
-        yield "envs and algorithms of your own are told apart only by their shapes and settings"
+        yield (
+            "envs and algorithms of your own are told apart only by their shapes and settings in "
+            "runs from before format 4"
+        )
 
 
 def _about_trial(trial: Trial, label: str, metric: str) -> Iterator[str]:

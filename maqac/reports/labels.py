@@ -10,7 +10,8 @@ from maqac import settings
 from maqac.algorithms import ALGORITHMS
 from maqac.reports.reading import Run
 from maqac.training.trainer import Trainer
-from maqac.tuned import TUNED
+from maqac.tuned import table_entry
+from maqac_envs import records
 from maqac_envs.registry import TASKS, WARP_OPTIONS
 
 Item = TypeVar("Item")
@@ -29,20 +30,23 @@ def group(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[I
 
 
 def task_labels(runs: Sequence[Run]) -> list[str]:
-    """For each run, its env id and the options that differ between runs of that id."""
+    """For each run, its env's name and the options and wrappers that differ within that name."""
     options = [_options(run) for run in runs]
-    labels = [run.setup.env_id or "custom" for run in runs]
+    labels = _names([(run.setup.env.id, run.setup.env.source) for run in runs])
     for members in group(range(len(runs)), labels.__getitem__).values():
         for name in _differing([options[i] for i in members]):
             for i in members:
                 labels[i] += f" {name}={options[i][name]}" if name in options[i] else ""
+        if len({tuple(runs[i].setup.env.wrapping) for i in members}) > 1:
+            for i in members:
+                labels[i] += "".join(f" {_short_call(x)}" for x in runs[i].setup.env.wrapping)
     return labels
 
 
 def method_labels(runs: Sequence[Run], tasks: Sequence[str]) -> list[str]:
     """For each run, its algorithm and the settings that differ between its runs on some task."""
     texts = [{name: show(value) for name, value in run.settings.items()} for run in runs]
-    labels = [run.setup.algorithm or "custom" for run in runs]
+    labels = _names([(run.setup.algorithm, run.setup.algorithm_source) for run in runs])
     for members in group(range(len(runs)), labels.__getitem__).values():
         by_task = group(members, tasks.__getitem__).values()
         varied = {name for part in by_task for name in _differing([texts[i] for i in part])}
@@ -69,10 +73,26 @@ def show(value: Any) -> str:
     text = value
     if not isinstance(value, str):
         text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    text = text.replace(f"{records.FROM_PYTHON} ", "")
     if len(text) <= _LONGEST_VALUE:
         return str(text)
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
     return f"...{value[-14:]}#{digest}" if isinstance(value, str) else f"#{digest}"
+
+
+def _names(origins: Sequence[tuple[str | None, str | None]]) -> list[str]:
+    """For each name and source. Unregistered code goes without its module where that is enough."""
+    paths = {name or source or "" for name, source in origins}
+    by_short = group(paths, lambda path: records.short_name(path) if ":" in path else path)
+    labels = {
+        path: short if len(same) == 1 else path for short, same in by_short.items() for path in same
+    }
+    return [labels[name or source or ""] or "custom" for name, source in origins]
+
+
+def _short_call(text: str) -> str:
+    name, _, arguments = text.removesuffix(")").partition("(")
+    return f"{name}({show(arguments)})"
 
 
 def _differing(texts: Sequence[dict[str, str]]) -> list[str]:
@@ -83,18 +103,23 @@ def _differing(texts: Sequence[dict[str, str]]) -> list[str]:
 def _options(run: Run) -> dict[str, str]:
     """A run from before an option existed had its default."""
     defaults = TASKS[run.setup.env_id].defaults if run.setup.env_id in TASKS else {}
-    options = defaults | run.setup.options
+    options = defaults | run.setup.env.options
     return {name: show(value) for name, value in options.items() if name not in WARP_OPTIONS}
 
 
 def _tuned(run: Run, name: str) -> str | None:
     """What `maqac train` gives this setting on the run's task, if no flag names it."""
-    declared = settings.declared(Trainer)
-    if run.setup.algorithm in ALGORITHMS:
-        declared |= settings.declared(ALGORITHMS[run.setup.algorithm])
+    # A user's class counts as the built-in one that shares the most settings with it.
+    kind = ALGORITHMS.get(run.setup.algorithm or "") or max(
+        ALGORITHMS.values(), key=lambda x: len(settings.declared(x).keys() & run.settings)
+    )
+    declared = settings.declared(Trainer) | settings.declared(kind)
     if name not in declared:
         return None
-    return show(TUNED.get(run.setup.env_id or "", {}).get(name, declared[name].default))
+    has_memory = "memory" in declared and run.settings.get("memory") == "gru"
+    learner = kind().replace(memory="gru") if has_memory else kind()
+    tuned = table_entry(run.setup.env_id or "", learner)
+    return show(tuned.get(name, declared[name].default))
 
 
 def _given(literal: dict[int, str], by_task: Iterable[list[int]]) -> dict[int, str]:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +14,32 @@ from maqac.reports.curves import AXES, make_curves
 from maqac.reports.reading import read_runs
 from maqac.reports.scoring import make_study
 from maqac.reports.summary import summarize
+from maqac.reports.text import describe
 from maqac_envs.files import new_file, require_new
+
+
+def report(
+    *folders: str | os.PathLike[str],
+    metric: str = "eval_return",
+    out: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Compare the runs in or below `folders`, print the tables and return the summary.
+
+    This is `maqac report`. The figures and exports go to `out`, or a new folder under `reports/`.
+    """
+    if not folders:
+        raise ValueError("give a run folder, or a folder that holds some")
+    roots = [Path(folder).expanduser() for folder in folders]
+    summary = write_report(roots, metric=metric, out=Path(out).expanduser() if out else None)
+    show(summary, f"{describe(summary)}\n\nFigures and exports: {summary['out']}")
+    return summary
+
+
+def show(summary: dict[str, Any], text: str) -> None:
+    """Print `text`, and after it the summary's warnings."""
+    print(text, flush=True)
+    for warning in summary["warnings"]:
+        print(f"maqac: warning: {' '.join(warning.splitlines())}", file=sys.stderr)
 
 
 def write_report(roots: Sequence[Path], *, metric: str, out: Path | None) -> dict[str, Any]:

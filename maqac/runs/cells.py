@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maqac import settings
+from maqac import registry, settings
 from maqac.algorithms import Algorithm
 from maqac.training.trainer import Trainer
 from maqac_envs.validation import require_integer, require_known
@@ -15,6 +15,8 @@ from maqac_envs.validation import require_integer, require_known
 Sweep = dict[str, list[float]]
 
 _MAX_CELLS = 100_000
+# By the kind of a setting: NumPy's codes for the values that it takes, and a word for them.
+_SWEPT = {float: ("fiu", "numbers"), int: ("fiu", "integers"), bool: ("bfiu", "true and false")}
 
 
 class Cell(NamedTuple):
@@ -39,23 +41,26 @@ def list_cells(seed: int, seeds: int, sweep: Sweep) -> list[Cell]:
 
 
 def checked_sweep(sweep: Any, seeds: int, algorithm: Algorithm) -> Sweep:
-    """`sweep` as plain lists; ValueError unless it varies float settings within their ranges."""
+    """`sweep` as plain lists; ValueError unless it varies traced settings within their ranges."""
     if not isinstance(sweep, Mapping):
         raise ValueError(f'sweep must be a dict like {{"tau": [0.01, 0.05]}}, not {sweep!r}')
     declared = settings.declared(algorithm)
-    floats = [name for name, field in declared.items() if field.metadata["pytree_node"]]
+    kinds = {k: f.metadata["kind"] for k, f in declared.items() if f.metadata["pytree_node"]}
+    traced = [name for name, kind in kinds.items() if kind is not None]
     checked = {}
     for name, given in sweep.items():
-        if name not in floats and (name in declared or name in settings.declared(Trainer)):
+        if name not in traced and (name in declared or name in settings.declared(Trainer)):
             raise ValueError(
                 f"{name} shapes the program, so each value needs a run of its own; a sweep can "
-                f"vary {', '.join(floats)}"
+                f"vary {', '.join(traced)}"
             )
-        require_known("setting to sweep", name, floats)
-        values = np.asarray(given)
-        if values.ndim != 1 or not values.size or values.dtype.kind not in "fiu":
-            raise ValueError(f"the sweep of {name} must be a list of numbers, not {given!r}")
-        checked[name] = [float(value) for value in values]
+        require_known("setting to sweep", name, traced)
+        values, kind = np.asarray(given), kinds[name]
+        dtypes, expected = _SWEPT[kind]
+        is_list = values.ndim == 1 and values.size and values.dtype.kind in dtypes
+        if not is_list or (kind is not float and not _are_exactly(kind, values)):
+            raise ValueError(f"the sweep of {name} must be a list of {expected}, not {given!r}")
+        checked[name] = [kind(value) for value in values]
         if len(set(checked[name])) < len(values):
             raise ValueError(f"the sweep of {name} repeats a value; for repeats, raise seeds")
         for value in checked[name]:
@@ -63,6 +68,17 @@ def checked_sweep(sweep: Any, seeds: int, algorithm: Algorithm) -> Sweep:
     if (count := seeds * math.prod(map(len, checked.values()))) > _MAX_CELLS:
         raise ValueError(f"the sweep has {count:,} cells, and the limit is {_MAX_CELLS:,}")
     return checked
+
+
+def swept_defaults(learner: registry.Resolved, sweep: Any) -> dict[str, Any]:
+    """A value for each swept field that has no default, so that the learner can be built."""
+    given = sweep if isinstance(sweep, Mapping) else {}
+    swept = {name: np.ravel(given[name]) for name in registry.required(learner) if name in given}
+    return {name: values[0].item() for name, values in swept.items() if values.size}
+
+
+def _are_exactly(kind: type, values: Any) -> bool:
+    return bool(np.all(np.abs(values) < 2**31)) and all(kind(x) == x for x in values)
 
 
 def pick(cells: list[Cell], cell: int | None) -> int:

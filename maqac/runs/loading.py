@@ -6,8 +6,7 @@ from typing import Any
 
 import jax
 
-from maqac import settings
-from maqac.algorithms import Algorithm
+from maqac import registry, settings
 from maqac.runs import cells
 from maqac.runs.config.reading import Config
 from maqac.runs.storage import checkpoints
@@ -21,7 +20,7 @@ from maqac_rollout.history import History
 def load(
     run_dir: str | os.PathLike[str],
     *,
-    algorithm: Algorithm | None = None,
+    algorithm: registry.Learner | None = None,
     env: Env | None = None,
     cell: int | None = None,
 ) -> Policy:
@@ -29,25 +28,20 @@ def load(
 
     Args:
         run_dir: the folder that `maqac train` or `maqac.train` wrote.
-        algorithm: needed only if the run used an algorithm class or a module of your own.
+        algorithm: needed only if the run used a module of your own, or a class that is neither
+            registered nor installed. A class or "module:attr" gets the run's settings, and an
+            instance keeps its own.
         env: needed only if that code reads observations from containers other than dicts, lists
             and tuples, which are all that a run folder can describe.
         cell: which cell of a sweep, counted from 0.
     """
-    if not isinstance(algorithm, Algorithm | None):
-        raise ValueError(f"algorithm must be one like maqac.MASAC(), not {algorithm!r}")
     if not isinstance(env, Env | None):
         raise ValueError(f"env must be an Env, such as envs.make(id) gives, not {env!r}")
     folder = Path(run_dir).expanduser()
     config = Config.read(folder)
     index = cells.pick(config.cells, cell)
-    chosen = algorithm or config.algorithm
-    if chosen is None:
-        raise ValueError(
-            f"{folder} was trained with an algorithm or module of your own; in Python, call "
-            "maqac.load with algorithm= set to that algorithm"
-        )
-    if config.flat_images and "encoder_width" in settings.declared(chosen):
+    chosen = config.make_learner(algorithm)
+    if config.flat_images and "encoder_width" in registry.inherited(chosen):
         chosen = chosen.replace(encoder_width=0)
     if "actor_average" in settings.declared(chosen):
         chosen = chosen.replace(actor_average=config.actor_average)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from maqac import settings
-from maqac.algorithms import ALGORITHMS, Algorithm
+from maqac import registry, settings
 from maqac.runs import sources
-from maqac.runs.cells import Cell, Sweep, checked_sweep, list_cells
+from maqac.runs.cells import Cell, Sweep, checked_sweep, list_cells, swept_defaults
+from maqac.runs.config.env import StoredEnv
 from maqac.runs.execution import scoring
 from maqac.runs.execution.devices import count_devices
 from maqac.runs.execution.memory import require_memory
@@ -20,7 +20,6 @@ from maqac.training.trainer import Trainer
 from maqac.tuned import DEFAULT_ALGORITHM, fit_warmup, make_trainer
 from maqac_envs import Env
 from maqac_envs.checker import check_structure
-from maqac_envs.registry import Task
 from maqac_envs.validation import require_integer
 from maqac_rollout import Row, load_dataset, streams
 
@@ -63,12 +62,11 @@ class Plan:
 
     @property
     def env_name(self) -> str:
-        return self.trainer.env.id if isinstance(self.trainer.env, Task) else "custom"
+        return StoredEnv.of(self.trainer.env).name
 
     @property
     def algorithm_name(self) -> str:
-        names = {kind: name for name, kind in ALGORITHMS.items()}
-        return names.get(type(self.trainer.algorithm), "custom")
+        return registry.label(type(self.trainer.algorithm))
 
     @property
     def title(self) -> str:
@@ -86,7 +84,7 @@ class Plan:
 
 def make_plan(
     env: str | Env | None = None,
-    algorithm: str | Algorithm = DEFAULT_ALGORITHM,
+    algorithm: registry.Learner = DEFAULT_ALGORITHM,
     *,
     overrides: dict[str, Any],
     env_options: dict[str, Any] | None = None,
@@ -124,13 +122,14 @@ def make_plan(
     if tensorboard:
         require_tensorboard()
 
+    algorithm = registry.resolve(algorithm)
     if env is None or isinstance(env, str):
         ordered = {"deterministic": True} if deterministic and engine == "warp" else {}
         env = sources.make_env(env, engine, (env_options or {}) | ordered, data, init)
     elif engine != "auto":
         raise ValueError("engine goes with an env id; for an env object, pass it to envs.make")
     sources.require_same_actions(env, data, init)
-    inherited = sources.init_settings(init, algorithm, overrides)
+    inherited = sources.init_settings(init, algorithm, overrides) | swept_defaults(algorithm, sweep)
     preset = presets.resolve(preset, env)
     has_limit = steps is not None or minutes is not None
     expected = presets.expected_steps(steps, minutes if has_limit else DEFAULT_MINUTES)
@@ -181,11 +180,15 @@ def require_seed(seed: int) -> None:
 
 
 def _make_trainer(
-    env: Env, algorithm: str | Algorithm, preset: str, steps: int | None, overrides: dict[str, Any]
+    env: Env,
+    algorithm: registry.Resolved,
+    preset: str,
+    steps: int | None,
+    overrides: dict[str, Any],
 ) -> Trainer:
     trainer = make_trainer(env, algorithm, preset=preset, steps=steps, **overrides)
-    for name, value in settings.values(trainer.algorithm).items():
-        if np.ndim(value):
+    for name, field in settings.declared(trainer.algorithm).items():
+        if not field.metadata.get("plain") and np.ndim(getattr(trainer.algorithm, name)):
             raise ValueError(f"{name} must be one number; to sweep it, give it in sweep")
     if env.spec.max_steps is None:
         raise ValueError("evaluation needs episodes that end: wrap the env in TimeLimit")

@@ -1,19 +1,21 @@
 """What a run takes over from the folders that it starts from."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from maqac import settings
-from maqac.algorithms import ALGORITHMS, Algorithm
+from maqac import registry, settings
 from maqac.algorithms.bc import ACTOR_SETTINGS
+from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.reading import FROM_PYTHON, Config
 from maqac.runs.loading import load
 from maqac.training.policy import Policy
 from maqac.tuned import DEFAULT_ENV
-from maqac_envs import Env, make
+from maqac_envs import Env
 from maqac_envs.archives import entry_paths, read_archive
-from maqac_envs.registry import Task
+from maqac_envs.registry import TASKS, make_given
+from maqac_envs.tasks import tuned_task
 from maqac_rollout.datasets import storable_options
 
 Folder = str | os.PathLike[str]
@@ -29,8 +31,7 @@ class _Origin(NamedTuple):
     """The env behind a dataset's entry or a run."""
 
     path: Path
-    id: str | None
-    options: dict[str, Any]
+    env: StoredEnv
 
 
 def where(source: Any) -> str | None:
@@ -40,27 +41,32 @@ def where(source: Any) -> str | None:
     return None if source is None else FROM_PYTHON
 
 
-def make_env(id: str | None, engine: str, options: dict[str, Any], data: Any, init: Any) -> Task:
+def make_env(id: str | None, engine: str, options: dict[str, Any], data: Any, init: Any) -> Env:
     """The task `id`, by default the one behind `data` or `init`, with the options that it had."""
     origins = _origins(data, init)
-    id = id or next((origin.id for origin in origins if origin.id), DEFAULT_ENV)
-    inherited = next((origin.options for origin in origins if origin.id == id), {})
-    inherited = {name: value for name, value in inherited.items() if name != "engine"}
+    named = [origin for origin in origins if origin.env.id or (origin.env.source and not id)]
+    chosen = [origin for origin in named if id in (None, origin.env.id)]
+    if not chosen:
+        return make_given(id or DEFAULT_ENV, engine, options)
+    path, env = chosen[0]
+    inherited = {name: value for name, value in env.options.items() if name != "engine"}
     if "recordings" in options:  # which may need more
         inherited.pop("slots", None)
-    return make(id, engine=engine, **inherited | options)
+    wrappers = [] if id in TASKS else env.wrappers  # whoever names a task means the task
+    env = dataclasses.replace(env, options=inherited, wrappers=wrappers)
+    return env.make(str(path), id, engine, options)
 
 
 def require_same_actions(env: Env, data: Any, init: Any) -> None:
     """Refuse a source whose actions have the env's shape, but another meaning."""
-    if not isinstance(env, Task):
+    if (task := tuned_task(env)) is None:
         return
-    options = storable_options(env.options)
-    for origin in _origins(data, init):
-        for name in _ACTION_OPTIONS if origin.id == env.id else ():
+    options = storable_options(task.options)
+    for path, origin in _origins(data, init):
+        for name in _ACTION_OPTIONS if origin.id == task.id else ():
             if origin.options.get(name) != options.get(name):
                 raise ValueError(
-                    f"{origin.path} was made with {name}={origin.options.get(name)}, and the env "
+                    f"{path} was made with {name}={origin.options.get(name)}, and the env "
                     f"has {options.get(name)}; its actions would mean something else"
                 )
 
@@ -70,20 +76,21 @@ def _origins(data: Any, init: Any) -> list[_Origin]:
     for path in entry_paths(data) if isinstance(data, str | os.PathLike) else []:
         archive = read_archive(path)
         with archive.parsing():
-            id, options = archive.meta["env"]["id"], dict(archive.meta["env"]["options"])
+            options = dict(archive.meta["env"]["options"])
             if "recording" in archive.meta["info"]:  # traffic is driven on these same scenes
                 options["recordings"] = where(data)
-        origins.append(_Origin(path, id, options))
+            env = StoredEnv.parse({**archive.meta["env"], "options": options})
+        origins.append(_Origin(path, env))
     if isinstance(init, str | os.PathLike):
         config = Config.read(Path(init).expanduser())
-        origins.append(_Origin(Path(init), config.env_id, config.env_options))
+        origins.append(_Origin(Path(init), config.env))
     return origins
 
 
 def init_settings(
-    init: Folder | Policy | None, algorithm: str | Algorithm, overrides: dict[str, Any]
+    init: Folder | Policy | None, algorithm: registry.Resolved, overrides: dict[str, Any]
 ) -> dict[str, Any]:
-    """The policy, and the settings with which a learner named `algorithm` has an actor like it."""
+    """The policy, and the settings with which the class `algorithm` has an actor like it."""
     if init is None:
         return {}
     if not isinstance(init, str | os.PathLike | Policy):
@@ -93,19 +100,32 @@ def init_settings(
             f"{init} is a sweep, and init takes one policy; in Python, pass "
             f"init=maqac.load({os.fspath(init)!r}, cell=K) to maqac.train"
         )
-    policy = init if isinstance(init, Policy) else load(init)
+    policy = init if isinstance(init, Policy) else _initial_policy(init, algorithm)
     chosen: dict[str, Any] = {
         "initial_policy": policy,
         "normalize_observations": policy.normalizer.agent_state is not None,
     }
     if "history" not in overrides:
         chosen["views"] = policy.views
-    if isinstance(algorithm, str) and algorithm in ALGORITHMS:
+    if isinstance(algorithm, type):
         source = settings.values(policy.algorithm)
-        if overrides.get("model") is None:
-            chosen |= {name: source[name] for name in ACTOR_SETTINGS if name in source}
-        declared = settings.declared(ALGORITHMS[algorithm])
-        chosen |= {n: source[n] for n in _MEMORY_SETTINGS if n in source and n in declared}
-        if "critic_warmup" in declared:
+        declared = settings.declared(algorithm)
+        shared = (*_MEMORY_SETTINGS, *(ACTOR_SETTINGS if overrides.get("model") is None else ()))
+        chosen |= {name: source[name] for name in shared if name in source and name in declared}
+        if "critic_warmup" in registry.inherited(algorithm):
             chosen["critic_warmup"] = _CRITIC_WARMUP
     return chosen
+
+
+def _initial_policy(init: Folder, algorithm: registry.Resolved) -> Policy:
+    """The new run's learner serves to open `init`, if that was trained with the same class."""
+    stored, kind = Config.read(Path(init).expanduser()).learner, registry.class_of(algorithm)
+    if stored.source is not None and stored.is_of(kind):
+        return load(init, algorithm=kind)
+    if stored.source is not None and stored.known_class() is None:
+        raise ValueError(
+            f"{init} has an algorithm of your own, {stored.title}, and maqac imports nothing that "
+            "a file names; register it, install a package with its entry point, or in Python "
+            "pass init=maqac.load(folder, algorithm=...)"
+        )
+    return load(init)

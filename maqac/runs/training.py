@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from maqac.algorithms import Algorithm
+from maqac import plain_fields
+from maqac.registry import Learner
 from maqac.runs.config import reading as config
 from maqac.runs.config import reruns
 from maqac.runs.execution import hosts
@@ -43,7 +44,7 @@ class TrainResult:
 
 def train(
     env: str | Env | None = None,
-    algorithm: str | Algorithm | None = None,
+    algorithm: Learner | None = None,
     *,
     steps: int | None = None,
     minutes: float | None = None,
@@ -70,9 +71,10 @@ def train(
     """Train and write a run folder. This is `maqac train`.
 
     Args:
-        env: a task id, or an env with `spec.max_steps` set. By default the task that `data` or
-            `init` came from, or else "mamujoco-halfcheetah-2x3".
-        algorithm: a name, by default "masac"; or an instance, whose settings stay untuned.
+        env: a task id, "module:attr", or an env with `spec.max_steps` set. By default the task that
+            `data` or `init` came from, or else "mamujoco-halfcheetah-2x3".
+        algorithm: a name, by default "masac", "module:attr" or a class; or an instance, whose
+            settings stay untuned.
         steps: stop after this many env steps, rounded up to a multiple of `num_envs`. For BC,
             which steps no env, it counts updates: 20,000 with neither limit.
         minutes: return after this much wall time, compilation included. With neither limit, 5.
@@ -91,7 +93,7 @@ def train(
             with it.
         init: a run folder or a policy, whose actor the learner starts from.
         seeds: train this many seeds, from `seed` on, as one program.
-        sweep: values of float settings by name; every combination is trained with every seed.
+        sweep: values of traced settings by name; every combination is trained with every seed.
         devices: how many devices share the cells of a sweep, or else the envs of one run.
         resume: go on with the run in `out`. Of its settings, only `steps` and `minutes`, which
             are totals, may change.
@@ -133,6 +135,7 @@ def launch(
         if name in given["overrides"]:
             raise ValueError(f"{name} is swept, and given a second time")
     with contextlib.ExitStack() as stack:
+        stack.enter_context(plain_fields.explaining_tracers())
         folder = stack.enter_context(RunFolder())
         plan, position = _open(folder, out, resume, config, given)
         display = stack.enter_context(Progress(enabled=progress and hosts.is_first()))

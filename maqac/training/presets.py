@@ -12,7 +12,7 @@ import jax
 from maqac import settings
 from maqac.training.trainer import Trainer
 from maqac_envs import Env
-from maqac_envs.registry import Task
+from maqac_envs.tasks import tuned_task
 from maqac_envs.validation import require_known
 
 PRESETS = ("auto", "cpu", "accelerator")
@@ -47,9 +47,9 @@ def resolve(preset: str, env: Env) -> str:
     require_known("preset", preset, PRESETS)
     if preset != "auto":
         return preset
-    if jax.default_backend() == "cpu" or not isinstance(env, Task):
+    if jax.default_backend() == "cpu" or (task := tuned_task(env)) is None:
         return "cpu"
-    uses_host = env.options.get("engine") == "c" or env.options.get("obs") == "rgb"
+    uses_host = task.options.get("engine") == "c" or task.options.get("obs") == "rgb"
     return "cpu" if uses_host else "accelerator"
 
 

@@ -55,6 +55,7 @@ def write_entry(
     one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[2:], x.dtype), obs)
     described = {
         "id": env.id if isinstance(env, Task) else None,
+        **({"source": env.source} if isinstance(env, Task) and env.source else {}),
         "options": storable_options(env.options) if isinstance(env, Task) else {},
         "spec": dataclasses.asdict(env.spec),
         **{state: layouts.to_json(getattr(one, state)) for state in _STATES},

@@ -11,7 +11,10 @@ import numpy as np
 from flax.struct import PyTreeNode
 from jax import Array
 
+from maqac_envs.adapters import jaxmarl_tasks
 from maqac_envs.imports import quiet_import
+from maqac_envs.records import source_of
+from maqac_envs.tasks import Task
 from maqac_envs.types import ArrayTree, Env, EnvSpec, Observation, TimeStep
 from maqac_envs.validation import require_integer, require_known, require_shape
 from maqac_envs.wrappers import ActionScale
@@ -23,6 +26,9 @@ _SELF_RESETTING = tuple(f"jaxmarl.environments.{name}" for name in ("coin_game",
 def from_jaxmarl(env: Any, *, shared_reward: bool | None = None, **options: Any) -> Env:
     """Adapt a JaxMARL env whose actions are all `Discrete` or all `Box`.
 
+    It keeps its id, or else its class's name. A variant of a built-in task takes that task's tuned
+    settings, and one that equals the task takes its id too.
+
     Args:
         env: an unwrapped `MultiAgentEnv`, or its id in JaxMARL, such as "MPE_simple_tag_v3".
         shared_reward: True makes the agents one team, paid the mean of their rewards. The default
@@ -32,6 +38,7 @@ def from_jaxmarl(env: Any, *, shared_reward: bool | None = None, **options: Any)
     jaxmarl = _import_jaxmarl()
     if shared_reward is not None and not isinstance(shared_reward, bool):
         raise ValueError(f"shared_reward must be True, False or None, not {shared_reward!r}")
+    id = env if isinstance(env, str) else None
     if isinstance(env, str):
         require_known("JaxMARL env", env, jaxmarl.registered_envs)
         try:
@@ -42,7 +49,28 @@ def from_jaxmarl(env: Any, *, shared_reward: bool | None = None, **options: Any)
         raise ValueError(f"options ({', '.join(options)}) go with an id, not with an env object")
     _require_supported(env)
 
-    kinds = jaxmarl.environments
+    adapted, kin = _adapted(env, shared_reward), jaxmarl_tasks.kin(jaxmarl, env)
+    if kin is not None:
+        usual = jaxmarl_tasks.build(jaxmarl, kin)
+        if jaxmarl_tasks.is_same(env, usual) and adapted.spec == _adapted(usual, None).spec:
+            return Task(adapted, kin, {})
+    options = options if id else jaxmarl_tasks.attributes(env)
+    options["shared_reward"] = adapted.spec.shared_reward
+    source = source_for(id) if id else source_of(env)
+    return Task(adapted, id or type(env).__name__, options, source=source, tuned_as=kin)
+
+
+def source_for(id: str) -> str:
+    """The `source` of the task that `from_jaxmarl(id, **task.options)` builds again."""
+    return f"jaxmarl:{id}"
+
+
+def make_built_in(id: str) -> Env:
+    return _adapted(jaxmarl_tasks.build(_import_jaxmarl(), id), None)
+
+
+def _adapted(env: Any, shared_reward: bool | None) -> Env:
+    kinds = _import_jaxmarl().environments
     one_side = isinstance(env, kinds.smax.heuristic_enemy_smax_env.EnemySMAX)
     smax = one_side or isinstance(env, kinds.SMAX)
     max_steps = getattr(env, "max_steps", None)
@@ -63,17 +91,6 @@ def from_jaxmarl(env: Any, *, shared_reward: bool | None = None, **options: Any)
     )
     adapted = (_SMAX if smax else _Adapter)(env, spec, sizes)
     return adapted if discrete else ActionScale(adapted, *_bounds(spaces, spec.action_size))
-
-
-def make_smax(scenario: str) -> Env:
-    """A SMAX map against the scripted enemy, set up as in JaxMARL's baselines."""
-    return from_jaxmarl(
-        "HeuristicEnemySMAX",
-        scenario=_import_jaxmarl().environments.smax.map_name_to_scenario(scenario),
-        see_enemy_actions=True,
-        walls_cause_death=True,
-        attack_mode="closest",
-    )
 
 
 def _import_jaxmarl() -> Any:

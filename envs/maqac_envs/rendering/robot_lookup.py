@@ -1,25 +1,19 @@
 """Find the robot and its joints beneath any wrappers."""
 
 import math
-from collections.abc import Iterator
 
 import jax
 from jax import Array
 
 from maqac_envs.mujoco.base import Robot
 from maqac_envs.physics import PhysicsState
+from maqac_envs.tasks import layers
 from maqac_envs.types import ArrayTree, Env
 from maqac_envs.wrappers import ActionRepeat
 
 
-def _layers(env: object) -> Iterator[Env]:
-    while isinstance(env, Env):
-        yield env
-        env = getattr(env, "env", None)
-
-
 def find_robot(env: Env) -> Robot:
-    for layer in _layers(env):
+    for layer in layers(env):
         if isinstance(layer, Robot):
             return layer
     name = getattr(env, "id", type(env).__name__)
@@ -36,5 +30,5 @@ def find_qpos(state: ArrayTree) -> Array:
 
 def step_seconds(env: Env) -> float:
     """The simulated time that one step of `env` takes."""
-    repeats = [layer.repeats for layer in _layers(env) if isinstance(layer, ActionRepeat)]
+    repeats = [layer.repeats for layer in layers(env) if isinstance(layer, ActionRepeat)]
     return find_robot(env).dt * math.prod(repeats)

@@ -11,19 +11,17 @@ from typing import Any
 import jax
 import numpy as np
 
-import maqac
 from maqac import settings
-from maqac.algorithms import ALGORITHMS, Algorithm
-from maqac.algorithms.model_checks import MODEL_SETTINGS
+from maqac.runs.config.env import BUFFER_SIZES, StoredEnv
+from maqac.runs.config.learner import StoredLearner
 from maqac.runs.config.migrations import FORMAT_VERSION
-from maqac.runs.config.reading import FROM_PYTHON, MODELS
+from maqac.runs.config.reading import FILENAME
 from maqac.runs.plan import Plan
 from maqac.training.trainer import input_views
+from maqac.version import __version__
 from maqac_envs import layouts
-from maqac_envs.registry import Task
-from maqac_envs.traffic.simulation.scene_loading import as_list
+from maqac_envs.files import write_atomically
 from maqac_rollout import views
-from maqac_rollout.datasets import storable_options
 
 _PACKAGES = ("jax", "flax", "optax", "mujoco-core", "mujoco-mjx", "gymnasium", "jaxmarl", "numpy")
 
@@ -36,39 +34,44 @@ def describe(plan: Plan) -> bytes:
     config = {
         "format_version": FORMAT_VERSION,
         "env": {
-            "id": env.id if isinstance(env, Task) else None,
-            "options": _options(env) if isinstance(env, Task) else {},
+            **dataclasses.asdict(StoredEnv.of(env)),
             "spec": dataclasses.asdict(env.spec),
             "agent_state": layouts.to_json(obs.agent_state),
             "global_state": layouts.to_json(obs.global_state),
         },
-        "algorithm": _describe_algorithm(algorithm),
+        "algorithm": dataclasses.asdict(StoredLearner.of(algorithm)),
         "trainer": settings.values(plan.trainer),
         "views": None if inputs is None else views.to_json(inputs),
         **{name: value for name, value in vars(plan).items() if name != "trainer"},
         "device": jax.local_devices()[0].device_kind,
         "versions": {
-            "maqac": maqac.__version__,
+            "maqac": __version__,
             "python": platform.python_version(),
             **_versions(),
         },
     }
-    return as_json(config)
+    return _as_json(config)
 
 
-def as_json(config: dict[str, Any]) -> bytes:
+def write(run_dir: Path, description: bytes) -> None:
+    write_atomically(run_dir / FILENAME, description)
+
+
+def write_limits(run_dir: Path, plan: Plan) -> None:
+    """Note an extension, and new sizes of Warp's buffers. The file keeps its format version."""
+    stored = json.loads((run_dir / FILENAME).read_bytes())
+    extended = stored | {"steps": plan.steps, "minutes": plan.minutes}
+    if stored["env"]["id"] is not None:
+        kept = {k: v for k, v in stored["env"]["options"].items() if k not in BUFFER_SIZES}
+        now = StoredEnv.of(plan.trainer.env).options
+        sizes = {name: value for name, value in now.items() if name in BUFFER_SIZES}
+        extended["env"] = stored["env"] | {"options": kept | sizes}
+    if extended != stored:
+        write(run_dir, _as_json(extended))
+
+
+def _as_json(config: dict[str, Any]) -> bytes:
     return json.dumps(config, indent=2, default=lambda x: np.asarray(x).item()).encode() + b"\n"
-
-
-def _options(env: Task) -> dict[str, Any]:
-    """Paths become absolute, so that the run opens from any folder."""
-    options = storable_options(env.options)
-    if env.options.get("recordings") is not None:
-        given = as_list(options.get("recordings", FROM_PYTHON))
-        paths = (Path(x).expanduser() if isinstance(x, str) else None for x in given)
-        pairs = zip(given, paths, strict=True)
-        options["recordings"] = [str(p.resolve()) if p and p.exists() else x for x, p in pairs]
-    return options
 
 
 def _versions() -> dict[str, str]:
@@ -77,27 +80,3 @@ def _versions() -> dict[str, str]:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # an absent extra
             versions[name] = importlib.metadata.version(name)
     return versions
-
-
-def _describe_algorithm(algorithm: Algorithm) -> dict[str, Any]:
-    """`name` is None for a class of the user's. `model` is None unless one was passed in."""
-    names = {kind: name for name, kind in ALGORITHMS.items()}
-    model = getattr(algorithm, "model", None)
-    values = settings.values(algorithm)
-    if "encoder_width" in values and not algorithm.reads_images:  # `initial_params` overrule it
-        values["encoder_width"] = 0
-    described: dict[str, Any] | None = None
-    if model is not None:
-        values = {name: value for name, value in values.items() if name not in MODEL_SETTINGS}
-        described = {"name": None, "options": {}}  # code cannot be stored, so `load` asks for it
-        if type(model) in MODELS.values() and model.activation is jax.nn.relu:
-            fields = {field.name for field in dataclasses.fields(model)}
-            stored = sorted(fields - {"activation", "parent", "name"})
-            options = {name: getattr(model, name) for name in stored}
-            described = {"name": type(model).__name__, "options": options}
-    return {
-        "name": names.get(type(algorithm)),
-        "settings": values,
-        "model": described,
-        "given_initial_params": getattr(algorithm, "initial_params", None) is not None,
-    }

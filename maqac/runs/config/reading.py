@@ -7,32 +7,37 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
-from maqac.algorithms import ALGORITHMS, Algorithm
-from maqac.networks import ContinuousMAQAC, DiscreteMAQAC
+from maqac import registry
+from maqac.algorithms import Algorithm
 from maqac.runs.cells import Cell, list_cells
+from maqac.runs.config.env import StoredEnv
+from maqac.runs.config.learner import StoredLearner
 from maqac.runs.config.migrations import FORMAT_VERSION, migrate
-from maqac_envs import EnvSpec, Observation, layouts
-from maqac_envs.registry import Task, make
-from maqac_envs.validation import require_known
+from maqac_envs import Env, EnvSpec, Observation, layouts, records
+from maqac_envs.records import FROM_PYTHON as FROM_PYTHON
 from maqac_rollout import views
 from maqac_rollout.history import team_views
 from maqac_rollout.views import Views
 
 FILENAME = "config.json"
-FROM_PYTHON = "(given in Python)"  # stands for an object that JSON cannot hold
-# The env's options that a resumed run may change, since they only prevent overflows.
-BUFFER_SIZES = ("max_contacts", "max_constraints")
 
-MODELS = {kind.__name__: kind for kind in (ContinuousMAQAC, DiscreteMAQAC)}
+
+def contents(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from error
 
 
 def read_stored(path: Path) -> dict[str, Any]:
     """The contents of a `config.json`, in the present format."""
+    text = contents(path)
     with parsing(path):
-        stored: dict[str, Any] = json.loads(path.read_bytes())
-        version = stored["format_version"]
+        stored = json_object(text)
+        version = field(stored, "format_version", int, "an integer")
         if version <= FORMAT_VERSION:
             migrate(stored)
             return stored
@@ -43,14 +48,34 @@ def read_stored(path: Path) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def parsing(path: Path) -> Iterator[None]:
+def parsing(path: Path, line: int | None = None) -> Iterator[None]:
     """Report what goes wrong in the block as damage to `path`."""
     try:
         yield
-    except KeyError as error:
-        raise ValueError(f"{path} is damaged: it lacks {error}") from error
-    except (ValueError, TypeError, AttributeError) as error:
-        raise ValueError(f"{path} is damaged: {error}") from error
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        if isinstance(error, json.JSONDecodeError):
+            line, reason = line or error.lineno, f"it is not JSON ({error.msg})"
+        where = f" at line {line}" if line else ""
+        raise ValueError(f"{path} is damaged{where}: {reason}") from error
+
+
+def json_object(text: str | bytes) -> dict[str, Any]:
+    if not isinstance(parsed := json.loads(text), dict):
+        raise ValueError("it is not a JSON object")
+    return parsed
+
+
+def field(stored: dict[str, Any], key: str, kind: Any, expected: str) -> Any:
+    if isinstance(value := stored[key], bool) or not isinstance(value, kind):
+        raise ValueError(f"{key} must be {expected}, not {value!r}")
+    return value
+
+
+def read_learner(path: Path) -> StoredLearner:
+    stored = read_stored(path)
+    with parsing(path):
+        return StoredLearner.parse(stored["algorithm"])
 
 
 def require_resumable(run_dir: Path) -> None:
@@ -67,11 +92,11 @@ def require_resumable(run_dir: Path) -> None:
 class Config:
     """What opening a run needs from its `config.json`."""
 
-    env_id: str | None  # None for the user's own env
-    env_options: dict[str, Any]
+    run_dir: Path
+    env: StoredEnv
     spec: EnvSpec
     observation: Observation  # shapes only
-    algorithm: Algorithm | None  # None for the user's own algorithm or module
+    learner: StoredLearner
     normalize_observations: bool
     normalize_rewards: bool
     views: Views | None  # None if the learner saw the observation as it is
@@ -87,10 +112,10 @@ class Config:
             raise ValueError(not_a_run(run_dir))
         stored = read_stored(path)
         with parsing(path):
-            return cls._parse(stored)
+            return cls._parse(run_dir, stored)
 
     @classmethod
-    def _parse(cls, stored: dict[str, Any]) -> "Config":
+    def _parse(cls, run_dir: Path, stored: dict[str, Any]) -> "Config":
         env, trainer, inputs = stored["env"], stored["trainer"], stored["views"]
         spec = EnvSpec(**env["spec"])
         agent_state, global_state = (
@@ -98,11 +123,11 @@ class Config:
         )
         mask = np.ones((spec.num_agents, spec.action_size), bool)
         return cls(
-            env_id=env["id"],
-            env_options=dict(env["options"]),
+            run_dir=run_dir,
+            env=StoredEnv.parse(env),
             spec=spec,
             observation=Observation(agent_state, global_state, mask, mask[:, 0]),  # type: ignore[arg-type]
-            algorithm=_parse_algorithm(**stored["algorithm"]),
+            learner=StoredLearner.parse(stored["algorithm"]),
             normalize_observations=trainer["normalize_observations"],
             normalize_rewards=trainer["normalize_rewards"],
             views=None if inputs is None else team_views(views.from_json(inputs)),
@@ -112,49 +137,35 @@ class Config:
             is_sweep=stored["seeds"] > 1 or bool(stored["sweep"]),
         )
 
-    def make_env(self, engine: str | None, recordings: str | None = None) -> Task:
-        """The run's env, with its own `engine` and `recordings` unless others are given."""
-        if self.env_id is None:
+    def make_learner(self, given: registry.Learner | None = None) -> Algorithm:
+        """The run's learner. A name or a class that is `given` gets the run's settings."""
+        if isinstance(given, Algorithm):
+            return given
+        stored, subject = self.learner, str(self.run_dir)
+        learner = stored.require_class(subject) if given is None else registry.resolve(given)
+        kind = registry.class_of(learner)
+        has_moved = records.short_name(stored.source or "") == kind.__name__
+        if not has_moved and not stored.is_of(kind):
             raise ValueError(
-                "this run was trained on an env of your own; in Python, pass that env and "
-                "maqac.load(folder) to maqac.rollout.evaluate"
+                f"{subject} was trained with {stored.title or 'an algorithm of your own'}, "
+                f"not with {registry.label(kind)}"
             )
-        options = self.env_options | ({"engine": engine} if engine else {})
-        if recordings is not None:
-            if "recordings" not in options:
-                raise ValueError(f"data gives traffic its recordings; {self.env_id} takes none")
-            options |= {"recordings": recordings, "slots": None}
-        try:
-            env = make(self.env_id, **options)
-        except ValueError as error:
-            if recordings is None and options.get("recordings") is not None and not engine:
-                raise ValueError(
-                    f"the run's own recordings are out of reach ({error}); name others with --data"
-                ) from error
-            raise
-        # With as many slots as in training, a policy that tells them apart can drive too.
-        if env.spec.num_agents < self.spec.num_agents and "slots" in options:
-            options["slots"] = self.spec.num_agents
-            return make(self.env_id, **options)
-        return env
+        values = stored.values(learner, subject)
+        for name in sorted(values.keys() - {field.name for field in dataclasses.fields(kind)}):
+            raise ValueError(f"{subject} has a setting {name}, which {kind.__name__} lacks")
+        return registry.build(learner, values)
 
+    def require_fit(self, env: Env) -> None:
+        """Refuse an env whose agents see or do other things than the run's did."""
 
-def _parse_algorithm(
-    name: str | None, settings: dict[str, Any], model: dict[str, Any] | None, **_: Any
-) -> Algorithm | None:
-    if name is None or (model and model["name"] is None):
-        return None
-    require_known("algorithm", name, ALGORITHMS)
-    return ALGORITHMS[name](**settings, **({"model": parse_model(model)} if model else {}))
+        def shapes(spec: EnvSpec, obs: Observation) -> str:
+            seen = jax.tree.map(lambda x: list(x.shape[1:]), jax.tree.leaves(obs.agent_state))
+            kind = "discrete" if spec.discrete else "continuous"
+            return f"{spec.action_size} {kind} actions and observations of the shapes {seen}"
 
-
-def parse_model(model: dict[str, Any] | None) -> Any:
-    """The model that was passed in; None if there was none, or if it was the user's own."""
-    if not model or model["name"] is None:
-        return None
-    require_known("model", model["name"], MODELS)
-    options: Any = {k: tuple(v) if type(v) is list else v for k, v in model["options"].items()}
-    return MODELS[model["name"]](**options)
+        obs = jax.eval_shape(lambda: env.reset(jax.random.key(0)))[1].obs
+        if (found := shapes(env.spec, obs)) != (needed := shapes(self.spec, self.observation)):
+            raise ValueError(f"this env has {found}, and that of {self.run_dir} had {needed}")
 
 
 def not_a_run(folder: Path) -> str:

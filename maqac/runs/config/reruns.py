@@ -6,15 +6,21 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from maqac import settings
-from maqac.algorithms import ALGORITHMS, Algorithm
+from maqac import registry, settings
+from maqac.algorithms import Algorithm
 from maqac.runs import sources
+from maqac.runs.cells import swept_defaults
 from maqac.runs.config import reading as config
 from maqac.runs.config.description import describe
+from maqac.runs.config.env import BUFFER_SIZES, StoredEnv
+from maqac.runs.config.learner import StoredLearner
 from maqac.runs.plan import Plan, make_plan
 from maqac.runs.storage.checkpoint_notes import Position
 from maqac.training import presets
 from maqac.training.trainer import Trainer, steps_per_iteration
+from maqac.tuned import refused_settings
+from maqac_envs import Env, records
+from maqac_envs.tasks import Task, layers
 from maqac_envs.validation import require_known
 from maqac_rollout import views
 
@@ -30,8 +36,8 @@ _OPTIONS = (
 _CIRCUMSTANCES = ("format_version", "device", "devices", "versions")
 _KEYS = {
     "": (*_OPTIONS, *_CIRCUMSTANCES, "env", "algorithm", "trainer", "views"),
-    "env": ("id", "options", "spec", "agent_state", "global_state"),
-    "algorithm": ("name", "settings", "model", "given_initial_params"),
+    "env": ("id", "source", "options", "wrappers", "spec", "agent_state", "global_state"),
+    "algorithm": ("name", "source", "settings", "model", "given_initial_params"),
     "trainer": tuple(settings.declared(Trainer)),
 }
 
@@ -68,20 +74,55 @@ def resumed(run_dir: Path, position: Position | None, given: dict[str, Any]) -> 
     """The run's own plan, with any new limit in `given`; ValueError for any other change."""
     path = run_dir / config.FILENAME
     stored, given = config.read_stored(path), _without_auto(given)
+    if "algorithm" in given:
+        kind = registry.class_of(registry.resolve(given["algorithm"]))
+        if not (learner := config.read_learner(path)).is_of(kind):
+            title = registry.name_of(kind) or records.source_of(kind)
+            raise _changed(run_dir, "algorithm", title, learner.title)
     arguments = _arguments(path, stored, given, is_fresh=position is None)
     origins = {name: sources.where(given.get(name)) or stored[name] for name in _SOURCES}
     plan = make_plan(**arguments, usual_devices=stored["devices"])
-    plan = dataclasses.replace(plan, data=origins["data"], init=origins["init"])
-    old, new = (dict(_settings(x)) for x in (stored, json.loads(describe(plan))))
+    trainer = plan.trainer
+    if isinstance(instance := given.get("algorithm"), Algorithm):
+        # The trainer's stored settings must not reach the learner's fields of the same names.
+        trainer = trainer.replace(algorithm=registry.build(instance, given["overrides"]))
+    plan = dataclasses.replace(plan, trainer=trainer, data=origins["data"], init=origins["init"])
+    described = json.loads(describe(plan))
+    described["env"] |= _same_env(run_dir, StoredEnv.parse(stored["env"]), plan.trainer.env)
+    old, new = (dict(_settings(x)) for x in (stored, described))
     for name in sorted(old, key=lambda name: name != ("preset",)):  # others follow from it
         if name in new and old[name] != new[name]:
-            raise ValueError(
-                f"cannot resume {run_dir} with {name[-1]} {json.dumps(new[name])}: the run has "
-                f"{json.dumps(old[name])}, and only steps and minutes may change"
-            )
+            raise _changed(run_dir, name[-1], new[name], old[name])
     if position is not None and position.reached != [plan.steps, plan.minutes]:
         _require_ahead(plan, position, stored)
     return plan
+
+
+def _same_env(run_dir: Path, stored: StoredEnv, env: Env) -> dict[str, Any]:
+    """The options of `env` that correspond to the run's; ValueError if it is another env."""
+    new = StoredEnv.of(env)
+    if stored.title is None and not new.is_bare_task:  # nothing but shapes was recorded
+        return {}
+    if isinstance(env, Task) and not stored.is_same_kind(new.id, new.source):
+        inner = StoredEnv.of(env.env)  # a factory may return what the run was given as an object
+        new = inner if env.source and stored.is_same_kind(inner.id, inner.source) else new
+    if not stored.is_same_kind(new.id, new.source):
+        raise _changed(run_dir, "env", new.title, stored.title)
+    if new.wrapping != stored.wrapping:
+        raise _changed(run_dir, "the wrappers", new.wrapping, stored.wrapping)
+    if stored.source and stored.id and new.id:  # which may take any keyword
+        layer = next(layer for layer in layers(env) if isinstance(layer, Task))
+        for name in sorted((stored.options.keys() ^ new.options.keys()) - set(BUFFER_SIZES)):
+            if name not in layer.defaulted:
+                raise _changed(run_dir, name, new.options.get(name), stored.options.get(name))
+    return {"options": new.options}
+
+
+def _changed(run_dir: Path, name: str, new: Any, old: Any) -> ValueError:
+    return ValueError(
+        f"cannot resume {run_dir} with {name} {json.dumps(new)}: the run has {json.dumps(old)}, "
+        "and only steps and minutes may change"
+    )
 
 
 def _require_ahead(plan: Plan, position: Position, stored: dict[str, Any]) -> None:
@@ -110,41 +151,40 @@ def _arguments(
             if key not in known
         ]
         options = {name: stored[name] for name in _OPTIONS}
-        env, algorithm = ({k: stored[p][k] for k in _KEYS[p]} for p in ("env", "algorithm"))
-        env_options, learner = dict(env["options"]), dict(algorithm["settings"])
+        env, algorithm = StoredEnv.parse(stored["env"]), StoredLearner.parse(stored["algorithm"])
         own, inputs = dict(stored["trainer"]), stored["views"]
-        model = config.parse_model(algorithm["model"])
     for key, known in unknown:
         require_known(f"key in {path}:", key, known)
 
     overrides, arguments = given["overrides"], options | given
     if any(name in given for name in _LIMITS):
         arguments |= {name: given.get(name) for name in _LIMITS}
-    if arguments.setdefault("env", env["id"]) is None:
-        raise _not_stored(path, "an env")
-    if arguments["env"] == env["id"]:
-        arguments.setdefault("engine", env_options.get("engine", "auto"))
-        env_options.pop("engine", None)
+    if env.is_bare_task and arguments.setdefault("env", env.id) == env.id:
+        env_options = dict(env.options)
+        arguments.setdefault("engine", env_options.pop("engine", "auto"))
         arguments["env_options"] = env_options | given.get("env_options", {})
+    elif not env.is_bare_task and not isinstance(name := given.get("env"), Env):
+        engine, env_options = (arguments.pop(key, None) for key in ("engine", "env_options"))
+        arguments["env"] = env.make(str(path), name, engine, env_options)
 
-    if (chosen := arguments.setdefault("algorithm", algorithm["name"])) is None:
-        raise _not_stored(path, "an algorithm")
-    if not isinstance(chosen, Algorithm):
-        require_known("algorithm", chosen, ALGORITHMS)
-        if chosen == algorithm["name"]:  # another learner has defaults of its own
-            own |= learner | ({"model": model} if model is not None else {})
-            if algorithm["model"] and model is None and "model" not in overrides:
-                raise _not_stored(path, "a model")
-            if is_fresh and algorithm["given_initial_params"] and "initial_params" not in overrides:
-                raise _not_stored(path, "initial_params")
+    chosen = given.get("algorithm")
+    learner = algorithm.require_class(str(path)) if chosen is None else registry.resolve(chosen)
+    arguments["algorithm"] = learner
+    # An instance stays as it is, and another learner has defaults of its own.
+    if not isinstance(chosen, Algorithm) and algorithm.is_of(registry.class_of(learner)):
+        own |= algorithm.values(learner, str(path), overrides)
+        params = overrides.get("initial_params", registry.default(learner, "initial_params"))
+        if is_fresh and algorithm.given_initial_params and params is None:
+            raise _not_stored(path, "initial_params")
+    example = registry.build(learner, swept_defaults(learner, arguments["sweep"]) | own | overrides)
+    settings.validate(example)
+    own = {name: value for name, value in own.items() if name not in refused_settings(example)}
     if "views" in overrides:
         own.pop("history", None)
     elif inputs is not None and own.get("history") == 1 and "history" not in overrides:
         own["views"] = views.from_json(inputs)
 
-    needs_data = (
-        (ALGORITHMS[chosen]() if isinstance(chosen, str) else chosen).experience().needs_data
-    )
+    needs_data = example.experience().needs_data
     if "initial_policy" in overrides:
         arguments["init"] = given.get("init")
     for name in _SOURCES:
@@ -162,12 +202,20 @@ def _not_stored(path: Path, what: str) -> ValueError:
     )
 
 
-def _settings(stored: dict[str, Any], within: tuple[str, ...] = ()) -> Iterator[Any]:
-    """Each setting's path and value."""
-    ignored = (*_CIRCUMSTANCES, *_LIMITS, *config.BUFFER_SIZES, "given_initial_params")
-    for name, value in stored.items():
-        if name in ("env", "options", "algorithm", "settings", "trainer"):
-            yield from _settings(value, (*within, name))
-        elif name not in ignored:
-            label = within[0] if name in ("id", "name") else name
-            yield (*within, label), value
+def _settings(stored: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each setting's path and value. Which env and learner it is has been compared already."""
+    env, algorithm = stored["env"], stored["algorithm"]
+    model = dict(algorithm["model"] or {})
+    description = {"model": model.pop("description")} if "description" in model else {}
+    shapes = {name: env[name] for name in ("spec", "agent_state", "global_state")}
+    parts = {
+        "options": {name: x for name, x in env["options"].items() if name not in BUFFER_SIZES},
+        "env": shapes,
+        "settings": algorithm["settings"],
+        "algorithm": {"model": model or None},
+        "description": description,
+        "trainer": stored["trainer"],
+    }
+    for part, values in parts.items():
+        yield from (((part, name), value) for name, value in values.items())
+    yield from (((name,), stored[name]) for name in ("views", *_OPTIONS) if name not in _LIMITS)

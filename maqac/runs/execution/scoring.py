@@ -9,7 +9,7 @@ import math
 from maqac import hardware
 from maqac.training.trainer import Trainer
 from maqac_envs import Env, make
-from maqac_envs.registry import Task
+from maqac_envs.tasks import Task, is_built_in, tuned_task
 
 _SHARE = 0.1  # of the training device's sequential env steps, at most
 _HOST_STEPS = 100_000  # for one evaluation: a host pays for each env, and an accelerator does not
@@ -18,6 +18,8 @@ _HOST_STEPS = 100_000  # for one evaluation: a host pays for each env, and an ac
 def plays_on_host(env: Env, preset: str, episodes: int) -> bool:
     """Whether evaluations of `episodes` over all cells play in C MuJoCo, beside the training."""
     if preset != "accelerator" or not isinstance(env, Task) or hardware.host_device() is None:
+        return False
+    if not is_built_in(env):  # which alone can be built again on another engine
         return False
     is_small = episodes * (env.spec.max_steps or 0) <= _HOST_STEPS
     return is_small and "engine" in env.options and env.options["obs"] == "state"
@@ -46,6 +48,6 @@ def default_interval(trainer: Trainer, preset: str, steps: int | None, episodes:
 
 def default_episodes(env: Env) -> int:
     """Episodes per evaluation. Short ones are cheap and vary much, as a win rate does."""
-    if isinstance(env, Task) and env.id == "traffic":
+    if (task := tuned_task(env)) and task.id == "traffic":
         return 32 if env.spec.num_agents > 1 else 256  # a score is over all the cars in them
     return 256 if (env.spec.max_steps or 0) <= 200 else 10

@@ -8,7 +8,7 @@ from maqac.algorithms.team_learner import TeamLearner
 from maqac.networks.models import MAQAC
 from maqac.runs.plan import Plan
 from maqac.training.trainer import Trainer
-from maqac_envs.registry import Task
+from maqac_envs.tasks import tuned_task
 
 
 def announcement(plan: Plan) -> str:
@@ -18,7 +18,8 @@ def announcement(plan: Plan) -> str:
     kind += "" if kind == device.platform else f" ({device.platform})"
     kind = kind if plan.devices == 1 else f"{plan.devices} x {kind}"
     kind += f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
-    engine = env.options.get("engine", "none") if isinstance(env, Task) else "your env's own"
+    task = tuned_task(env)
+    engine = task.options.get("engine", "none") if task else "your env's own"
     if engine != "c" and plan.scores_on_host:
         engine += ", evaluated on c"
     envs = f", {plan.trainer.num_envs:,} envs" if plan.trainer.experience.steps else ""

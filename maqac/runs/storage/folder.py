@@ -11,15 +11,14 @@ from typing import Any
 
 import filelock
 
+from maqac.runs.config import description
 from maqac.runs.config import reading as config
-from maqac.runs.config.description import as_json, describe
 from maqac.runs.execution import hosts
 from maqac.runs.logging.curve import draw_curve
 from maqac.runs.plan import Plan
 from maqac.runs.storage import checkpoints
 from maqac.runs.storage.checkpoint_notes import Record
 from maqac_envs.files import remove_unfinished, write_atomically
-from maqac_envs.registry import Task
 
 _METRICS = "metrics.jsonl"
 _CURVE = "curve.png"
@@ -40,7 +39,7 @@ class RunFolder:
 
     def create(self, plan: Plan, out: str | os.PathLike[str] | None) -> None:
         """Start `out`, or a fresh folder under `runs/`."""
-        description = describe(plan)
+        described = description.describe(plan)
 
         def claim() -> str:
             if out is None:
@@ -53,7 +52,7 @@ class RunFolder:
                     f"{path} already holds a run; choose another folder as out, or resume it"
                 )
             self.path, self._is_unused = path, True
-            write_atomically(path / config.FILENAME, description)
+            description.write(path, described)
             return str(path)
 
         self.path = Path(hosts.on_first(claim))
@@ -85,17 +84,7 @@ class RunFolder:
 
     def set_limits(self, plan: Plan) -> None:
         """Note an extension in `config.json`, and new sizes of Warp's buffers."""
-        path = self.path / config.FILENAME
-        stored = json.loads(path.read_bytes())
-        extended = stored | {"steps": plan.steps, "minutes": plan.minutes}
-        if isinstance(env := plan.trainer.env, Task):
-            kept = {
-                k: v for k, v in stored["env"]["options"].items() if k not in config.BUFFER_SIZES
-            }
-            sizes = {k: v for k, v in env.options.items() if k in config.BUFFER_SIZES}
-            extended["env"] = stored["env"] | {"options": kept | sizes}
-        if extended != stored:
-            hosts.on_first(lambda: write_atomically(path, as_json(extended)))
+        hosts.on_first(lambda: description.write_limits(self.path, plan))
 
     def write_metrics(self, records: list[Record]) -> None:
         def write() -> None:

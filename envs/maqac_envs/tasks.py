@@ -1,0 +1,51 @@
+"""An env that knows its name, and how to find one beneath wrappers."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from maqac_envs.types import Env
+from maqac_envs.wrappers import Wrapper
+
+
+class Task(Wrapper):
+    """An env with the id and the options that made it, which is how a run records it."""
+
+    def __init__(
+        self,
+        env: Env,
+        id: str,
+        options: dict[str, Any],
+        *,
+        source: str | None = None,
+        tuned_as: str | None = None,
+        portable: dict[str, Any] | None = None,
+        defaulted: Collection[str] = (),
+    ) -> None:
+        super().__init__(env)
+        self.id = id
+        self.options = options
+        self.source = source  # the `module:attr` that built it; None for a built-in task
+        self.tuned_as = tuned_as if source else id  # the task whose tuned settings suit it
+        self.portable = options | (portable or {})  # the options that build it in any folder
+        self.defaulted = defaulted  # the options that a user's factory chose for itself
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self.options.items())
+        return f"make({self.id!r}{options})"
+
+
+def layers(env: object) -> Iterator[Env]:
+    """`env` and what it wraps, from the outside in."""
+    while isinstance(env, Env):
+        yield env
+        env = getattr(env, "env", None)
+
+
+def is_built_in(env: Env) -> bool:
+    """Whether `env` is one of maqac's tasks, with nothing around it."""
+    return isinstance(env, Task) and env.source is None
+
+
+def tuned_task(env: Env) -> Task | None:
+    """The task in or beneath `env` whose tuned settings apply."""
+    return next((x for x in layers(env) if isinstance(x, Task) and x.tuned_as), None)

@@ -1,0 +1,59 @@
+"""What `eval` and `render` share: the env and the policy of a run folder."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from maqac.cli.values import add_env_option, code_name, integer
+from maqac.runs.config.reading import Config
+from maqac.runs.loading import load
+from maqac.training.policy import Policy
+from maqac_envs import Env
+from maqac_envs.traffic.simulation.reopening import reopened
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run_dir", metavar="DIR", type=Path, help="the folder that `maqac train` wrote")
+    add("--data", metavar="DIR", help="traffic recordings to drive on (default: the run's own)")
+    add("--cell", metavar="K", type=integer, help="the cell of a sweep, counted from 0")
+    add(
+        "--algo",
+        metavar="MODULE:ATTR",
+        type=code_name,
+        help="the run's learner, if it is your own and not installed",
+    )
+    add(
+        "--env",
+        metavar="MODULE:ATTR",
+        type=code_name,
+        help="the run's env, if it is your own and not installed; or another to play on",
+    )
+    add_env_option(parser, "an option of the env, in place of the run's own")
+
+
+def open_env(config: Config, arguments: dict[str, Any], engine: str | None) -> Env:
+    """The run's env, with its own `engine` and recordings unless others are given."""
+    name, recordings = arguments["env"], arguments["data"]
+
+    def make(**options: Any) -> Env:
+        options |= dict(arguments["env_option"])
+        return config.env.make(str(arguments["run_dir"]), name, engine, options)
+
+    task = name or config.env.id
+    is_usual = not engine and not arguments["env_option"] and config.env.is_bare_task
+    if task == "traffic" and (recordings is not None or is_usual):
+        env = reopened(make, recordings, config.spec.num_agents)
+    elif recordings is not None:
+        raise ValueError(f"data gives traffic its recordings; {task or config.env.name} takes none")
+    else:
+        env = make()
+    if name or arguments["env_option"]:
+        config.require_fit(env)
+    return env
+
+
+def open_policy(arguments: dict[str, Any], env: Env) -> Policy:
+    # Only an env of the user's can have observations that a run folder cannot describe.
+    own = env if Config.read(arguments["run_dir"].expanduser()).env.source else None
+    return load(arguments["run_dir"], algorithm=arguments["algo"], env=own, cell=arguments["cell"])

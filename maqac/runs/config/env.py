@@ -1,0 +1,167 @@
+"""What `config.json` says of a run's env, and the env that follows from that."""
+
+import dataclasses
+from typing import Any
+
+from maqac_envs import (
+    ActionRepeat,
+    Env,
+    EpisodeStatistics,
+    TimeLimit,
+    Wrapper,
+    factories,
+    records,
+    registry,
+)
+from maqac_envs.adapters import jaxmarl
+from maqac_envs.tasks import Task, layers
+from maqac_envs.validation import require_known
+from maqac_rollout.datasets import storable_options
+
+# The options that a resumed run may change, since they only prevent overflows.
+BUFFER_SIZES = ("max_contacts", "max_constraints")
+
+# Those whose attributes are their arguments.
+_WRAPPERS = {records.source_of(x): x for x in (ActionRepeat, EpisodeStatistics, TimeLimit)}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StoredEnv:
+    """The part "env", without its shapes. Before format 4, only a bare task had an `id`."""
+
+    id: str | None  # None for an object of the user's
+    source: str | None = None  # the `module:attr` of a user's class or factory; never imported
+    options: dict[str, Any]  # of a task, or else the object's public attributes
+    wrappers: list[dict[str, Any]]  # each one's "source" and "options", from the inside out
+
+    @classmethod
+    def of(cls, env: Env) -> "StoredEnv":
+        wrappers: list[dict[str, Any]] = []
+        for layer in layers(env):
+            if isinstance(layer, Task):
+                store = records.to_json if layer.source else storable_options
+                options = store(layer.portable)
+                return cls(id=layer.id, source=layer.source, options=options, wrappers=wrappers)
+            source, own = records.source_of(type(layer)), records.attributes(layer)
+            if not isinstance(layer, Wrapper):
+                break
+            own.pop("env", None)
+            wrappers.insert(0, {"source": source, "options": records.to_json(own)})
+        return cls(id=None, source=source, options=records.to_json(own), wrappers=wrappers)
+
+    @classmethod
+    def parse(cls, stored: dict[str, Any]) -> "StoredEnv":
+        id, source = stored["id"], stored.get("source")
+        if not isinstance(id, str | None) or not isinstance(source, str | None):
+            raise ValueError(f"id must be a task id, and source text, not {id!r} and {source!r}")
+        wrappers = [
+            {"source": str(wrapper["source"]), "options": dict(wrapper["options"])}
+            for wrapper in stored.get("wrappers", [])
+        ]
+        return cls(id=id, source=source, options=dict(stored["options"]), wrappers=wrappers)
+
+    @property
+    def title(self) -> str | None:
+        return self.id or self.source
+
+    @property
+    def name(self) -> str:
+        """The `title`, without a module."""
+        title = self.title or "custom"
+        return records.short_name(title) if ":" in title else title
+
+    @property
+    def wrapping(self) -> list[str]:
+        """For example ["TimeLimit(max_steps=25)"]."""
+        return [
+            records.call_text(records.short_name(wrapper["source"]), wrapper["options"])
+            for wrapper in self.wrappers
+        ]
+
+    @property
+    def is_bare_task(self) -> bool:
+        """Whether it is a built-in task with nothing around it."""
+        return self.id in registry.TASKS and not self.wrappers
+
+    def is_same_kind(self, id: str | None, source: str | None) -> bool:
+        return (id is not None and id == self.id) or records.is_same_source(source, self.source)
+
+    def make(
+        self,
+        subject: str,
+        name: str | None = None,
+        engine: str | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> Env:
+        """The run's env, with `engine` and `options` in place of its own.
+
+        `name` is the id or the `module:attr` that the user gave. If it is that of another env,
+        that one is built, and gets nothing from the run's.
+        """
+        options, name = options or {}, name or self._known_id()
+        if name is None:
+            is_jaxmarls = self.id is not None and self.source == jaxmarl.source_for(self.id)
+            if not is_jaxmarls or not records.is_whole(self.options):
+                raise self._not_stored(subject, "an env")
+            if engine not in (None, "auto"):
+                raise ValueError(f"{self.id} has no physics engine, so omit engine {engine!r}")
+            return self._wrapped(jaxmarl.from_jaxmarl(self.id, **self.options | options), subject)
+        if name in registry.TASKS:
+            if name != self.id:
+                return registry.make_given(name, engine or "auto", options)
+            options = self.options | options | ({"engine": engine} if engine else {})
+            return self._wrapped(registry.make(name, **options), subject)
+        id, factory, source = registry.look_up(name)
+        if not self.is_same_kind(id, source):
+            return factories.build(id, factory, source, engine or "auto", options)
+        options = self._arguments(factories.keywords(factory), subject, options) | options
+        env = factories.build(id, factory, source, engine or "auto", options)
+        return self._wrapped(env, subject)
+
+    def _known_id(self) -> str | None:
+        """The id under which the env is built in, registered or installed."""
+        if self.id in registry.TASKS:
+            return self.id
+        known = registry.registered()
+        if self.id is not None and self.source is None and ":" not in self.id:
+            require_known("env", self.id, [*registry.TASKS, *known])
+        found = (id for id, x in known.items() if factories.source(x, id) == self.source)
+        return self.id if self.id in known else next(found, None)
+
+    def _arguments(
+        self, defaults: dict[str, Any], subject: str, given: dict[str, Any]
+    ) -> dict[str, Any]:
+        """The stored options for a factory with these `defaults`."""
+        arguments = {}
+        for name, stored in self.options.items():
+            is_usual = name in defaults and stored == records.to_json(defaults[name])
+            if name in given or is_usual or (self.id is None and name not in defaults):
+                continue
+            if not records.is_whole(stored):
+                raise self._not_stored(subject, f"a value for {name}", same_will_do=False)
+            arguments[name] = records.from_json(stored, defaults.get(name))
+        return arguments
+
+    def _wrapped(self, env: Env, subject: str) -> Env:
+        for wrapper, text in zip(self.wrappers, self.wrapping, strict=True):
+            if wrapper["source"] not in _WRAPPERS:
+                raise self._not_stored(subject, f"a wrapper, {text},", same_will_do=False)
+            try:
+                env = _WRAPPERS[wrapper["source"]](env, **wrapper["options"])
+            except TypeError as error:
+                raise ValueError(f"{subject} has a damaged wrapper, {text}") from error
+        return env
+
+    def _not_stored(self, subject: str, what: str, *, same_will_do: bool = True) -> ValueError:
+        path = self.id if self.id and ":" in self.id else self.source or ""
+        is_importable = path and not any(part in path for part in ("<", "__main__", "jaxmarl"))
+        if same_will_do and is_importable and all(x["source"] in _WRAPPERS for x in self.wrappers):
+            by_flag = f"pass --env {path} again"
+        else:
+            by_flag = "pass --env module:attr with a function that returns the whole env"
+        named = f", {self.title}," if self.title and same_will_do else ","
+        return ValueError(
+            f"{subject} has {what} of your own{named} and maqac imports nothing that a file names; "
+            f"{by_flag}, in Python give the env itself or call maqac.envs.register, or install a "
+            "package with its entry point"
+        )
