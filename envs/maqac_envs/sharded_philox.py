@@ -4,6 +4,7 @@ Before jax 0.12.2, a program that holds `jax.lax.mulhi` cannot be shared among d
 Philox does. This one widens its products instead. The generator is that of Salmon et al. (2011).
 """
 
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -11,15 +12,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.extend.random import define_prng_impl
 from jax.interpreters import batching, mlir
 from jax.typing import ArrayLike
 
 _ROUNDS = 10
-_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
-_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+_MULTIPLIERS = np.uint32(0xD2511F53), np.uint32(0xCD9E8D57)
+_KEY_STEPS = np.uint32(0x9E3779B9), np.uint32(0xBB67AE85)
 _ZERO = np.uint32(0)
 
 
@@ -50,7 +51,7 @@ def _random_bits(key: Array, bits: int, shape: Sequence[int]) -> Array:
 def _positions(shape: Sequence[int]) -> Array:
     if (size := math.prod(shape)) > 2**32:
         raise ValueError(f"cannot draw {size:,} numbers at once; draw at most 2**32")
-    return jax.lax.iota(jnp.uint32, size).reshape(shape)
+    return lax.iota(jnp.uint32, size).reshape(shape)
 
 
 def _encrypt(key: Array, counter: Sequence[ArrayLike]) -> list[Array]:
@@ -58,22 +59,28 @@ def _encrypt(key: Array, counter: Sequence[ArrayLike]) -> list[Array]:
     return words
 
 
+@functools.partial(jax.jit, inline=True)  # traced once for each shape, and not for each program
 def _rounds(*words: Array) -> list[Array]:
     """The four words that a key of two words makes of a counter of four."""
     shape = jnp.broadcast_shapes(*(word.shape for word in words))
     left, right, a, b, c, d = words
     for _ in range(_ROUNDS):
         (a_high, a_low), (c_high, c_low) = map(_product, (a, c), _MULTIPLIERS)
-        a, b, c, d = c_high ^ b ^ left, c_low, a_high ^ d ^ right, a_low
-        left, right = left + np.uint32(_KEY_STEPS[0]), right + np.uint32(_KEY_STEPS[1])
+        a, b, c, d = _xor(c_high, b, left), c_low, _xor(a_high, d, right), a_low
+        left, right = map(lax.add, (left, right), _KEY_STEPS)
     return [jnp.broadcast_to(word, shape) for word in (a, b, c, d)]
 
 
-def _product(word: Array, multiplier: int) -> tuple[Array, Array]:
+def _product(word: Array, multiplier: np.uint32) -> tuple[Array, Array]:
     """Its high and low words."""
     with jax.enable_x64(True):
-        high = (word.astype(jnp.uint64) * np.uint64(multiplier) >> 32).astype(jnp.uint32)
-    return high, word * np.uint32(multiplier)
+        wide = lax.mul(lax.convert_element_type(word, np.uint64), np.uint64(multiplier))
+        high = lax.convert_element_type(lax.shift_right_logical(wide, np.uint64(32)), np.uint32)
+    return high, lax.mul(word, multiplier)
+
+
+def _xor(*words: Array) -> Array:
+    return functools.reduce(lax.bitwise_xor, words)
 
 
 def _result_types(*words: Any) -> list[Any]:
@@ -85,7 +92,7 @@ def _result_types(*words: Any) -> list[Any]:
 # 64-bit integers while those are switched off.
 _encrypt_p = Primitive("maqac_philox4x32")
 _encrypt_p.multiple_results = True
-_encrypt_p.def_impl(jax.jit(_rounds))
+_encrypt_p.def_impl(_rounds)
 _encrypt_p.def_abstract_eval(_result_types)
 batching.defbroadcasting(_encrypt_p)
 mlir.register_lowering(_encrypt_p, mlir.lower_fun(_rounds, multiple_results=True), inline=False)
