@@ -9,6 +9,7 @@ import jax
 import pytest
 
 from maqac import envs
+from tests import compiling
 from tests.probes import CHEETAH
 
 ROOT = Path(__file__).parent.parent
@@ -16,23 +17,20 @@ ROOT = Path(__file__).parent.parent
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
-
-# Most tests spend their time compiling. Those that run for long ask for `optimized`.
-jax.config.update("jax_disable_most_optimizations", True)
-if jax.__version_info__ < (0, 11):  # whose older code generator compiles in half the time
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
-# `maqac train` would leave programs in the home folder, here and in the processes that tests start.
-jax.config.update("jax_enable_compilation_cache", False)
-os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 # A shell's background job ignores Ctrl-C, which some tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_configure(config):
+    compiling.configure(config)
+
+
 @pytest.fixture
 def optimized():
-    jax.config.update("jax_disable_most_optimizations", False)
+    """For a test that runs for longer than it compiles."""
+    compiling.set_option("jax_disable_most_optimizations", False)
     yield
-    jax.config.update("jax_disable_most_optimizations", True)
+    compiling.set_option("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture

@@ -27,7 +27,6 @@ def test_the_tour_runs_and_its_learner_improves(tmp_path, monkeypatch):
     # Neither a kernel nor a profile of the user's own may stand in for this interpreter.
     for name in ("JUPYTER_DATA_DIR", "IPYTHONDIR"):
         monkeypatch.setenv(name, str(tmp_path))
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # most of the time is compilation
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = nbformat.read(TOUR, as_version=4)
     notebook.cells.append(nbformat.v4.new_code_cell("print(returns.tolist())"))

@@ -15,8 +15,9 @@ from maqac.cli import main
 from maqac.runs.execution import loop, programs
 from maqac.runs.storage import checkpoints
 from maqac.runs.storage.checkpoint_notes import Position
-from tests.probes import SMALL, Matching, small
+from tests.probes import SMALL, Matching
 from tests.runs.comparing import assert_same_bits, lines
+from tests.trivial import Trivial
 
 OPTIONS = SMALL | {
     "env": "mamujoco-reacher-2x1",
@@ -135,7 +136,7 @@ class Crowded(Matching):
 
 
 def test_overflows_are_counted_and_the_cure_is_named_once(capsys):
-    maqac.train(Crowded(), small(), out="run", steps=240, eval_episodes=2, **SMALL)
+    maqac.train(Crowded(), Trivial(), out="run", steps=240, eval_episodes=2, **SMALL)
     last = lines("run")[-1]
     assert last["overflowed"] == last["diverged"] == last["episodes"] == 240 / 3
     assert last["eval_overflowed"] == 1

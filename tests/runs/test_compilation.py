@@ -21,9 +21,9 @@ print(jax.jit(lambda x: x + 1)(1))
     ],
 )
 def test_the_cache_yields_to_the_users_own_and_to_a_folder_it_cannot_make(
-    python, variables, filled
+    python, monkeypatch, variables, filled
 ):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     Path("a-file").touch()
-    usual = {"XDG_CACHE_HOME": "home", "JAX_ENABLE_COMPILATION_CACHE": "true"}
-    assert python("-c", SCRIPT, **usual | variables) == "2\n"
+    assert python("-c", SCRIPT, **{"XDG_CACHE_HOME": "home"} | variables) == "2\n"
     assert {str(path.parent) for path in Path().rglob("*-cache")} == filled

@@ -9,6 +9,7 @@ import pytest
 from maqac.runs.execution.two_threads import Overlapped, make_programs
 from maqac.runs.plan import make_plan
 from tests.probes import SMALL, Matching, small
+from tests.trivial import Trivial
 
 
 def programs_of(algorithm=None, *, seeds=1, **settings):
@@ -22,9 +23,11 @@ def raw(state):
     return state.replace(key=jax.random.key_data(state.key))
 
 
-@pytest.mark.parametrize(("seeds", "settings"), [(1, {}), (2, {"history": 2})])
-def test_the_state_and_the_metrics_are_the_pure_trainers(seeds, settings):
-    trainer, programs = programs_of(seeds=seeds, **settings)
+@pytest.mark.parametrize(
+    ("algorithm", "seeds", "settings"), [(small(), 1, {}), (Trivial(), 2, {"history": 2})]
+)
+def test_the_state_and_the_metrics_are_the_pure_trainers(algorithm, seeds, settings):
+    trainer, programs = programs_of(algorithm, seeds=seeds, **settings)
     state, metrics = programs.advance(programs.start(None), 7)
     state = programs.by_cell(raw(state))
     for seed in range(seeds):

@@ -18,7 +18,7 @@ RUN = (
     "--actor-width 8 --critic-width 8 --replay-size 2000 --warmup-steps 200 --eval-episodes 2 "
     "--eval-every 1500 --checkpoint-every 1000"
 )
-CPU = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "JAX_PLATFORMS": "cpu"}
+CPU = {"JAX_PLATFORMS": "cpu"}
 
 
 @pytest.fixture
@@ -49,7 +49,8 @@ def wait_until(condition, process):
 
 
 def test_a_run_killed_at_any_moment_ends_as_if_it_never_was(train):
-    train(f"{RUN} --steps 14000 --out whole")
+    # Compiled apart from the others, which must not owe their bits to sharing its programs.
+    train(f"{RUN} --steps 14000 --out whole", JAX_ENABLE_COMPILATION_CACHE="false")
     rng, command = random.Random(0), f"{RUN} --steps 14000 --out run --resume"
 
     def is_saving():

@@ -16,6 +16,7 @@ from maqac.runs.execution import loop
 from maqac.runs.logging.summaries import summarize_chunks
 from maqac.runs.storage import checkpoints
 from tests.probes import CHEETAH, SMALL, Matching, Poisoned, Probe, small
+from tests.trivial import Trivial
 
 KEY = jax.random.key(0)
 
@@ -104,7 +105,7 @@ def test_minutes_cover_the_whole_run(monkeypatch):
 
     monkeypatch.setattr(loop, "time", clock := Clock())
     monkeypatch.setattr(training, "time", clock)
-    result = train(steps=None, minutes=0.5)
+    result = train(algorithm=Trivial(), steps=None, minutes=0.5)
     assert 25 < clock.now <= 30
     assert records(result.run_dir)[-1]["step"] == result.steps > 1000
 
@@ -129,7 +130,7 @@ def test_ctrl_c_saves_before_it_stops(monkeypatch):
 
     monkeypatch.setattr(loop.Progress, "show", lambda *a, **k: k["news"] or interrupt(*a, **k))
     with pytest.raises(KeyboardInterrupt):
-        train(steps=10_000, out="run")
+        train(algorithm=Trivial(), steps=10_000, out="run")
     assert records("run")[-1]["step"] == 256
     assert checkpoints.latest(Path("run")).name == "256"
 

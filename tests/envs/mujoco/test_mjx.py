@@ -111,5 +111,6 @@ print(rows.timestep.step.max())
 
 
 @pytest.mark.slow
-def test_a_thousand_envs_do_not_deadlock_two_cores(python):
-    assert python("-c", THOUSAND_ENVS, JAX_PLATFORMS="cpu").split()[0] == "9"
+def test_a_thousand_envs_do_not_deadlock_two_cores(python, optimized):
+    """Compiled as for a user, since the order of its operations decides."""
+    assert python("-c", THOUSAND_ENVS, JAX_PLATFORMS="cpu", XLA_FLAGS="").split()[0] == "9"
