@@ -27,9 +27,6 @@ def philox(key: Array) -> Array:
     return wrapped
 
 
-quick = philox
-
-
 def split(key: Array, shape: int | tuple[int, ...] = 2) -> Array:
     """New keys of the same kind as `key`."""
     if not _is_threefry(key):
