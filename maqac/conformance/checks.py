@@ -149,7 +149,7 @@ def _cues_played(trial: Trial, *, tempted: bool) -> float:
 
 def _arrays(tree: Any) -> list[Any]:
     def plain(x: Any) -> Any:
-        is_key = jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+        is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
         return np.asarray(jax.random.key_data(x) if is_key else x)
 
     return [plain(x) for x in jax.tree.leaves(tree)]

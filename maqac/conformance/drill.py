@@ -61,7 +61,7 @@ class Drill(Env):
         )
 
     def expert(self, key: Array, obs: Observation) -> Array:
-        cue = obs.agent_state[..., 0]
+        cue: Array = obs.agent_state[..., 0]
         if self.discrete:
             return (cue > 0).astype(jnp.int32)
         return 0.9 * cue[..., None] * obs.action_mask

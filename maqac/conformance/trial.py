@@ -15,13 +15,18 @@ from maqac_envs import Observation
 from maqac_rollout import Row, collect
 
 _ENVS = 16
+_SIZES: dict[str, Any] = {
+    "updates_per_step": 1,
+    "n_step": 1,
+    "warmup_steps": 1024,
+    "replay_size": 20_000,
+}
 
 
 class Trial:
     def __init__(self, algorithm: Algorithm, *, discrete: bool, steps: int) -> None:
         self.key, self.env = jax.random.key(0), Drill(discrete)
-        sizes = {"updates_per_step": 1, "batch_size": 128, "n_step": 1, "warmup_steps": 1024}
-        self.trainer = Trainer(self.env, algorithm, num_envs=_ENVS, replay_size=20_000, **sizes)
+        self.trainer = Trainer(self.env, algorithm, num_envs=_ENVS, **_SIZES)
         self.trainer.validate()
         if self.trainer.experience.needs_data:
             self.trainer = self.trainer.replace(data=self.examples)

@@ -102,9 +102,9 @@ def test_a_bit_is_remembered_by_a_run_that_resumes_bit_for_bit_and_loads(
 ):
     options = {"memory": "gru", "memory_width": 16, "actor_width": 16, "critic_width": 32, **sizes}
     options |= {"algorithm": name, "progress": False, "eval_every": steps, "eval_episodes": 64}
-    whole = maqac.train(Recall(), steps=steps, out="whole", **options)
+    maqac.train(Recall(), steps=steps, out="whole", **options)
     maqac.train(Recall(), steps=steps // 4, out="parts", **options)
-    parts = maqac.train(Recall(), steps=steps, out="parts", resume=True, **options)
-    assert_same_bits(whole.policy, parts.policy)
+    maqac.train(Recall(), steps=steps, out="parts", resume=True, **options)
+    assert_same_bits("whole", "parts")
     policy = maqac.load("parts", env=Recall())
     assert rollout.evaluate(KEY, Recall(), policy, episodes=64).returns.mean() > 0.9
