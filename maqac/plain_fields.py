@@ -49,6 +49,12 @@ def declare(learner: type) -> None:
         setattr(learner, name, field)
 
 
+def others(learner: Any) -> list[str]:
+    """The settings that were declared with `maqac.settings`, here or in a parent class."""
+    declared = settings.declared(learner)
+    return [name for name, field in declared.items() if "plain" not in field.metadata]
+
+
 @contextlib.contextmanager
 def explaining_tracers() -> Iterator[None]:
     """Add the likeliest cure to JAX's complaint that a traced value was used as Python's."""

@@ -199,7 +199,7 @@ def _tuned_for(
         return {}
     # Rounding to bfloat16 saves a CPU arithmetic. Networks this small leave an accelerator idle.
     unfit = [] if preset == "cpu" and hardware.has_bfloat16() else ["precision"]
-    if overrides.get("model") is not None:
+    if getattr(learner, "model", None) is not None:
         unfit += MODEL_SETTINGS
     if task.options.get("obs") == "rgb":  # whose rows are large, and slow to make
         unfit += ["num_envs", "updates_per_step", "replay_size"]

@@ -19,7 +19,8 @@ import numpy as np
 FROM_PYTHON = "(given in Python)"  # begins the text that stands for what JSON cannot hold
 
 _NOT_FINITE = ("Infinity", "-Infinity", "NaN")
-_DEEPEST = 4  # of objects within objects
+_DEEPEST = 6  # of objects within objects
+_LONGEST = 10_000  # characters, beyond which a hash stands for a value
 
 
 def source_of(code: Any) -> str:
@@ -63,6 +64,13 @@ def attributes(owner: Any) -> dict[str, Any]:
 
 def to_json(value: Any, depth: int = 0) -> Any:
     """`value` as strict JSON, with a description for whatever `from_json` cannot bring back."""
+    stored = _to_json(value, depth)
+    if len(text := json.dumps(stored)) > _LONGEST:
+        return f"{FROM_PYTHON} {type(value).__name__}#{_digest(text.encode())}"
+    return stored
+
+
+def _to_json(value: Any, depth: int) -> Any:
     if isinstance(value, np.generic | np.ndarray | jax.Array) and _is_number(value):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -98,6 +106,10 @@ def call_text(name: str, arguments: Mapping[str, Any]) -> str:
     return f"{name}({', '.join(f'{key}={_text(x)}' for key, x in arguments.items())})"
 
 
+def _digest(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()[:8]
+
+
 def _is_number(array: Any) -> bool:
     return not array.ndim and not _is_key(array)
 
@@ -115,7 +127,7 @@ def _described(value: Any, depth: int) -> str:
     """Text that is the same in every process, so it has no address in it."""
     if isinstance(value, np.ndarray | jax.Array):
         array = np.asarray(jax.random.key_data(value) if _is_key(value) else value)
-        digest = "" if array.dtype.hasobject else hashlib.sha256(array.tobytes()).hexdigest()[:8]
+        digest = "" if array.dtype.hasobject else _digest(array.tobytes())
         return f"{array.dtype}{list(array.shape)}#{digest}"
     if isinstance(value, enum.Enum | os.PathLike | range | complex):
         return str(value)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from maqac_envs.records import short_name
 from maqac_envs.types import Env
 from maqac_envs.wrappers import Wrapper
 
@@ -39,6 +40,18 @@ def layers(env: object) -> Iterator[Env]:
     while isinstance(env, Env):
         yield env
         env = getattr(env, "env", None)
+
+
+def core(env: Env) -> Env:
+    """The outermost task in `env`, or else what its wrappers wrap."""
+    return next((x for x in layers(env) if isinstance(x, Task) or not isinstance(x, Wrapper)), env)
+
+
+def name_of(env: Env) -> str:
+    """The id of `core(env)` without a module, or else the name of its class."""
+    if not isinstance(inner := core(env), Task):
+        return type(inner).__name__
+    return short_name(inner.id) if ":" in inner.id else inner.id
 
 
 def is_built_in(env: Env) -> bool:

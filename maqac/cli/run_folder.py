@@ -45,7 +45,7 @@ def open_env(config: Config, arguments: dict[str, Any], engine: str | None) -> E
     if task == "traffic" and (recordings is not None or is_usual):
         env = reopened(make, recordings, config.spec.num_agents)
     elif recordings is not None:
-        raise ValueError(f"data gives traffic its recordings; {task or config.env.name} takes none")
+        raise ValueError(f"data gives traffic its recordings; {task or 'this env'} takes none")
     else:
         env = make()
     if name or arguments["env_option"]:
@@ -54,6 +54,7 @@ def open_env(config: Config, arguments: dict[str, Any], engine: str | None) -> E
 
 
 def open_policy(arguments: dict[str, Any], env: Env) -> Policy:
-    # Only an env of the user's can have observations that a run folder cannot describe.
-    own = env if Config.read(arguments["run_dir"].expanduser()).env.source else None
+    # Only code of the user's can put observations in containers that a folder cannot describe.
+    config = Config.read(arguments["run_dir"].expanduser())
+    own = env if not config.env.is_bare_task and config.has_shapes_of(env) else None
     return load(arguments["run_dir"], algorithm=arguments["algo"], env=own, cell=arguments["cell"])

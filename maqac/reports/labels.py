@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from maqac import settings
 from maqac.algorithms import ALGORITHMS
+from maqac.algorithms.model_checks import MODEL_SETTINGS
 from maqac.reports.reading import Run
 from maqac.training.trainer import Trainer
 from maqac.tuned import table_entry
@@ -34,7 +35,8 @@ def task_labels(runs: Sequence[Run]) -> list[str]:
     options = [_options(run) for run in runs]
     labels = _names([(run.setup.env.id, run.setup.env.source) for run in runs])
     for members in group(range(len(runs)), labels.__getitem__).values():
-        for name in _differing([options[i] for i in members]):
+        is_own = all(runs[i].setup.env.source for i in members)
+        for name in _differing([options[i] for i in members], absence_counts=is_own):
             for i in members:
                 labels[i] += f" {name}={options[i][name]}" if name in options[i] else ""
         if len({tuple(runs[i].setup.env.wrapping) for i in members}) > 1:
@@ -49,7 +51,12 @@ def method_labels(runs: Sequence[Run], tasks: Sequence[str]) -> list[str]:
     labels = _names([(run.setup.algorithm, run.setup.algorithm_source) for run in runs])
     for members in group(range(len(runs)), labels.__getitem__).values():
         by_task = group(members, tasks.__getitem__).values()
-        varied = {name for part in by_task for name in _differing([texts[i] for i in part])}
+        is_own = all(runs[i].setup.algorithm_source for i in members)
+        varied = {
+            name
+            for part in by_task
+            for name in _differing([texts[i] for i in part], absence_counts=is_own)
+        }
         for name in sorted(varied):
             literal = {i: texts[i][name] for i in members if name in texts[i]}
             if name in _FOLDERS:
@@ -95,16 +102,23 @@ def _short_call(text: str) -> str:
     return f"{name}({show(arguments)})"
 
 
-def _differing(texts: Sequence[dict[str, str]]) -> list[str]:
-    names = sorted({name for text in texts for name in text})
-    return [name for name in names if len({text[name] for text in texts if name in text}) > 1]
+def _differing(texts: Sequence[dict[str, str]], *, absence_counts: bool) -> list[str]:
+    """A user's code may gain a field or a keyword, and nothing says what held before."""
+
+    def values(name: str) -> set[str | None]:
+        found = {text.get(name) for text in texts}
+        return found if absence_counts and name not in MODEL_SETTINGS else found - {None}
+
+    return [name for name in sorted({k for text in texts for k in text}) if len(values(name)) > 1]
 
 
 def _options(run: Run) -> dict[str, str]:
     """A run from before an option existed had its default."""
-    defaults = TASKS[run.setup.env_id].defaults if run.setup.env_id in TASKS else {}
-    options = defaults | run.setup.env.options
-    return {name: show(value) for name, value in options.items() if name not in WARP_OPTIONS}
+    options = run.setup.env.options
+    if run.setup.env_id in TASKS:
+        options = TASKS[run.setup.env_id].defaults | options
+        options = {name: value for name, value in options.items() if name not in WARP_OPTIONS}
+    return {name: show(value) for name, value in options.items()}
 
 
 def _tuned(run: Run, name: str) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from maqac import registry, settings
+from maqac import plain_fields, registry
 from maqac.runs import cells
 from maqac.runs.config.reading import Config
 from maqac.runs.storage import checkpoints
@@ -41,9 +41,9 @@ def load(
     config = Config.read(folder)
     index = cells.pick(config.cells, cell)
     chosen = config.make_learner(algorithm)
-    if config.flat_images and "encoder_width" in registry.inherited(chosen):
+    if config.flat_images and "encoder_width" in plain_fields.others(chosen):
         chosen = chosen.replace(encoder_width=0)
-    if "actor_average" in settings.declared(chosen):
+    if "actor_average" in plain_fields.others(chosen):
         chosen = chosen.replace(actor_average=config.actor_average)
     chosen = chosen.replace(**config.cells[index].values)
 

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from maqac import registry, settings
+from maqac import plain_fields, registry, settings
 from maqac.runs import sources
 from maqac.runs.cells import Cell, Sweep, checked_sweep, list_cells, swept_defaults
-from maqac.runs.config.env import StoredEnv
 from maqac.runs.execution import scoring
 from maqac.runs.execution.devices import count_devices
 from maqac.runs.execution.memory import require_memory
@@ -20,6 +19,7 @@ from maqac.training.trainer import Trainer
 from maqac.tuned import DEFAULT_ALGORITHM, fit_warmup, make_trainer
 from maqac_envs import Env
 from maqac_envs.checker import check_structure
+from maqac_envs.tasks import name_of
 from maqac_envs.validation import require_integer
 from maqac_rollout import Row, load_dataset, streams
 
@@ -62,7 +62,7 @@ class Plan:
 
     @property
     def env_name(self) -> str:
-        return StoredEnv.of(self.trainer.env).name
+        return name_of(self.trainer.env)
 
     @property
     def algorithm_name(self) -> str:
@@ -187,8 +187,8 @@ def _make_trainer(
     overrides: dict[str, Any],
 ) -> Trainer:
     trainer = make_trainer(env, algorithm, preset=preset, steps=steps, **overrides)
-    for name, field in settings.declared(trainer.algorithm).items():
-        if not field.metadata.get("plain") and np.ndim(getattr(trainer.algorithm, name)):
+    for name in plain_fields.others(trainer.algorithm):
+        if np.ndim(getattr(trainer.algorithm, name)):
             raise ValueError(f"{name} must be one number; to sweep it, give it in sweep")
     if env.spec.max_steps is None:
         raise ValueError("evaluation needs episodes that end: wrap the env in TimeLimit")

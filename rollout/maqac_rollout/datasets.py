@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from maqac_envs import Env, Observation, TimeStep, layouts
+from maqac_envs import Env, Observation, TimeStep, layouts, records
 from maqac_envs.archives import SUFFIX, Archive, entry_paths, read_archive, write_archive
 from maqac_envs.registry import Task
 from maqac_rollout import streams
@@ -56,7 +56,7 @@ def write_entry(
     described = {
         "id": env.id if isinstance(env, Task) else None,
         **({"source": env.source} if isinstance(env, Task) and env.source else {}),
-        "options": storable_options(env.options) if isinstance(env, Task) else {},
+        "options": _stored(env) if isinstance(env, Task) else {},
         "spec": dataclasses.asdict(env.spec),
         **{state: layouts.to_json(getattr(one, state)) for state in _STATES},
     }
@@ -75,6 +75,13 @@ def write_entry(
     path = folder / f"{name}{SUFFIX}"
     write_archive(path, {"env": described, "info": dict(info or {})}, columns)
     return path
+
+
+def _stored(task: Task) -> dict[str, Any]:
+    """What JSON cannot hold of a user's options is marked, since a default may not stand for it."""
+    if task.source is None:
+        return storable_options(task.options)
+    return {name: records.to_json(value) for name, value in task.options.items()}
 
 
 def storable_options(options: Mapping[str, Any]) -> dict[str, Any]:

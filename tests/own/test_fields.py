@@ -174,7 +174,8 @@ def test_other_values_are_described_alike_each_time_and_apart_from_one_another()
     def values():
         arrays = np.zeros(3), np.ones(3), jax.random.key(0), jax.random.key(1)
         code = nn.relu, nn.tanh, optax.sgd(1.0), *(functools.partial(min, x) for x in (1, 2))
-        return *arrays, *code, nn.Dense(3), nn.Dense(4), *colours, {1: 2}, {1: 3}, object()
+        long = ([x] * 10_000 for x in (1, 2))
+        return *arrays, *code, *long, nn.Dense(3), nn.Dense(4), *colours, {1: 2}, {1: 3}, object()
 
     described = [records.to_json(value) for value in values()]
     assert described == [records.to_json(value) for value in values()]

@@ -1,5 +1,6 @@
 """`register`, entry points and `module:attr`."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 import maqac
 from maqac import envs, registry, settings
+from maqac.runs.config import reruns
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.reading import Config
 from maqac_envs.plugins import imported
@@ -143,7 +145,13 @@ def test_wrappers_keep_a_tasks_id_and_tuned_settings_and_are_put_on_again():
 
 def test_a_jaxmarl_env_keeps_its_id_and_the_tuned_settings_of_its_task():
     spread = "MPE_simple_spread_v3"
-    assert StoredEnv.of(envs.from_jaxmarl(spread)).is_bare_task
+    usual = envs.from_jaxmarl(spread)
+    assert StoredEnv.of(usual).is_bare_task
+    config = stored(planned("old", usual, "masac"))
+    config["env"]["id"] = None  # as format 3 has it
+    Path("old/config.json").write_text(json.dumps(config))
+    assert reruns.resumed(Path("old"), None, {"env": usual, "overrides": {}}).trainer.env is usual
+
     four = envs.from_jaxmarl(spread, num_agents=4)
     assert all_settings(four) == all_settings("mpe-simple-spread") != all_settings(Matching())
     again = StoredEnv.of(four).make("run")

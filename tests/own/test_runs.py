@@ -147,6 +147,14 @@ def test_a_model_of_maqacs_is_rebuilt_and_one_of_the_users_is_compared():
         resumed(Matching(), maqac.MAPPO(model=own.clone(actor_head_hidden_size=9)))
 
 
+def test_a_subclass_with_a_model_of_its_own_takes_no_tuned_setting_that_shapes_one():
+    class Modelled(maqac.MASAC):
+        model: nn.Module = nn.Dense(1)
+
+    learner = maqac.make_trainer("mamujoco-hopper-3x1", Modelled).algorithm
+    assert (learner.share_actor, learner.target_entropy_per_dim) == (True, 0.0)
+
+
 def test_an_on_policy_learner_takes_over_a_config_without_its_replay():
     run = planned("run", Matching(), "masac", batch_size=32, num_envs=4)
     given = {"env": Matching(), "algorithm": "mappo", "overrides": {}}
@@ -171,3 +179,15 @@ def test_a_report_keeps_each_learner_env_and_value_apart():
         "matching": ["named"],
     }
     assert not warnings
+
+
+def test_a_report_parts_runs_from_before_and_after_a_field_or_a_keyword_was_added():
+    for name in ("before", "after"):
+        write_lines(planned(name, "mine:matching", "mine:Mine"), [line(0, 1, 0)])
+    config = stored("before")
+    del config["algorithm"]["settings"]["penalty"]
+    Path("before/config.json").write_text(json.dumps(config))
+    assert study_of()[0].methods == ["Mine", "Mine penalty=1"]
+    del config["env"]["options"]["agents"]
+    Path("before/config.json").write_text(json.dumps(config))
+    assert list(study_of()[0].tasks) == ["matching", "matching agents=2"]

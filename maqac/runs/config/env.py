@@ -1,6 +1,8 @@
 """What `config.json` says of a run's env, and the env that follows from that."""
 
 import dataclasses
+import itertools
+from collections.abc import Mapping
 from typing import Any
 
 from maqac_envs import (
@@ -8,13 +10,12 @@ from maqac_envs import (
     Env,
     EpisodeStatistics,
     TimeLimit,
-    Wrapper,
     factories,
     records,
     registry,
 )
 from maqac_envs.adapters import jaxmarl
-from maqac_envs.tasks import Task, layers
+from maqac_envs.tasks import Task, core, layers
 from maqac_envs.validation import require_known
 from maqac_rollout.datasets import storable_options
 
@@ -36,18 +37,13 @@ class StoredEnv:
 
     @classmethod
     def of(cls, env: Env) -> "StoredEnv":
-        wrappers: list[dict[str, Any]] = []
-        for layer in layers(env):
-            if isinstance(layer, Task):
-                store = records.to_json if layer.source else storable_options
-                options = store(layer.portable)
-                return cls(id=layer.id, source=layer.source, options=options, wrappers=wrappers)
-            source, own = records.source_of(type(layer)), records.attributes(layer)
-            if not isinstance(layer, Wrapper):
-                break
-            own.pop("env", None)
-            wrappers.insert(0, {"source": source, "options": records.to_json(own)})
-        return cls(id=None, source=source, options=records.to_json(own), wrappers=wrappers)
+        inner = core(env)
+        around = list(itertools.takewhile(lambda layer: layer is not inner, layers(env)))
+        wrappers = [_described(layer, without="env") for layer in reversed(around)]
+        if not isinstance(inner, Task):
+            return cls(id=None, **_described(inner), wrappers=wrappers)
+        options = (_each_to_json if inner.source else storable_options)(inner.portable)
+        return cls(id=inner.id, source=inner.source, options=options, wrappers=wrappers)
 
     @classmethod
     def parse(cls, stored: dict[str, Any]) -> "StoredEnv":
@@ -63,12 +59,6 @@ class StoredEnv:
     @property
     def title(self) -> str | None:
         return self.id or self.source
-
-    @property
-    def name(self) -> str:
-        """The `title`, without a module."""
-        title = self.title or "custom"
-        return records.short_name(title) if ":" in title else title
 
     @property
     def wrapping(self) -> list[str]:
@@ -165,3 +155,12 @@ class StoredEnv:
             f"{by_flag}, in Python give the env itself or call maqac.envs.register, or install a "
             "package with its entry point"
         )
+
+
+def _described(layer: Env, without: str | None = None) -> dict[str, Any]:
+    own = {name: x for name, x in records.attributes(layer).items() if name != without}
+    return {"source": records.source_of(type(layer)), "options": _each_to_json(own)}
+
+
+def _each_to_json(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: records.to_json(value) for name, value in options.items()}

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from maqac import registry, settings
+from maqac import plain_fields, registry, settings
 from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.algorithms.model_checks import MODEL_SETTINGS
 from maqac.networks import ActorValue, ContinuousMAQAC, DiscreteMAQAC
@@ -30,10 +30,10 @@ class StoredLearner:
     def of(cls, algorithm: Algorithm) -> "StoredLearner":
         kind, values = type(algorithm), settings.values(algorithm)
         model = None if "model" in values else getattr(algorithm, "model", None)
-        inherited = registry.inherited(kind)
-        if "encoder_width" in inherited and not algorithm.reads_images:
+        declared = plain_fields.others(kind)
+        if "encoder_width" in declared and not algorithm.reads_images:
             values["encoder_width"] = 0  # `initial_params` overrule it
-        unused = set(MODEL_SETTINGS).intersection(inherited) if model is not None else ()
+        unused = set(MODEL_SETTINGS).intersection(declared) if model is not None else ()
         return cls(
             name=registry.name_of(kind),
             source=None if kind in ALGORITHMS.values() else records.source_of(kind),

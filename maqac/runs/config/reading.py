@@ -155,6 +155,11 @@ class Config:
             raise ValueError(f"{subject} has a setting {name}, which {kind.__name__} lacks")
         return registry.build(learner, values)
 
+    def has_shapes_of(self, env: Env) -> bool:
+        """Whether the observations of `env` have the run's shapes, in whatever containers."""
+        theirs, ours = map(jax.tree.leaves, (_observation(env), self.observation))
+        return [x.shape for x in theirs] == [x.shape for x in ours]
+
     def require_fit(self, env: Env) -> None:
         """Refuse an env whose agents see or do other things than the run's did."""
 
@@ -163,9 +168,14 @@ class Config:
             kind = "discrete" if spec.discrete else "continuous"
             return f"{spec.action_size} {kind} actions and observations of the shapes {seen}"
 
-        obs = jax.eval_shape(lambda: env.reset(jax.random.key(0)))[1].obs
+        obs = _observation(env)
         if (found := shapes(env.spec, obs)) != (needed := shapes(self.spec, self.observation)):
             raise ValueError(f"this env has {found}, and that of {self.run_dir} had {needed}")
+
+
+def _observation(env: Env) -> Observation:
+    obs: Observation = jax.eval_shape(lambda: env.reset(jax.random.key(0)))[1].obs
+    return obs
 
 
 def not_a_run(folder: Path) -> str:

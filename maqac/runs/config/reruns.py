@@ -20,6 +20,7 @@ from maqac.training import presets
 from maqac.training.trainer import Trainer, steps_per_iteration
 from maqac.tuned import refused_settings
 from maqac_envs import Env, records
+from maqac_envs.adapters import jaxmarl_tasks
 from maqac_envs.tasks import Task, layers
 from maqac_envs.validation import require_known
 from maqac_rollout import views
@@ -101,7 +102,8 @@ def resumed(run_dir: Path, position: Position | None, given: dict[str, Any]) -> 
 def _same_env(run_dir: Path, stored: StoredEnv, env: Env) -> dict[str, Any]:
     """The options of `env` that correspond to the run's; ValueError if it is another env."""
     new = StoredEnv.of(env)
-    if stored.title is None and not new.is_bare_task:  # nothing but shapes was recorded
+    # Before format 4, all but `make` left nothing to compare except shapes.
+    if stored.title is None and (not new.is_bare_task or new.id in jaxmarl_tasks.IDS):
         return {}
     if isinstance(env, Task) and not stored.is_same_kind(new.id, new.source):
         inner = StoredEnv.of(env.env)  # a factory may return what the run was given as an object
