@@ -105,10 +105,26 @@ TUNED: dict[str, dict[str, Any]] = {
 }
 
 # For a learner that asks for `Sequences`, these go on top of the above.
-TUNED_WITH_MEMORY: dict[str, dict[str, Any]] = {}
+TUNED_WITH_MEMORY: dict[str, dict[str, Any]] = {
+    "smax-3m": {"sequence_length": 8, "burn_in": 4, "memory_width": 32, "actor_average": 1000},
+}
+
+# With the default bonus for entropy, the team settles early on tactics that lose one fight in five.
+_SMAX_ON_POLICY: dict[str, Any] = {
+    "num_envs": 64,
+    "entropy_weight": 0.03,
+    "actor_lr": 2e-3,
+    "critic_lr": 2e-3,
+    "rate_half_life": 4000.0,
+}
 
 # For a learner that asks for `Rollouts`, these take the place of the above.
 TUNED_ON_POLICY: dict[str, dict[str, Any]] = {
+    "mamujoco-halfcheetah-2x3": {"num_envs": 64},
+    "smax-3m": _SMAX_ON_POLICY,
+    "smax-2s3z": _SMAX_ON_POLICY,
+    "smax-3s5z": _SMAX_ON_POLICY,
+    "smax-5m_vs_6m": _SMAX_ON_POLICY,
     "traffic": {"agent_id": False, "normalize_observations": False, "num_envs": 8},
 }
 

@@ -11,7 +11,7 @@ import pytest
 import maqac
 from maqac import settings
 from maqac.algorithms import ALGORITHMS
-from maqac.tuned import TUNED
+from maqac.tuned import TUNED, TUNED_ON_POLICY, TUNED_WITH_MEMORY
 from tests.di_engine import Recording
 
 ROOT = Path(__file__).parent.parent
@@ -43,9 +43,11 @@ def test_the_docs_list_every_setting_with_its_default():
 
 def test_the_docs_list_the_tuned_settings():
     page = (ROOT / "docs" / "training.md").read_text("utf-8")
-    for task, tuned in TUNED.items():
-        (row,) = (line for line in page.splitlines() if line.startswith(f"| `{task}` |"))
-        assert dict(re.findall(r"`(\w+)=(.*?)`", row)) == {k: str(v) for k, v in tuned.items()}
+    tables = re.findall(r"\| Task \| Settings \|\n(.*?)\n\n", page, re.S)
+    for table, tuned in zip(tables, (TUNED, TUNED_WITH_MEMORY, TUNED_ON_POLICY), strict=True):
+        rows = re.findall(r"^\| `(.*?)` \| (.*)", table, re.M)
+        listed = {task: dict(re.findall(r"`(\w+)=(.*?)`", row)) for task, row in rows}
+        assert listed == {task: {k: str(v) for k, v in x.items()} for task, x in tuned.items()}
 
 
 @pytest.mark.slow
