@@ -69,8 +69,10 @@ def collecting_rates(engine: str, seconds: float) -> dict[str, float] | None:
     from mujoco import mjx
 
     env = maqac.envs.make(DEFAULT_ENV, engine=engine)
-    trainer = maqac.make_trainer(env, preset="accelerator")
-    lanes, steps = trainer.num_envs, 2 if jax.default_backend() == "cpu" else 40
+    # On a CPU, a bare `mjx.step` over a thousand envs can deadlock in LAPACK.
+    sizes, steps = ({"num_envs": 32}, 2) if jax.default_backend() == "cpu" else ({}, 40)
+    trainer = maqac.make_trainer(env, preset="accelerator", **sizes)
+    lanes = trainer.num_envs
     start = trainer.start(jax.random.key(0))
 
     @jax.jit
