@@ -101,6 +101,12 @@ def init_settings(
             f"init=maqac.load({os.fspath(init)!r}, cell=K) to maqac.train"
         )
     policy = init if isinstance(init, Policy) else _initial_policy(init, algorithm)
+    theirs = getattr(policy.algorithm, "memory", "none")
+    if "memory" in registry.inherited(algorithm) and overrides.get("memory", theirs) != theirs:
+        raise ValueError(
+            f"the initial actor has memory={theirs}, so it does not fit a learner with "
+            f"memory={overrides['memory']}; leave out memory or init"
+        )
     chosen: dict[str, Any] = {
         "initial_policy": policy,
         "normalize_observations": policy.normalizer.agent_state is not None,

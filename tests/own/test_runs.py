@@ -16,7 +16,7 @@ from maqac.runs.plan import make_plan
 from maqac_envs.plugins import imported
 from tests.own.project import SOURCE, TINY, command, planned, refusal, stored
 from tests.probes import Clock, Matching
-from tests.reports.folders import line, study_of, write_lines
+from tests.reports.folders import DATA, line, study_of, write_lines
 from tests.runs.comparing import lines
 from tests.trivial import Trivial
 
@@ -191,3 +191,8 @@ def test_a_report_parts_runs_from_before_and_after_a_field_or_a_keyword_was_adde
     del config["env"]["options"]["agents"]
     Path("before/config.json").write_text(json.dumps(config))
     assert list(study_of()[0].tasks) == ["matching", "matching agents=2"]
+
+
+def test_an_actor_without_a_memory_cannot_start_a_learner_with_one(capsys):
+    message = refusal(f"train --algo mappo --memory gru --init {DATA / 'run_v3' / 'run'}", capsys)
+    assert "the initial actor has memory=none, so it does not fit" in message
