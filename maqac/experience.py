@@ -78,10 +78,7 @@ class Experience(abc.ABC):
                 f"replay_size must be at least num_envs * ({self._rows_formula}{earlier}) = "
                 f"{smallest}, not {sizes.replay_size}"
             )
-        if sizes.batch_size % sizes.devices:
-            raise ValueError(
-                f"{sizes.devices} devices must divide batch_size, which is {sizes.batch_size}"
-            )
+        _require_shared_batch(sizes)
         rows = 0 if data is None or self.needs_data else data.timestep.last.size
         if (needed := math.ceil(rows / sizes.num_envs) * sizes.num_envs) > sizes.replay_size:
             raise ValueError(
@@ -275,6 +272,7 @@ class WithData(Experience):
 
     def validate(self, sizes: Sizes, data: Row | None) -> None:
         self.own.validate(sizes, None)
+        _require_shared_batch(sizes)
 
     def store(self, example: Row, data: Row | None, sizes: Sizes) -> tuple[Replay, Replay | None]:
         return self.own.store(example, None, sizes)[0], None if data is None else _whole(data)
@@ -290,6 +288,13 @@ class WithData(Experience):
         own = self.own.draw(own_key, replay, None, sizes, gamma)
         sizes = dataclasses.replace(sizes, updates_per_step=len(jax.tree.leaves(own)[0]))
         return own, Transitions().draw(data_key, data, None, sizes, gamma)
+
+
+def _require_shared_batch(sizes: Sizes) -> None:
+    if sizes.batch_size % sizes.devices:
+        raise ValueError(
+            f"{sizes.devices} devices must divide batch_size, which is {sizes.batch_size}"
+        )
 
 
 def _by_update(batch: ArrayTree, updates: int) -> ArrayTree:

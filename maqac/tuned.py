@@ -262,7 +262,8 @@ def _sized(
 
 
 def _options(owner: Any) -> list[str]:
-    return [f.name for f in dataclasses.fields(owner) if f.name not in ("env", "algorithm")]
+    hidden = "env", "algorithm", "_class"
+    return [field.name for field in dataclasses.fields(owner) if field.name not in hidden]
 
 
 def _those_of(owner: Any, values: dict[str, Any]) -> dict[str, Any]:

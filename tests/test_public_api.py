@@ -17,12 +17,21 @@ def signature(function):
     parameters = [
         p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else ...)
         for p in inspect.signature(function).parameters.values()
+        if not p.name.startswith("_")
     ]
     return str(inspect.Signature(parameters)).replace("Ellipsis", "...")
 
 
 def surface():
-    for module in (maqac, maqac.envs, maqac.rollout, maqac.networks, maqac.settings):
+    for module in (
+        maqac,
+        maqac.envs,
+        maqac.rollout,
+        maqac.networks,
+        maqac.settings,
+        maqac.experience,
+        maqac.conformance,
+    ):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path + (signature(value) if callable(value) else "")

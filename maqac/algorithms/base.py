@@ -9,13 +9,14 @@ from jax import Array
 
 from maqac import plain_fields, settings
 from maqac.experience import Experience, Transitions
+from maqac.subclassing import Node
 from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 
 Metrics = dict[str, Array]
 
 
-class Algorithm(PyTreeNode, abc.ABC, kw_only=True):
+class Algorithm(Node, abc.ABC, kw_only=True):
     """A frozen pytree of hyperparameters with pure methods; all that it learns is in `state`.
 
     `init`, `act` and `update` are enough for a learner of single transitions.
@@ -25,7 +26,7 @@ class Algorithm(PyTreeNode, abc.ABC, kw_only=True):
 
     def __init_subclass__(cls, **options: Any) -> None:
         plain_fields.declare(cls)
-        super().__init_subclass__(**options)  # type: ignore[no-untyped-call]
+        super().__init_subclass__(**options)
 
     @abc.abstractmethod
     def init(self, key: Array, spec: EnvSpec, obs: Observation) -> Any:

@@ -14,6 +14,7 @@ from maqac.algorithms.masac import MASAC
 from maqac.algorithms.observations import masked
 from maqac.algorithms.team import Team, live_dimensions
 from maqac.experience import Data, Experience
+from maqac.subclassing import hook
 from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Batch
@@ -79,7 +80,7 @@ class BC(Algorithm, kw_only=True):
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
-        return self.optimizer("actor", self.actor_lr)
+        return hook(self, "optimizer")("actor", self.actor_lr)
 
     @property
     def _masac(self) -> MASAC:

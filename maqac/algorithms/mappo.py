@@ -93,7 +93,10 @@ class MAPPO(TeamLearner, kw_only=True):
         self, key: Array, state: Any, memory: ArrayTree, obs: Observation, *, explore: bool = False
     ) -> tuple[ArrayTree, Array, ArrayTree]:
         memory, obs = self._remembered(state, memory, obs, explore=explore)
-        return memory, *self._decided(key, state, obs, explore=explore)
+        action, extras = self._decided(key, state, obs, explore=explore)
+        if type(self).act is not MAPPO.act:  # what it does to the draw counts as part of the env
+            action = self.act(key, state, obs, explore=explore)
+        return memory, action, extras
 
     def experience(self) -> Experience:
         if self.memory != "none":

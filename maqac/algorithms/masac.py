@@ -54,6 +54,14 @@ class SoftActorCritic(ActorCritic, kw_only=True):
         entropy = -losses.masked_mean(log_prob, obs.active)
         return -losses.masked_mean(value, state.team.counts(obs)), {"entropy": entropy}
 
+    def _actor_loss(
+        self, params: ArrayTree, key: Array, state: LearnerState, obs: Observation
+    ) -> tuple[Array, Metrics]:
+        loss, metrics = self.actor_loss(params, key, state, obs)
+        if "entropy" not in metrics:  # a subclass left it out, and the temperature follows it
+            metrics = metrics | SoftActorCritic.actor_loss(self, params, key, state, obs)[1]
+        return loss, metrics
+
     def _actor_step(self, key: Array, state: LearnerState, obs: Observation) -> LearnerState:
         state = super()._actor_step(key, state, obs)
         assert state.log_alpha is not None

@@ -12,7 +12,6 @@ from maqac import settings
 from maqac.algorithms.base import Algorithm
 from maqac.algorithms.team import Team
 from maqac.networks import ActorValue, ContinuousMAQAC, DiscreteMAQAC
-from maqac.networks.models import MAQAC
 from maqac_envs import EnvSpec, Observation, keys, random_action
 from maqac_envs.types import ArrayTree
 
@@ -33,7 +32,7 @@ MODEL_SETTINGS = (
 )
 
 
-def require_usable(algorithm: Algorithm, model: Any, spec: EnvSpec, *, remembers: bool) -> None:
+def require_usable(algorithm: Algorithm, model: Any, spec: EnvSpec) -> None:
     """Raise ValueError if the user's `model` clashes with the env or the learner's settings."""
     if not isinstance(model, nn.Module):
         raise ValueError(f"model must be a Flax Linen module, not {type(model)}")
@@ -50,11 +49,6 @@ def require_usable(algorithm: Algorithm, model: Any, spec: EnvSpec, *, remembers
         raise ValueError(
             f"this env's actions are {'discrete' if spec.discrete else 'continuous'}, and the "
             f"model is a {type(model).__name__} for the other kind"
-        )
-    if remembers and not isinstance(model, MAQAC):
-        raise ValueError(
-            f"memory needs one of the models in maqac.networks, not a {type(model).__name__}; "
-            "for a memory of your own, write the learner's initial_memory and step"
         )
 
 
@@ -123,6 +117,8 @@ def require_actor(
 
 def require_q(team: Team, params: ArrayTree, obs: Observation) -> None:
     """Raise ValueError unless the critic gives the values of actions that `team` needs."""
+    if isinstance(team.model, ActorValue):
+        raise ValueError("this learner's critic must value actions, and ActorValue values states")
     action = jax.eval_shape(lambda: random_action(jax.random.key(0), team.spec, obs))
     shape = jax.eval_shape(team.critic, params, obs, action).shape
     spec = team.spec

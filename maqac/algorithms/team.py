@@ -54,7 +54,8 @@ class Team:
 
     def policy(self, params: ArrayTree, obs: Observation) -> heads.Categorical | heads.TanhGaussian:
         """The distribution of actions that a stochastic actor gives."""
-        logit = self.actor(params, obs)["logit"]
+        if (logit := self.actor(params, obs).get("logit")) is None:
+            raise ValueError('this actor is deterministic; use team.actor(params, obs)["action"]')
         if self.spec.discrete:
             return heads.Categorical(logit, obs.action_mask)
         return heads.TanhGaussian(logit[0], logit[1], live_dimensions(obs))
@@ -102,7 +103,11 @@ class Team:
     def memory(self, part: str) -> Memory:
         """The module with which the "actor" or the "critic" remembers."""
         model = self.model
-        assert isinstance(model, MAQAC)
+        if not isinstance(model, MAQAC):
+            raise ValueError(
+                f"memory needs one of the models in maqac.networks, not a {type(model).__name__}; "
+                "for a memory of your own, write the learner's initial_memory and step"
+            )
         shared = part == "critic" or model.share_actor
         return Memory(
             self.memory_width, part, shared, model.agent_id, model.encoder_width, model.precision

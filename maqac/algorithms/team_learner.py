@@ -18,6 +18,7 @@ from maqac.algorithms.observations import Remembering, as_batch, fields
 from maqac.algorithms.team import Team
 from maqac.networks.models import MAQAC
 from maqac.networks.precision import PRECISIONS
+from maqac.subclassing import hook
 from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 
@@ -109,7 +110,8 @@ class TeamLearner(Algorithm, kw_only=True):
         return trainable.step(gradients, self._optimizer_at(part, state.updates))
 
     def _optimizer_at(self, part: str, updates: Array) -> optax.GradientTransformation:
-        return self.optimizer(part, self.learning_rate(part, updates))
+        rate = hook(self, "learning_rate")(part, updates)
+        return hook(self, "optimizer")(part, rate)
 
     def _trainable(self, part: str, params: ArrayTree) -> Trainable:
         return Trainable.create(params, self._optimizer_at(part, jnp.int32(0)))
@@ -117,7 +119,7 @@ class TeamLearner(Algorithm, kw_only=True):
     def _team(self, spec: EnvSpec, obs: Observation) -> Team:
         """With the user's model, or else the one that the settings describe."""
         if self.model is not None:
-            model_checks.require_usable(self, self.model, spec, remembers=self.memory != "none")
+            model_checks.require_usable(self, self.model, spec)
         model = self.make_model(spec, obs) if self.model is None else self.model
         width = 0 if self.memory == "none" else self.memory_width
         return Team(model, spec, self._has_one_value(spec), width)

@@ -33,12 +33,29 @@ def check(
     for name in skipped:
         require_known("check", name, CHECKS)
     trial, failures = Trial(algorithm, discrete=discrete, steps=steps), []
+    _require_steady_shapes(trial)
     for name in (name for name in CHECKS if name not in skipped):
         try:
             _CHECKS[name](trial)
         except AssertionError as failure:
             failures.append(f"{name}: {failure}")
     _expect(not failures, "\n  ".join([f"{type(algorithm).__name__} fails:", *failures]))
+
+
+def _require_steady_shapes(trial: Trial) -> None:
+    """Without this, no other check can run."""
+    algorithm, learner = trial.trainer.algorithm, trial.warmed_up.learner
+    before = jax.tree.map(lambda x: (x.shape, x.dtype), learner)
+    after = jax.eval_shape(lambda: _first_update(trial))[0]
+    _expect(
+        jax.tree.map(lambda x: (x.shape, x.dtype), after) == before,
+        f"{type(algorithm).__name__} fails:\n  updates: the state's shapes or types change",
+    )
+
+
+def _first_update(trial: Trial) -> Any:
+    key, batch = jax.tree.map(lambda x: x[0], trial.drawn)
+    return trial.trainer.algorithm.update(key, trial.warmed_up.learner, batch)
 
 
 def _updates(trial: Trial) -> None:
@@ -58,7 +75,7 @@ def _legal_actions(trial: Trial) -> None:
             _expect(is_legal.all(), f"{when}, it takes an action that action_mask forbids")
         else:
             _expect((np.abs(action) <= 1).all(), f"{when}, an action is outside [-1, 1]")
-            _expect(not action[~obs.action_mask].any(), f"{when}, a masked dimension is not 0")
+            _expect(not action[:, ~obs.action_mask].any(), f"{when}, a masked dimension is not 0")
 
 
 def _own_observation(trial: Trial) -> None:
@@ -66,7 +83,7 @@ def _own_observation(trial: Trial) -> None:
     others = obs.replace(
         agent_state=obs.agent_state.at[:, 1:].multiply(-3), global_state=-3 * obs.global_state
     )
-    before, after = (trial.actions(trial.trained, x)[:, 0] for x in (obs, others))
+    before, after = (trial.actions(trial.trained, x)[:, :, 0] for x in (obs, others))
     _expect(_same(before, after), "an action depends on the global state or on what others see")
 
 
@@ -92,6 +109,8 @@ def _inactive_agents(trial: Trial) -> None:
 
 
 def _resuming(trial: Trial) -> None:
+    first, second = (jax.jit(lambda: _first_update(trial)).lower().as_text() for _ in range(2))
+    _expect(first == second, "update is not pure: traced again, it is another program")
     halfway = trial.advanced(trial.warmed_up, 2)
     restored = jax.device_put(jax.device_get(halfway))
     whole, resumed = trial.advanced(trial.warmed_up, 4), trial.advanced(restored, 2)
@@ -143,7 +162,7 @@ def _time_limits(trial: Trial) -> None:
 
 
 def _cues_played(trial: Trial, *, tempted: bool) -> float:
-    agreement = trial.env.agreement(trial.obs, trial.actions(trial.trained, trial.obs))
+    agreement = trial.env.agreement(trial.obs, trial.actions(trial.trained, trial.obs)[0])
     return float(np.mean(np.asarray(agreement > 0), where=is_tempting(trial.obs) == tempted))
 
 

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import jax
+import numpy as np
 from jax import Array
 
 from maqac.algorithms import Algorithm
@@ -33,7 +34,8 @@ class Trial:
         self._iterations = max(steps // max(steps_per_iteration(self.trainer), _ENVS), 1)
         self.warmed_up: TrainState = self.trainer.start(self.key)
         for _ in range(self.trainer.warmup_iterations):
-            self.warmed_up = _collect(self.trainer, self.warmed_up, True)
+            self.warmed_up = self.trainer.collect(self.warmed_up, warming_up=np.True_)
+        self.drawn: Drawn = self.trainer.draw(self.warmed_up)
 
     @functools.cached_property
     def examples(self) -> Row:
@@ -49,11 +51,6 @@ class Trial:
         return obs
 
     @functools.cached_property
-    def drawn(self) -> Drawn:
-        drawn: Drawn = self.trainer.draw(self.warmed_up)
-        return drawn
-
-    @functools.cached_property
     def updated(self) -> Any:
         """The learner's state and metrics after the first iteration."""
         return self.trainer.learn(self.warmed_up.learner, self.drawn)
@@ -66,25 +63,25 @@ class Trial:
         """As `Trainer.run` would leave it."""
         for _ in range(iterations):
             learner, _ = self.trainer.learn(state.learner, self.trainer.draw(state))
-            state = _collect(self.trainer, state, False).replace(learner=learner)
+            state = self.trainer.collect(state, warming_up=np.False_).replace(learner=learner)
         return state
 
     def actions(
         self, state: TrainState, obs: Observation, *, explore: bool = False, seed: int = 0
     ) -> Array:
-        """Those with which episodes that start with `obs` [N, ...] begin."""
+        """[2, N, ...]: those of an episode's first two steps, if both show `obs` [N, ...]."""
         policy = self.trainer.policy(state).replace(explore=explore)
         actions: Array = _first_actions(jax.random.key(seed), policy, obs)
         return actions
 
 
 @jax.jit
-def _collect(trainer: Trainer, state: TrainState, warming_up: Array) -> TrainState:
-    return trainer.collect(state, warming_up=warming_up)
-
-
-@jax.jit
 def _first_actions(key: Array, policy: Policy, obs: Observation) -> Array:
-    step = jax.vmap(policy.step, (0, None, 0))
-    actions: Array = step(jax.random.split(key, len(obs.active)), policy.initial_memory(), obs)[1]
-    return actions
+    def play(keys: Array, obs: Observation) -> Array:
+        def step(memory: Any, key: Array) -> Any:
+            return policy.step(key, memory, obs)[:2]
+
+        actions: Array = jax.lax.scan(step, policy.initial_memory(), keys)[1]
+        return actions
+
+    return jax.vmap(play, out_axes=1)(jax.random.split(key, (len(obs.active), 2)), obs)

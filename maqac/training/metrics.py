@@ -12,8 +12,8 @@ Metrics = dict[str, Array]
 
 EPISODE_COUNTS = ("episodes", "diverged", "overflowed")
 EPISODE_MEANS = ("episode_return", "episode_length")
-# What else a line of metrics.jsonl holds.
-_TAKEN = (*EPISODE_COUNTS, *EPISODE_MEANS, "step", "seed", "cell", "sweep", "wall_time", "failed")
+# What else a line of metrics.jsonl holds, beside the evaluation's keys.
+_RECORDED = ("step", "seed", "cell", "sweep", "wall_time", "failed")
 
 
 def episode_totals(timestep: TimeStep, cut_at: Array) -> Metrics:
@@ -33,11 +33,18 @@ def learners_means(metrics: Metrics) -> Metrics:
     if not isinstance(metrics, Mapping) or not all(isinstance(name, str) for name in metrics):
         raise ValueError("update must return its new state and a dict of metrics by name")
     for name, value in metrics.items():
-        if name in _TAKEN or name == "eval_return":
+        if name in (*EPISODE_COUNTS, *EPISODE_MEANS):
             raise ValueError(f"a learner's metric cannot be called {name!r}, as the run's own is")
         if not isinstance(value, Array):
             raise ValueError(f"the metric {name!r} must be a number, not a {type(value).__name__}")
     return {name: jnp.mean(value) for name, value in metrics.items()}
+
+
+def require_recordable(metrics: Metrics) -> None:
+    """Raise ValueError for a name that would overwrite another in a run folder."""
+    for name in metrics:
+        if name in _RECORDED or name.startswith("eval_"):
+            raise ValueError(f"a learner's metric cannot be called {name!r}, like the run's own")
 
 
 def report(ended: Metrics, sums: Metrics, iterations: int | Array) -> tuple[Metrics, Metrics]:

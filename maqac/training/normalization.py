@@ -99,7 +99,9 @@ class Normalizer(PyTreeNode):
     def batch(self, batch: ArrayTree) -> ArrayTree:
         """A `Batch` or a `SequenceBatch`, or any pytree of them, as a learner gets it."""
 
-        def normalized(part: Batch | SequenceBatch) -> Any:
+        def normalized(part: Any) -> Any:
+            if not isinstance(part, kinds):
+                return part
             if isinstance(part, Batch):
                 return scaled(part).replace(next_obs=self.observation(part.next_obs))
             return part.replace(rows=part.rows.replace(timestep=scaled(part.rows.timestep)))

@@ -7,6 +7,8 @@ import jax
 from jax import Array
 
 from maqac.algorithms import Algorithm
+from maqac.algorithms.team import Team
+from maqac.subclassing import Node, hook
 from maqac.training.normalization import Normalizer
 from maqac_envs import Observation, TimeStep
 from maqac_envs.branching import select
@@ -15,7 +17,7 @@ from maqac_rollout.history import History
 from maqac_rollout.views import Views
 
 
-class Policy(flax.struct.PyTreeNode):
+class Policy(Node):
     """`policy(key, obs)` gives the joint action for a raw observation.
 
     It is a pytree, so it can be an argument of a jitted function and be vmapped over seeds. It is
@@ -39,9 +41,16 @@ class Policy(flax.struct.PyTreeNode):
         action: Array = self.step(key, memory, obs)[1]
         return action
 
-    def initial_memory(self) -> ArrayTree:
-        """What the policy remembers when an episode starts; None if it has no memory."""
-        return self.algorithm.initial_memory(self.learner)
+    def initial_memory(self, num_agents: int | None = None) -> ArrayTree:
+        """What the policy remembers when an episode starts; None if it has no memory.
+
+        `num_agents` is for an env that has more or fewer than the one it was trained on.
+        """
+        learner = self.learner
+        if num_agents is not None and isinstance(team := getattr(learner, "team", None), Team):
+            spec = dataclasses.replace(team.spec, num_agents=num_agents)
+            learner = learner.replace(team=dataclasses.replace(team, spec=spec))
+        return self.algorithm.initial_memory(learner)
 
     @jax.jit
     def step(
@@ -53,20 +62,31 @@ class Policy(flax.struct.PyTreeNode):
         if isinstance(obs, History) or self.views is not None:
             obs = self._own(obs).observation()
         obs = self.normalizer.observation(obs)
-        return self.algorithm.step(key, self.learner, memory, obs, explore=self.explore)
+        step = hook(self.algorithm, "step")
+        outcome: tuple[ArrayTree, Array, ArrayTree] = step(
+            key, self.learner, memory, obs, explore=self.explore
+        )
+        return outcome
 
     @jax.jit
     def reset(self, obs: Observation) -> History:
         """The history of an episode whose first observation is `obs`."""
-        return History.start(self.views, obs).replace(memory=self.initial_memory())
+        memory = self.initial_memory(obs.active.shape[-1])
+        return History.start(self.views, obs).replace(memory=memory)
 
     @jax.jit
-    def push(self, history: History, action: Array, timestep: TimeStep) -> History:
-        """`history`, one step later: `action` was taken and gave `timestep`."""
-        pushed, first = self._own(history).push(action, timestep), self.initial_memory()
+    def push(
+        self, history: History, action: Array, timestep: TimeStep, *, key: Array | None = None
+    ) -> History:
+        """`history`, one step later: `action` was taken and gave `timestep`.
+
+        If a learner of your own remembers what it drew, give the `key` that chose `action`.
+        """
+        pushed = self._own(history).push(action, timestep)
+        first = self.initial_memory(timestep.obs.active.shape[-1])
         if first is None:
             return pushed
-        memory = self.step(jax.random.key(0), history.memory, history)[0]
+        memory = self.step(jax.random.key(0) if key is None else key, history.memory, history)[0]
         return pushed.replace(memory=select(timestep.step == 0, first, memory))
 
     def _own(self, history: Observation | History) -> History:

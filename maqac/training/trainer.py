@@ -11,10 +11,12 @@ import jax.numpy as jnp
 import optax
 from flax.core import FrozenDict
 from jax import Array
+from jax.typing import ArrayLike
 
 from maqac import settings
 from maqac.algorithms import Algorithm
 from maqac.experience import Experience, Sizes
+from maqac.subclassing import Node, hook
 from maqac.training import loop, sharding, warm_start
 from maqac.training.metrics import Metrics, episode_totals, learners_means, report
 from maqac.training.normalization import Normalizer
@@ -29,7 +31,7 @@ from maqac_rollout.history import History, last_steps, team_views
 from maqac_rollout.views import Views
 
 
-class Trainer(flax.struct.PyTreeNode):
+class Trainer(Node):
     """Trains `algorithm` on `env`. `init` and `run` are pure: jit them, vmap them.
 
     An iteration has three steps: `collect`, `draw` and `learn`. The algorithm's `experience`
@@ -108,14 +110,10 @@ class Trainer(flax.struct.PyTreeNode):
         state: TrainState = self._ready()._start(key)
         return state
 
-    def collect(self, state: TrainState, *, warming_up: bool | Array = False) -> TrainState:
+    def collect(self, state: TrainState, *, warming_up: ArrayLike = False) -> TrainState:
         """Make one iteration's env steps with the weights in `state`, and store their rows."""
-        steps = self.experience.steps
-        if steps == 0:
-            return state.replace(key=keys.split(state.key, 4)[0])
-        if steps == 1:
-            return self._step(state, warming_up)
-        state = jax.lax.fori_loop(0, steps, lambda _, state: self._step(state, warming_up), state)
+        at_random = warming_up if warming_up is not False and starts_at_random(self) else None
+        state = self._collect(state, at_random)
         return state
 
     @jax.jit
@@ -235,7 +233,9 @@ class Trainer(flax.struct.PyTreeNode):
             key, sample_key = jax.random.split(key)
             normalizer = warm_start.fitted(sample_key, normalizer, data or replay, views)
         if self.initial_policy is not None:
-            learner, normalizer = warm_start.adopted(self.initial_policy, learner, normalizer)
+            learner, normalizer = warm_start.adopted(
+                self.initial_policy, self.algorithm, learner, normalizer
+            )
         ended = optax.tree.zeros_like(episode_totals(collector.timestep, collector.cut_at))
         return _placed(self, TrainState(key, collector, replay, normalizer, learner, ended, data))
 
@@ -244,17 +244,26 @@ class Trainer(flax.struct.PyTreeNode):
     ) -> Row:
         """[E, ...], like those that will be collected."""
         memory = self.algorithm.initial_memory(learner)
-        step = functools.partial(self.algorithm.step, explore=True)
+        step = functools.partial(hook(self.algorithm, "step"), explore=True)
         extras = jax.eval_shape(step, key, learner, memory, obs)[2]
         extras = jax.tree.map(lambda x: jnp.zeros((self.num_envs, *x.shape), x.dtype), extras)
         action = random_action(key, self.env.spec, collector.timestep.obs)
         return Row(collector.timestep, action, extras, collector.memory)
 
-    def _step(self, state: TrainState, warming_up: bool | Array) -> TrainState:
+    @jax.jit
+    def _collect(self, state: TrainState, at_random: Array | None) -> TrainState:
+        steps = self.experience.steps
+        if steps == 0:
+            return state.replace(key=keys.split(state.key, 4)[0])
+        if steps == 1:
+            return self._step(state, at_random)
+        state = jax.lax.fori_loop(0, steps, lambda _, state: self._step(state, at_random), state)
+        return state
+
+    def _step(self, state: TrainState, at_random: Array | None) -> TrainState:
         key, step_key, _, _ = keys.split(state.key, 4)
-        policy: Any = self.policy(state).replace(explore=True)
-        if warming_up is not False and starts_at_random(self):
-            policy = warm_start.RandomIf(warming_up, self.env.spec, policy)
+        learned = self.policy(state).replace(explore=True)
+        policy: Any = warm_start.Exploring(at_random, self.env.spec, learned)
         step = functools.partial(self._collector.step, policy=policy)
         collector, row = sharding.with_own_keys(self.devices, step, step_key, state.collector)
         return state.replace(

@@ -8,8 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from maqac.algorithms.base import Trainable
+from maqac.algorithms.base import Algorithm, Trainable
+from maqac.algorithms.bc import BC
 from maqac.algorithms.model_checks import require_like
+from maqac.algorithms.team_learner import TeamLearner
+from maqac.subclassing import hook
 from maqac.training.normalization import Normalizer
 from maqac.training.policy import Policy
 from maqac_envs import EnvSpec, TimeStep, random_action
@@ -22,24 +25,28 @@ _ADDED_LOG_SIGMA = math.log(0.1)  # for an actor that had no spread of its own
 
 
 @dataclasses.dataclass(frozen=True)
-class RandomIf:
-    """`policy`, or random actions if `condition` holds, so that one program can do both."""
+class Exploring:
+    """`policy` as it acts in training: `at_random` if that holds, so one program can do both."""
 
-    condition: bool | Array
+    at_random: Array | None
     spec: EnvSpec
     policy: Policy
+
+    has_extras = True
 
     @property
     def views(self) -> Views | None:
         return self.policy.views
 
-    def initial_memory(self) -> ArrayTree:
+    def initial_memory(self, num_agents: int) -> ArrayTree:
         return self.policy.initial_memory()
 
     def step(self, key: Array, memory: ArrayTree, seen: Any) -> tuple[ArrayTree, Array, ArrayTree]:
         memory, action, extras = self.policy.step(key, memory, seen)
+        if self.at_random is None:
+            return memory, action, extras
         random = random_action(key, self.spec, seen if self.views is None else seen.newest())
-        return memory, jnp.where(self.condition, random, action), extras
+        return memory, jnp.where(self.at_random, random, action), extras
 
 
 def require_source(source: Any, views: Views | None) -> None:
@@ -57,14 +64,26 @@ def fitted(key: Array, normalizer: Normalizer, replay: Replay, views: Views | No
     return normalizer.update(TimeStep(batch.obs, batch.reward, ended, ones == 0, ones, {}))
 
 
-def adopted(source: Policy, learner: Any, normalizer: Normalizer) -> tuple[Any, Normalizer]:
+def adopted(
+    source: Policy, algorithm: Algorithm, learner: Any, normalizer: Normalizer
+) -> tuple[Any, Normalizer]:
     """`learner` with the actor of `source`, and `normalizer` with the scales that it knows."""
     if not all(isinstance(getattr(x, "actor", None), Trainable) for x in (source.learner, learner)):
         raise ValueError("only maqac's own learners can hand an actor to one another")
+    if (had := source.initial_memory() is not None) != (
+        algorithm.initial_memory(learner) is not None
+    ):
+        raise ValueError(
+            f"the initial policy has {'a' if had else 'no'} memory, and its actor cannot be "
+            f"handed to a learner {'without' if had else 'with'} one"
+        )
     average = getattr(source.learner, "average", None)
     params = _converted(average or source.learner.actor.params, learner.actor.params)
     require_like(learner.actor.params, params, "the initial actor's weights do not fit")
-    learner = learner.replace(actor=learner.actor.replace(params=params))
+    actor = learner.actor.replace(params=params)
+    if isinstance(algorithm, TeamLearner | BC):  # an optimiser may keep a copy of the weights
+        actor = Trainable.create(params, hook(algorithm, "optimizer")("actor", algorithm.actor_lr))
+    learner = learner.replace(actor=actor)
     if getattr(learner, "average", None) is not None:
         learner = learner.replace(average=_copy(params))
     if "actor" in getattr(learner, "targets", {}):

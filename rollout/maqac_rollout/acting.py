@@ -17,17 +17,17 @@ def views_of(policy: PolicyFn) -> Views | None:
     return getattr(policy, "views", None)
 
 
-def memory_of(policy: Any) -> ArrayTree:
+def memory_of(policy: Any, num_agents: int) -> ArrayTree:
     """What `policy` remembers when an episode starts; None if it has no memory."""
-    return policy.initial_memory() if hasattr(policy, "initial_memory") else None
+    return policy.initial_memory(num_agents) if hasattr(policy, "initial_memory") else None
 
 
 def act(
     policy: Any, key: Array, obs: Observation, history: History | None, memory: ArrayTree
 ) -> tuple[ArrayTree, Array, ArrayTree]:
-    """The new memory, the action, and what else the policy wants recorded."""
+    """The new memory, the action, and the extras of a policy that `has_extras` to record."""
     seen = obs if views_of(policy) is None else history
-    if not hasattr(policy, "initial_memory"):
+    if memory_of(policy, obs.active.shape[-1]) is None and not hasattr(policy, "has_extras"):
         return memory, policy(key, seen), None
     outcome: tuple[ArrayTree, Array, ArrayTree] = policy.step(key, memory, seen)
     return outcome
@@ -41,8 +41,8 @@ class Player(PyTreeNode):
 
     @classmethod
     def start(cls, policy: Any, obs: Observation) -> "Player":
-        views = views_of(policy)
-        return cls(None if views is None else History.start(views, obs), memory_of(policy))
+        views, memory = views_of(policy), memory_of(policy, obs.active.shape[-1])
+        return cls(None if views is None else History.start(views, obs), memory)
 
     def act(self, policy: PolicyFn, key: Array, obs: Observation) -> tuple["Player", Array]:
         memory, action, _ = act(policy, key, obs, self.history, self.memory)

@@ -93,7 +93,7 @@ class Collector:
 
         Rows hold the env's own observations, also for a policy with views.
         """
-        first_memory = memory_of(policy)
+        first_memory = memory_of(policy, self.env.spec.num_agents)
         if state.history is None and views_of(policy) is not None:
             _require_fresh(state, "history", "views=policy.views")
             state = _with_history(state, views_of(policy))
@@ -152,10 +152,11 @@ def collect(key: Array, env: Env, policy: PolicyFn, *, steps: int, num_envs: int
     """Rows [num_envs, steps, ...] of `policy` acting in freshly reset envs."""
     require_integer("steps", steps)
     collector = Collector(env, num_envs=num_envs)
+    memory = memory_of(policy, env.spec.num_agents)
     reset_key, step_key = jax.random.split(key)
     _, rows = jax.lax.scan(
         lambda state, key: collector.step(key, state, policy),
-        collector.init(reset_key, views=views_of(policy), memory=memory_of(policy)),
+        collector.init(reset_key, views=views_of(policy), memory=memory),
         jax.random.split(step_key, steps),
     )
     by_env: Row = jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), rows)

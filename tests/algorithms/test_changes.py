@@ -1,5 +1,6 @@
 """A researcher's changes to a learner take public names only."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +8,8 @@ import optax
 import pytest
 
 import maqac
+from maqac import settings
+from tests.algorithms.batches import made_up, update
 from tests.probes import Matching, small_trainer
 
 KEY = jax.random.key(0)
@@ -57,3 +60,52 @@ def test_a_loss_a_schedule_clipping_an_optimiser_and_metrics_are_all_heard(algor
     for part, distance in {"actor": actor_steps, "critic": 1 + 1 / 2 + 1 / 4 + 1 / 8}.items():
         for x in jax.tree.leaves(moved[part]):
             np.testing.assert_allclose(x, 0.01 * distance, atol=1e-6)
+
+
+def test_a_subclass_never_runs_another_classes_compiled_program():
+    size = jax.jit(lambda learner: jnp.zeros(learner.size))
+    kinds = [type("Same", (maqac.MASAC,), {"size": size}) for size in range(100)]
+    assert [size.trace(kind()).out_info.size for kind in kinds] == list(range(100))
+    for parent in (maqac.Trainer(Matching(), maqac.MASAC()), maqac.Policy(maqac.MASAC(), 0, 0)):
+        child = type("Child", (type(parent),), {})
+        fields = {name: x for name, x in vars(parent).items() if name != "_class"}
+        assert jax.tree.structure(child(**fields)) != jax.tree.structure(parent)
+
+
+def test_the_temperature_follows_the_entropy_although_a_loss_does_not_report_it():
+    class Quiet(maqac.MASAC):
+        def actor_loss(self, *arguments):
+            return super().actor_loss(*arguments)[0], {}
+
+    algorithm, state, batch = made_up("masac")
+    quiet = Quiet(**settings.values(algorithm))
+    chex.assert_trees_all_close(update(quiet, state, batch), update(algorithm, state, batch))
+
+
+def test_a_subclass_may_mean_something_else_by_the_name_of_a_method():
+    class Own(maqac.MASAC):
+        learning_rate: float = 0.5
+        optimizer: str = "sgd"
+
+        def step(self, weights, gradient):
+            return weights - self.learning_rate * gradient
+
+    trainer = small_trainer(Matching(), Own())
+    with pytest.warns(UserWarning, match="Own.step, as it cannot take key, state, memory"):
+        _, metrics = jax.eval_shape(lambda: trainer.run(trainer.init(KEY), 1))
+    assert "critic_loss" in metrics
+
+
+def test_a_changed_action_is_the_one_that_is_played():
+    class Capped(maqac.MAPPO):
+        def act(self, *arguments, **options):
+            return jnp.maximum(super().act(*arguments, **options), 2)
+
+    class Halved(maqac.Policy):
+        def __call__(self, key, obs):
+            return super().__call__(key, obs) / 2
+
+    trainer = small_trainer(Matching(), Capped(**SIZES))
+    policy = trainer.policy(trainer.start(KEY))
+    halved = Halved(policy.algorithm, policy.learner, policy.normalizer)
+    assert (maqac.rollout.collect(KEY, Matching(), halved, steps=2).action == 1).all()

@@ -1,5 +1,7 @@
 """The public suite passes every built-in learner, and catches the faults that it is for."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -96,6 +98,18 @@ class Myopic(Tabular):
         return 0
 
 
+class Growing(Tabular):
+    def update(self, key, state, batch):
+        return state[None], {}
+
+
+class Impure(Tabular):
+    calls = itertools.count()
+
+    def update(self, key, state, batch):
+        return super().update(key, state + next(self.calls), batch)
+
+
 class Idle(Tabular):
     def update(self, key, state, batch):
         return state, {}
@@ -114,6 +128,8 @@ def test_a_learner_with_only_init_act_and_update_conforms():
         (Restless, "exploration"),
         (Haunted, "inactive_agents"),
         (Myopic, "time_limits"),
+        (Impure, "resuming"),
+        (Growing, "updates"),
         (Idle, "updates"),
         (Idle, "learning"),
     ],

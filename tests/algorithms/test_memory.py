@@ -12,7 +12,7 @@ from maqac import rollout
 from maqac.algorithms.observations import merged, time_first, transitions
 from maqac.conformance.drill import Drill
 from maqac.networks.memory import gru
-from tests.probes import SMALL, Recall, lane, small, small_trainer
+from tests.probes import SMALL, Clock, Recall, lane, small, small_trainer
 from tests.runs.comparing import assert_same_bits
 
 KEY = jax.random.key(0)
@@ -90,6 +90,29 @@ def test_a_policy_kept_by_hand_acts_as_in_collection_and_forgets_with_the_episod
     assert rows.memory[~starts].any(axis=-1).all()
     with pytest.raises(ValueError, match="needs its history"):
         policy(KEY, lane(rows.timestep.obs, 0))
+
+
+def test_a_policy_with_a_memory_plays_with_more_agents_than_it_was_trained_with():
+    trainer = small_trainer(Clock(), small(**GRU, agent_id=False), normalize_observations=False)
+
+    def play():
+        policy, crowd = trainer.policy(trainer.start(KEY)), Clock(agents=3)
+        rollout.evaluate(KEY, crowd, policy, episodes=1)
+        policy(KEY, policy.reset(crowd.reset(KEY)[1].obs))
+        return rollout.collect(KEY, crowd, policy, steps=2)
+
+    assert jax.eval_shape(play).memory.shape == (1, 2, 3, 8)
+
+
+def test_an_actor_without_a_memory_cannot_start_one_with():
+    plain = small_trainer(Clock())
+
+    def start():
+        source = plain.policy(plain.start(KEY))
+        return small_trainer(Clock(), small(**GRU), initial_policy=source).start(KEY)
+
+    with pytest.raises(ValueError, match="the initial policy has no memory"):
+        jax.eval_shape(start)
 
 
 @pytest.mark.slow

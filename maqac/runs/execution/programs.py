@@ -20,6 +20,7 @@ from maqac.runs.execution.compilation import compile_in_background, in_backgroun
 from maqac.runs.plan import Plan
 from maqac.runs.storage import checkpoints
 from maqac.training import sharding
+from maqac.training.metrics import require_recordable
 from maqac.training.policy import Policy
 from maqac.training.state import TrainState
 from maqac.training.trainer import Trainer, input_views, placement
@@ -177,7 +178,9 @@ class Programs:
 
 
 def _advance(trainer: Trainer, _: Array, iterations: Array, state: TrainState) -> Any:
-    return trainer.run(state, iterations)
+    state, metrics = trainer.run(state, iterations)
+    require_recordable(metrics)
+    return state, metrics
 
 
 def _policy(trainer: Trainer, weights: Weights) -> Policy:

@@ -17,7 +17,7 @@ from jax import Array
 from maqac.runs.execution.programs import Programs
 from maqac.runs.plan import Plan
 from maqac.training import loop
-from maqac.training.metrics import Metrics, report
+from maqac.training.metrics import Metrics, report, require_recordable
 from maqac.training.state import Drawn, TrainState
 from maqac.training.trainer import Trainer, starts_at_random
 from maqac_envs.types import ArrayTree
@@ -104,6 +104,7 @@ def _learn(
     trainer: Trainer, _: Array, __: None, learner: ArrayTree, drawn: Drawn, sums: Metrics | None
 ) -> tuple[ArrayTree, Metrics]:
     learner, metrics = trainer.learn(learner, drawn)
+    require_recordable(metrics)
     return learner, metrics if sums is None else optax.tree.add(sums, metrics)
 
 
