@@ -8,9 +8,10 @@ import hypothesis
 import jax
 import pytest
 
-from maqac import envs
+from maqac import envs, registry
 from tests import compiling
 from tests.probes import CHEETAH
+from tests.trivial import Trivial
 
 ROOT = Path(__file__).parent.parent
 
@@ -50,6 +51,14 @@ def gpu(monkeypatch):
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def trivial():
+    """The name of `Trivial`, with which a run folder of it opens like that of a built-in one."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(registry, "_REGISTERED", {"trivial": Trivial})
+        yield "trivial"
 
 
 @pytest.fixture(scope="session")

@@ -21,8 +21,7 @@ from tests.trivial import Trivial
 
 OPTIONS = SMALL | {
     "env": "mamujoco-reacher-2x1",
-    "actor_width": 8,
-    "critic_width": 8,
+    "algorithm": "trivial",
     "steps": 1600,
     "eval_every": 400,
     "eval_episodes": 2,
@@ -31,7 +30,7 @@ OPTIONS = SMALL | {
 
 
 @pytest.fixture(scope="module")
-def waited(tmp_path_factory):
+def waited(tmp_path_factory, trivial):
     """The same run under the other preset, which waits for each evaluation and saves after it."""
     return maqac.train(out=tmp_path_factory.mktemp("cpu"), preset="cpu", **OPTIONS).run_dir
 

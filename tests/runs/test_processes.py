@@ -13,11 +13,13 @@ from tests.runs.comparing import arrays, assert_same_bits, lines
 
 pytestmark = pytest.mark.slow
 
-RUN = (
+TASK = (
     "--env mamujoco-reacher-2x1 --history 2 --num-envs 4 --batch-size 16 --updates-per-step 2 "
-    "--actor-width 8 --critic-width 8 --replay-size 2000 --warmup-steps 200 --eval-episodes 2 "
-    "--eval-every 1500 --checkpoint-every 1000"
+    "--replay-size 2000 --warmup-steps 200 --eval-episodes 2 --eval-every 1500 "
+    "--checkpoint-every 1000"
 )
+RUN = f"{TASK} --actor-width 8 --critic-width 8"
+TRIVIAL = "--algo tests.trivial:Trivial"
 CPU = {"JAX_PLATFORMS": "cpu"}
 
 
@@ -49,9 +51,8 @@ def wait_until(condition, process):
 
 
 def test_a_run_killed_at_any_moment_ends_as_if_it_never_was(train):
-    # Compiled apart from the others, which must not owe their bits to sharing its programs.
-    train(f"{RUN} --steps 14000 --out whole", JAX_ENABLE_COMPILATION_CACHE="false")
-    rng, command = random.Random(0), f"{RUN} --steps 14000 --out run --resume"
+    train(f"{TASK} {TRIVIAL} --steps 14000 --out whole")
+    rng, command = random.Random(0), f"{TASK} {TRIVIAL} --steps 14000 --out run --resume"
 
     def is_saving():
         return any(Path("run/checkpoints").glob("*.orbax-checkpoint-tmp*/*"))
@@ -62,7 +63,7 @@ def test_a_run_killed_at_any_moment_ends_as_if_it_never_was(train):
             wait_until(Path("run/config.json").exists, process)
         else:
             wait_until(lambda: newest() > before + 500, process)  # noqa: B023
-            time.sleep(rng.uniform(0, 0.4))
+            time.sleep(rng.uniform(0, 0.15))
         while moment == "saving":  # freeze it, so that the save cannot end before the kill
             wait_until(is_saving, process)
             process.send_signal(signal.SIGSTOP)
@@ -75,7 +76,7 @@ def test_a_run_killed_at_any_moment_ends_as_if_it_never_was(train):
         assert is_saving() or moment != "saving"
         assert (f"saved step {newest():,}" in output) == (moment == "terminated")
     assert 0 < newest() < 14000
-    assert "Resuming masac" in train("--out run --resume")
+    assert "Resuming" in train(f"{TRIVIAL} --out run --resume")
     assert lines("run") == lines("whole")
     assert_same_bits("run", "whole")
 
@@ -137,9 +138,9 @@ def free_port(lowest=0):
 
 
 def test_two_hosts_lose_nothing_when_one_is_killed(train):
-    def by_flags(flags):
+    def by_flags(flags, **variables):
         join = f"--coordinator 127.0.0.1:{free_port()} --processes 2 --process-id"
-        return [train(f"{flags} {join} {index}", wait=False) for index in range(2)]
+        return [train(f"{flags} {join} {index}", wait=False, **variables) for index in range(2)]
 
     def by_slurm(flags):
         port = free_port(61440)
@@ -159,7 +160,8 @@ def test_two_hosts_lose_nothing_when_one_is_killed(train):
         assert ["Evaluation return" in output for output, _ in outputs] == [True, False]
 
     short = f"{RUN} --steps 600 --eval-every 150 --checkpoint-every 250 --updates-per-step 1"
-    finish(by_flags(f"{short} --out whole"))
+    # Compiled apart from the other run, which must not owe its bits to sharing these programs.
+    finish(by_flags(f"{short} --out whole", JAX_ENABLE_COMPILATION_CACHE="false"))
     first, second = by_flags(f"{short} --out run")
     wait_until(lambda: any(line["step"] >= 300 for line in lines_so_far()), second)
     second.kill()
@@ -169,7 +171,9 @@ def test_two_hosts_lose_nothing_when_one_is_killed(train):
     finish(by_slurm("--out run --resume"))
     assert lines("run") == lines("whole")
     assert_same_bits("run", "whole")
-    assert "after 700 steps" in train("--out run --resume --steps 700")  # on one device
+    output = train("--out run --resume --steps 700")  # on one device
+    assert "Resuming masac" in output
+    assert "after 700 steps" in output
 
 
 def lines_so_far():

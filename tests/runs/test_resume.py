@@ -20,8 +20,7 @@ from tests.runs.comparing import assert_same_bits, files, lines
 
 DATA = Path(__file__).parent.parent / "data"
 OPTIONS = SMALL | {
-    "actor_width": 8,
-    "critic_width": 8,
+    "algorithm": "trivial",
     "history": 2,
     "ramp_steps": 800,
     "replay_size": 400,
@@ -38,7 +37,7 @@ class Crash(Exception):
 
 
 @pytest.fixture(scope="module")
-def whole(tmp_path_factory):
+def whole(tmp_path_factory, trivial):
     seen, folder = [], tmp_path_factory.mktemp("whole")
     result = maqac.train(Matching(), out=folder, steps=2000, callback=seen.append, **OPTIONS)
     assert seen == [json.loads(x) for x in (folder / "metrics.jsonl").read_text().splitlines()]
@@ -113,12 +112,12 @@ def test_resuming_a_complete_run_changes_nothing(whole, run):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"tau": 0.1}, "with tau 0.1: the run has 0.05"),
+        ({"gamma": 0.1}, "with gamma 0.1: the run has 0.99"),
         ({"num_envs": 4}, "with num_envs 4: the run has 8"),
         ({"seed": 1}, "with seed 1"),
         ({"seeds": 2}, "with seeds 2"),
-        ({"sweep": {"tau": [0.1]}}, "with sweep"),
-        ({"algorithm": "matd3"}, 'with algorithm "matd3": the run has "masac"'),
+        ({"sweep": {"gamma": [0.1]}}, "with sweep"),
+        ({"algorithm": "matd3"}, 'with algorithm "matd3": the run has "trivial"'),
         ({"eval_every": 100}, "with eval_every 100"),
         ({"data": "elsewhere"}, "with data"),
         ({"steps": 1000}, "has made 2,000 steps"),
@@ -149,11 +148,12 @@ def test_swept_settings_in_another_order_keep_their_cells():
     assert config.Config.read(Path()).cells[2].values == {"tau": 0.2, "gamma": 0.5}
 
 
-def test_a_run_killed_before_its_first_checkpoint_takes_its_initial_policy_again(whole, run):
-    path = run / "config.json"
+def test_a_run_killed_before_its_first_checkpoint_takes_its_initial_policy_again():
+    run = Path(shutil.copytree(DATA / "run_v4" / "run", "run"))
+    path, policy = run / "config.json", maqac.load(run)
     path.write_text(json.dumps(json.loads(path.read_text()) | {"init": config.FROM_PYTHON}))
-    given = {"env": Matching(), "overrides": {"initial_policy": whole.policy}}
-    assert reruns.resumed(run, None, given).trainer.initial_policy is whole.policy
+    given = {"overrides": {"initial_policy": policy}}
+    assert reruns.resumed(run, None, given).trainer.initial_policy is policy
 
 
 def test_a_second_process_on_the_folder_is_refused(run):
