@@ -1,6 +1,8 @@
 """Turn the plain dataclass fields of a user's learner into settings."""
 
+import ast
 import contextlib
+import copy
 import dataclasses
 import inspect
 import numbers
@@ -14,6 +16,7 @@ import jax
 import numpy as np
 
 from maqac import settings
+from maqac.subclassing import Node
 from maqac_envs.validation import require_known
 
 _KINDS = (float, int, bool, str)
@@ -27,7 +30,9 @@ def declare(learner: type) -> None:
 
     A number stays a pytree leaf. What JAX cannot trace, such as text or a function, becomes static.
     """
-    parents = settings.declared(learner)
+    _adopt_mixins(learner)
+    bases = filter(dataclasses.is_dataclass, reversed(learner.__bases__))
+    parents = {name: field for base in bases for name, field in settings.declared(base).items()}
     for name, annotation in inspect.get_annotations(learner).items():
         if _NOT_A_FIELD.search(str(annotation)):
             continue
@@ -55,26 +60,45 @@ def others(learner: Any) -> list[str]:
     return [name for name, field in declared.items() if "plain" not in field.metadata]
 
 
+def built_in(learner: Any) -> list[str]:
+    """The settings that a class of maqac's gave their meaning. A user's may share their names."""
+    classes = (learner if isinstance(learner, type) else type(learner)).__mro__
+    ours = [x for x in classes if x.__module__.startswith("maqac.algorithms.")]
+    return list(settings.declared(ours[0]))
+
+
+def _adopt_mixins(learner: type) -> None:
+    """Make the fields of a parent that is no learner the class's own, so that they are declared."""
+    own = inspect.get_annotations(learner)
+    for base in learner.__bases__:
+        if dataclasses.is_dataclass(base) and not issubclass(base, Node):
+            for field in (x for x in dataclasses.fields(base) if x.name not in own):
+                own[field.name] = field.type
+                setattr(learner, field.name, copy.copy(field))
+    learner.__annotations__ = own
+
+
 @contextlib.contextmanager
 def explaining_tracers() -> Iterator[None]:
     """Add the likeliest cure to JAX's complaint that a traced value was used as Python's."""
     try:
         yield
-    except (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError) as error:
-        error.add_note(
-            "A learner's plain int and bool fields are traced. To use one in an `if`, a `range` "
-            "or a shape, declare it with maqac.settings.count or maqac.settings.switch."
-        )
+    except TypeError as error:
+        if isinstance(error, jax.errors.JAXTypeError) or "concrete values" in str(error):
+            error.add_note(
+                "A learner's plain int and bool fields are traced. To use one in an `if`, a "
+                "`range` or a shape, declare it with maqac.settings.count or maqac.settings.switch."
+            )
         raise
 
 
 def _declaration(annotation: Any, field: dataclasses.Field[Any]) -> dict[str, Any]:
-    default = field.default
-    is_choice = typing.get_origin(annotation) is typing.Literal
-    choices = typing.get_args(annotation) if is_choice else ()
+    factory, choices = field.default_factory, _choices(annotation)
+    default = field.default if factory is dataclasses.MISSING else factory()
     kind = type(choices[0]) if choices else _kind(annotation, default)
     leaves = [] if default is dataclasses.MISSING else jax.tree.leaves(default)
     is_traceable = kind is not str and all(isinstance(leaf, _TRACEABLE) for leaf in leaves)
+    is_traceable &= "Callable" not in str(annotation)
     is_leaf = is_traceable and field.metadata.get("pytree_node", True)
     return {
         "check": _check(choices, is_leaf=is_leaf),
@@ -83,6 +107,13 @@ def _declaration(annotation: Any, field: dataclasses.Field[Any]) -> dict[str, An
         "plain": True,
         "pytree_node": is_leaf,
     }
+
+
+def _choices(annotation: Any) -> tuple[Any, ...]:
+    if typing.get_origin(annotation) is typing.Literal:
+        return typing.get_args(annotation)
+    texts = re.fullmatch(r"(?:\w+\.)?Literal\[(['\"].*['\"])\]", str(annotation))
+    return tuple(ast.literal_eval(f"[{texts[1]}]")) if texts else ()
 
 
 def _kind(annotation: Any, default: Any) -> type | None:

@@ -20,6 +20,9 @@ class Node(flax.struct.PyTreeNode):
         field = flax.struct.field(pytree_node=False, default=cls, kw_only=True, repr=False)
         cls._class = field  # type: ignore[attr-defined]
         super().__init_subclass__(**options)  # type: ignore[no-untyped-call]
+        # JAX has registered the field. To `vars`, `asdict` and `replace`, there is none.
+        del cls.__dataclass_fields__["_class"]
+        cls._class = property(type, lambda self, value: None)  # type: ignore[attr-defined]
 
 
 def hook(learner: Any, name: str) -> Callable[..., Any]:
@@ -34,13 +37,15 @@ def hook(learner: Any, name: str) -> Callable[..., Any]:
     keywords = dict.fromkeys(n for n, p in parameters.items() if p.kind is p.KEYWORD_ONLY)
     for kind in owners[: owners.index(ours)]:
         if name in inspect.get_annotations(kind) or not callable(vars(kind)[name]):
+            problem = f"maqac does not read {kind.__name__}.{name}, as it is a field and no method"
+            warnings.warn(problem, stacklevel=1)
             continue
         method: Callable[..., Any] = vars(kind)[name].__get__(learner)
         try:
             inspect.signature(method).bind(*range(len(parameters) - len(keywords)), **keywords)
         except TypeError:
             problem = f"maqac does not call {kind.__name__}.{name}, as it cannot take"
-            warnings.warn(f"{problem} {', '.join(parameters)}", stacklevel=2)
+            warnings.warn(f"{problem} {', '.join(parameters)}", stacklevel=1)
         else:
             return method
     return original

@@ -9,6 +9,7 @@ import numpy as np
 
 from maqac import hardware, registry, settings
 from maqac.algorithms import ALGORITHMS, Algorithm
+from maqac.algorithms.base import experience_of
 from maqac.algorithms.model_checks import MODEL_SETTINGS
 from maqac.experience import Experience, Rollouts, Sequences
 from maqac.training import presets
@@ -174,7 +175,7 @@ def make_trainer(
 
 def refused_settings(learner: Algorithm) -> set[str]:
     """The trainer's settings that it is a mistake to give to `learner`."""
-    experience = learner.experience()
+    experience = experience_of(learner)
     is_on_policy = isinstance(getattr(experience, "own", experience), Rollouts)
     return set(experience.unused) if is_on_policy else set()
 
@@ -199,7 +200,7 @@ def fit_warmup(trainer: Trainer, steps: int, overrides: dict[str, Any]) -> Train
 
 def table_entry(env_id: str, learner: Algorithm) -> dict[str, Any]:
     """The task's settings for the kind of experience that `learner` asks for."""
-    experience = learner.experience()
+    experience = experience_of(learner)
     own = getattr(experience, "own", experience)
     if isinstance(own, Rollouts):
         return TUNED_ON_POLICY.get(env_id, {})
@@ -262,8 +263,7 @@ def _sized(
 
 
 def _options(owner: Any) -> list[str]:
-    hidden = "env", "algorithm", "_class"
-    return [field.name for field in dataclasses.fields(owner) if field.name not in hidden]
+    return [f.name for f in dataclasses.fields(owner) if f.name not in ("env", "algorithm")]
 
 
 def _those_of(owner: Any, values: dict[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import functools
 import hashlib
+import inspect
 import json
 import math
 import os
@@ -19,6 +20,7 @@ import numpy as np
 FROM_PYTHON = "(given in Python)"  # begins the text that stands for what JSON cannot hold
 
 _NOT_FINITE = ("Infinity", "-Infinity", "NaN")
+_UNKNOWN = f"{FROM_PYTHON} unknown"
 _DEEPEST = 6  # of objects within objects
 _LONGEST = 10_000  # characters, beyond which a hash stands for a value
 
@@ -62,6 +64,21 @@ def attributes(owner: Any) -> dict[str, Any]:
     }
 
 
+def arguments(owner: Any) -> dict[str, Any]:
+    """The arguments that made an object, each from its attribute `name` or `_name`.
+
+    If that does not cover them all, its public attributes stand in for the rest.
+    """
+    init, held = type(owner).__init__, getattr(owner, "__dict__", {})
+    if dataclasses.is_dataclass(owner) or not inspect.isfunction(init):
+        return attributes(owner)
+    parameters = list(inspect.signature(init).parameters.values())[1:]
+    names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    found = {name: held.get(name, held.get(f"_{name}", _UNKNOWN)) for name in names}
+    is_covered = len(names) == len(parameters) and all(x is not _UNKNOWN for x in found.values())
+    return found if is_covered else attributes(owner) | found
+
+
 def to_json(value: Any, depth: int = 0) -> Any:
     """`value` as strict JSON, with a description for whatever `from_json` cannot bring back."""
     stored = _to_json(value, depth)
@@ -71,6 +88,8 @@ def to_json(value: Any, depth: int = 0) -> Any:
 
 
 def _to_json(value: Any, depth: int) -> Any:
+    if isinstance(value, jax.core.Tracer):
+        return _UNKNOWN
     if isinstance(value, np.generic | np.ndarray | jax.Array) and _is_number(value):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -138,10 +157,10 @@ def _described(value: Any, depth: int) -> str:
         return name
     if isinstance(value, functools.partial):
         parts = {"func": value.func, "args": value.args, **value.keywords}
-    elif dataclasses.is_dataclass(value):
-        parts = attributes(value)
     elif isinstance(value, tuple) and hasattr(value, "_fields"):
         parts = dict(zip(value._fields, value, strict=True))
     elif isinstance(value, Mapping):
         parts = {_text(to_json(key, _DEEPEST)): part for key, part in value.items()}
+    else:
+        parts = arguments(value)
     return call_text(name, {k: to_json(x, depth + 1) for k, x in parts.items()}) if parts else name

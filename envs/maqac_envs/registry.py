@@ -154,6 +154,8 @@ def factory_for(name: str) -> Factory:
     """The factory with this id. Nothing is imported by its name."""
     if isinstance(name, str) and name in _REGISTERED:
         return _REGISTERED[name]
+    if plugins.is_import_path(name):
+        raise ValueError(f"{name} is no id; import it and call it, or give it one with register")
     installed = plugins.installed()
     found = _offered(installed) | _REGISTERED
     installed.require_known("env", name, [*TASKS, *found])

@@ -9,7 +9,7 @@ from jax import Array
 
 from maqac import plain_fields, settings
 from maqac.experience import Experience, Transitions
-from maqac.subclassing import Node
+from maqac.subclassing import Node, hook
 from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 
@@ -58,6 +58,11 @@ class Algorithm(Node, abc.ABC, kw_only=True):
     def reads_images(self) -> bool:
         """Whether the networks take images as uint8, which the normaliser then leaves alone."""
         return False
+
+
+def experience_of(algorithm: Algorithm) -> Experience:
+    experience: Experience = hook(algorithm, "experience")()
+    return experience
 
 
 def adam(rate: float | Array) -> optax.GradientTransformation:

@@ -6,6 +6,7 @@ after Ctrl-C.
 
 import sys
 import time
+import traceback
 from collections.abc import Sequence
 
 
@@ -19,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = vars(make_parser(words).parse_args(words))
         arguments.pop("command")(arguments, started)
     except ValueError as error:
-        return _report(error, 2)
+        return _report(error, 2, _users_line(error))
     except (FloatingPointError, OSError) as error:
         return _report(error, 1)
     except KeyboardInterrupt:
@@ -27,6 +28,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _report(error: Exception, status: int) -> int:
-    print(f"maqac: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+def _users_line(error: Exception) -> str:
+    """Where the error passed through a learner or an env of the user's, if it did."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        path, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
+        if not module.startswith("maqac") and not path.startswith(
+            (sys.prefix, sys.base_prefix, "<")
+        ):
+            return f" (at {path}, line {line})"
+    return ""
+
+
+def _report(error: Exception, status: int, where: str = "") -> int:
+    print(f"maqac: error: {' '.join(str(error).splitlines())}{where}", file=sys.stderr)
     return status

@@ -8,7 +8,8 @@ from maqac.runs.storage.checkpoint_notes import Position, Record
 from maqac.runs.training import TrainResult
 
 
-def print_outcome(result: TrainResult, plan: Plan, position: Position) -> None:
+def print_outcome(result: TrainResult, plan: Plan, position: Position, own: list[str]) -> None:
+    """`own` holds the flags that name the user's code, which `maqac eval` needs again."""
     folder, latest = shlex.quote(str(result.run_dir)), position.latest()
     basis = f"mean of {plan.eval_episodes} episodes, after {result.steps:,} {plan.unit}"
     if plan.is_sweep:
@@ -30,7 +31,8 @@ def print_outcome(result: TrainResult, plan: Plan, position: Position) -> None:
         print(f"Time:              {text.format(*spent)}")
     print(f"Run folder:        {result.run_dir}")
     print(f"Learning curve:    {result.run_dir / 'curve.png'}")
-    print(f"Next:              maqac {'report' if plan.is_sweep else 'eval'} {folder}")
+    following = ["report", folder] if plan.is_sweep else ["eval", folder, *map(shlex.quote, own)]
+    print(f"Next:              maqac {' '.join(following)}")
 
 
 def _print_scores(record: Record) -> None:

@@ -147,6 +147,8 @@ def run(arguments: dict[str, Any], started: float) -> None:
     for name, _ in swept:
         if [other for other, _ in swept].count(name) > 1:
             raise ValueError(f"{name} is swept, and given a second time")
+    named = {"--algo": arguments["algo"], "--env": options["env"]}
+    own = [word for pair in named.items() if ":" in (pair[1] or "") for word in pair]
     with hosts.leaving_if_one_is_lost():
         result, plan, position = launch(
             **options,
@@ -159,4 +161,4 @@ def run(arguments: dict[str, Any], started: float) -> None:
             started=started,
         )
     if hosts.is_first():
-        print_outcome(result, plan, position)
+        print_outcome(result, plan, position, own)

@@ -89,6 +89,8 @@ def show(value: Any) -> str:
 
 def _names(origins: Sequence[tuple[str | None, str | None]]) -> list[str]:
     """For each name and source. Unregistered code goes without its module where that is enough."""
+    registered = {source: name for name, source in origins if name and source}
+    origins = [(name or registered.get(source or ""), source) for name, source in origins]
     paths = {name or source or "" for name, source in origins}
     by_short = group(paths, lambda path: records.short_name(path) if ":" in path else path)
     labels = {

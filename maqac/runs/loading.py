@@ -41,9 +41,9 @@ def load(
     config = Config.read(folder)
     index = cells.pick(config.cells, cell)
     chosen = config.make_learner(algorithm)
-    if config.flat_images and "encoder_width" in plain_fields.others(chosen):
+    if config.flat_images and "encoder_width" in plain_fields.built_in(chosen):
         chosen = chosen.replace(encoder_width=0)
-    if "actor_average" in plain_fields.others(chosen):
+    if "actor_average" in plain_fields.built_in(chosen):
         chosen = chosen.replace(actor_average=config.actor_average)
     chosen = chosen.replace(**config.cells[index].values)
 

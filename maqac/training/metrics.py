@@ -12,8 +12,8 @@ Metrics = dict[str, Array]
 
 EPISODE_COUNTS = ("episodes", "diverged", "overflowed")
 EPISODE_MEANS = ("episode_return", "episode_length")
-# What else a line of metrics.jsonl holds, beside the evaluation's keys.
-_RECORDED = ("step", "seed", "cell", "sweep", "wall_time", "failed")
+# What else a line of metrics.jsonl holds.
+_RECORDED = ("step", "seed", "cell", "sweep", "wall_time", "failed", "eval_return", "eval_length")
 
 
 def episode_totals(timestep: TimeStep, cut_at: Array) -> Metrics:
@@ -43,7 +43,7 @@ def learners_means(metrics: Metrics) -> Metrics:
 def require_recordable(metrics: Metrics) -> None:
     """Raise ValueError for a name that would overwrite another in a run folder."""
     for name in metrics:
-        if name in _RECORDED or name.startswith("eval_"):
+        if name in _RECORDED:
             raise ValueError(f"a learner's metric cannot be called {name!r}, like the run's own")
 
 

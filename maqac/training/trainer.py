@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 
 from maqac import settings
 from maqac.algorithms import Algorithm
+from maqac.algorithms.base import experience_of
 from maqac.experience import Experience, Sizes
 from maqac.subclassing import Node, hook
 from maqac.training import loop, sharding, warm_start
@@ -170,7 +171,7 @@ class Trainer(Node):
     @property
     def experience(self) -> Experience:
         """How the algorithm wants its rows collected and read."""
-        return self.algorithm.experience()
+        return experience_of(self.algorithm)
 
     @property
     def sizes(self) -> Sizes:

@@ -1,5 +1,8 @@
 """A researcher's changes to a learner take public names only."""
 
+import dataclasses
+import json
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -68,8 +71,8 @@ def test_a_subclass_never_runs_another_classes_compiled_program():
     assert [size.trace(kind()).out_info.size for kind in kinds] == list(range(100))
     for parent in (maqac.Trainer(Matching(), maqac.MASAC()), maqac.Policy(maqac.MASAC(), 0, 0)):
         child = type("Child", (type(parent),), {})
-        fields = {name: x for name, x in vars(parent).items() if name != "_class"}
-        assert jax.tree.structure(child(**fields)) != jax.tree.structure(parent)
+        assert jax.tree.structure(child(**vars(parent))) != jax.tree.structure(parent)
+    assert json.loads(json.dumps(dataclasses.asdict(maqac.MASAC()))) == vars(maqac.MASAC())
 
 
 def test_the_temperature_follows_the_entropy_although_a_loss_does_not_report_it():
@@ -86,13 +89,16 @@ def test_a_subclass_may_mean_something_else_by_the_name_of_a_method():
     class Own(maqac.MASAC):
         learning_rate: float = 0.5
         optimizer: str = "sgd"
+        experience: int = 3
 
         def step(self, weights, gradient):
             return weights - self.learning_rate * gradient
 
     trainer = small_trainer(Matching(), Own())
-    with pytest.warns(UserWarning, match="Own.step, as it cannot take key, state, memory"):
+    with pytest.warns(UserWarning, match="maqac does not") as warned:
         _, metrics = jax.eval_shape(lambda: trainer.run(trainer.init(KEY), 1))
+    names = {str(x.message).partition("Own.")[2].partition(",")[0] for x in warned}
+    assert names >= {"learning_rate", "optimizer", "experience", "step"}
     assert "critic_loss" in metrics
 
 

@@ -32,7 +32,7 @@ class StoredEnv:
 
     id: str | None  # None for an object of the user's
     source: str | None = None  # the `module:attr` of a user's class or factory; never imported
-    options: dict[str, Any]  # of a task, or else the object's public attributes
+    options: dict[str, Any]  # of a task, or else the object's arguments
     wrappers: list[dict[str, Any]]  # each one's "source" and "options", from the inside out
 
     @classmethod
@@ -158,7 +158,8 @@ class StoredEnv:
 
 
 def _described(layer: Env, without: str | None = None) -> dict[str, Any]:
-    own = {name: x for name, x in records.attributes(layer).items() if name != without}
+    inner = getattr(layer, without) if without else object()
+    own = {name: x for name, x in records.arguments(layer).items() if x is not inner}
     return {"source": records.source_of(type(layer)), "options": _each_to_json(own)}
 
 

@@ -30,7 +30,7 @@ class StoredLearner:
     def of(cls, algorithm: Algorithm) -> "StoredLearner":
         kind, values = type(algorithm), settings.values(algorithm)
         model = None if "model" in values else getattr(algorithm, "model", None)
-        declared = plain_fields.others(kind)
+        declared = plain_fields.built_in(kind)
         if "encoder_width" in declared and not algorithm.reads_images:
             values["encoder_width"] = 0  # `initial_params` overrule it
         unused = set(MODEL_SETTINGS).intersection(declared) if model is not None else ()

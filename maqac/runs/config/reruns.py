@@ -8,6 +8,7 @@ from typing import Any
 
 from maqac import registry, settings
 from maqac.algorithms import Algorithm
+from maqac.algorithms.base import experience_of
 from maqac.runs import sources
 from maqac.runs.cells import swept_defaults
 from maqac.runs.config import reading as config
@@ -48,7 +49,7 @@ def arguments_in(path: Path, given: dict[str, Any]) -> dict[str, Any]:
     path = path / config.FILENAME if path.is_dir() else path
     if not path.is_file():
         raise ValueError(f"{path} does not exist; give a run's {config.FILENAME}")
-    stored, given = config.read_stored(path), _without_auto(given)
+    stored, given = config.read_stored(path), _resolved(given)
     with config.parsing(path):
         if given.get("preset", stored["preset"]) != stored["preset"]:
             _forget_preset(stored)
@@ -58,8 +59,10 @@ def arguments_in(path: Path, given: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not None}
 
 
-def _without_auto(given: dict[str, Any]) -> dict[str, Any]:
-    """The preset "auto" was decided when the saved run began."""
+def _resolved(given: dict[str, Any]) -> dict[str, Any]:
+    """The preset "auto" was decided when the saved run began. A name may be an instance's."""
+    if "algorithm" in given:
+        given = given | {"algorithm": registry.resolve(given["algorithm"])}
     return {name: x for name, x in given.items() if name != "preset" or x != "auto"}
 
 
@@ -74,7 +77,7 @@ def _forget_preset(stored: dict[str, Any]) -> None:
 def resumed(run_dir: Path, position: Position | None, given: dict[str, Any]) -> Plan:
     """The run's own plan, with any new limit in `given`; ValueError for any other change."""
     path = run_dir / config.FILENAME
-    stored, given = config.read_stored(path), _without_auto(given)
+    stored, given = config.read_stored(path), _resolved(given)
     if "algorithm" in given:
         kind = registry.class_of(registry.resolve(given["algorithm"]))
         if not (learner := config.read_learner(path)).is_of(kind):
@@ -91,6 +94,10 @@ def resumed(run_dir: Path, position: Position | None, given: dict[str, Any]) -> 
     described = json.loads(describe(plan))
     described["env"] |= _same_env(run_dir, StoredEnv.parse(stored["env"]), plan.trainer.env)
     old, new = (dict(_settings(x)) for x in (stored, described))
+    if stored["algorithm"].get("source"):  # a field that is newer than the run had no other value
+        for name in described["algorithm"]["settings"]:
+            usual = registry.default(type(trainer.algorithm), name)
+            old.setdefault(("settings", name), records.to_json(usual))
     for name in sorted(old, key=lambda name: name != ("preset",)):  # others follow from it
         if name in new and old[name] != new[name]:
             raise _changed(run_dir, name[-1], new[name], old[name])
@@ -186,7 +193,7 @@ def _arguments(
     elif inputs is not None and own.get("history") == 1 and "history" not in overrides:
         own["views"] = views.from_json(inputs)
 
-    needs_data = example.experience().needs_data
+    needs_data = experience_of(example).needs_data
     if "initial_policy" in overrides:
         arguments["init"] = given.get("init")
     for name in _SOURCES:

@@ -56,7 +56,7 @@ def _parse(stored: dict[str, Any]) -> Setup:
     # Two settings that would tell equal runs apart, or say twice how they differ.
     if settings.get("history", 1) != 1:
         settings["views"] = None
-    if "uint8" not in json.dumps(shapes):
+    if "uint8" not in json.dumps(shapes) and algorithm.get("source") is None:
         settings.pop("encoder_width", None)
     described = StoredEnv.parse(env)
     if described.title is None:

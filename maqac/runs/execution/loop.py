@@ -195,10 +195,8 @@ class Loop:
         for cell in (cell for cell, reason in enumerate(position.failed) if not reason):
             scores = summarize_evaluation(jax.tree.map(lambda x, at=cell: x[at], evaluation))
             chunks = [(n, {k: x[cell] for k, x in part.items()}) for n, part in playing.chunks]
-            lines[cell] = {
-                **{f"eval_{_RECORDED_AS.get(name, name)}": x for name, x in scores.items()},
-                **summarize_chunks(chunks),
-            }
+            scores = {f"eval_{_RECORDED_AS.get(name, name)}": x for name, x in scores.items()}
+            lines[cell] = scores | summarize_chunks(chunks) | scores  # first, and not overwritten
         self._record(lines, playing.step, playing.wall_time)
 
     def _draw(self) -> None:
