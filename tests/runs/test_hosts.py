@@ -193,6 +193,9 @@ def open_loop(engine):
 mesh, rows = Mesh(np.array(jax.devices()), ("all",)), PartitionSpec("all")
 controls = jax.device_put(np.arange(4, dtype=np.float32), NamedSharding(mesh, rows))
 engine, other = sys.argv[1], jax.local_devices()[1]
+if engine == "warp":
+    import warp
+    warp.config.optimization_level = 0  # as in `test_warp.py`, whose kernels it shares
 for speed in [in_env(engine)] + ([] if engine == "warp" else [open_loop(engine)]):
     with jax.default_device(other):
         alone = speed(jnp.float32(3))

@@ -16,6 +16,12 @@ from tests.envs.test_physics import MODEL, batched, plain_mujoco, random_inputs
 from tests.probes import CHEETAH, SMALL, lane, small
 
 
+@pytest.fixture(autouse=True)
+def unoptimized_kernels(monkeypatch):
+    """They build in half the time."""
+    monkeypatch.setattr("warp.config.optimization_level", 0)
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda x: None if x == "warp" else find(x))
