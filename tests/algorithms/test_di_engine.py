@@ -70,7 +70,8 @@ def first_update(recording, monkeypatch):
         discrete=recording.discrete,
         shared_reward=recording["batch/reward"].ndim == 1,
     )
-    draws = iter(2 * [recording.arrays.get("noise/next")] + [recording.arrays.get("noise/current")])
+    later, now = (recording.arrays.get(f"noise/{when}") for when in ("next", "current"))
+    draws = iter([later, later, now, now])  # the actor's loss is traced again for its metrics
     monkeypatch.setattr(jax.random, "normal", lambda *_: next(draws))
 
     @jax.jit
