@@ -47,7 +47,10 @@ def test_a_model_of_the_users_is_said_to_get_jaxs_rounding(gpu):
         def init(self, key, spec, obs):
             return {}
 
-        act = update = None
+        def act(self, key, state, obs, *, explore=False):
+            return 0.0 * obs.action_mask
+
+        update = None
 
     plan = make_plan(Probe(), Mine(), overrides={})
     assert announcement(plan).endswith("precision: JAX's default, tensorfloat32")

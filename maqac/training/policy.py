@@ -71,8 +71,8 @@ class Policy(Node):
     @jax.jit
     def reset(self, obs: Observation) -> History:
         """The history of an episode whose first observation is `obs`."""
-        memory = self.initial_memory(obs.active.shape[-1])
-        return History.start(self.views, obs).replace(memory=memory)
+        history = History.start(self.views, obs)
+        return history.replace(memory=self.initial_memory(obs.active.shape[-1]))
 
     @jax.jit
     def push(
