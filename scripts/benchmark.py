@@ -1,7 +1,7 @@
 """Time maqac and its peers in turn, on the device that JAX finds.
 
 It prints a table of the ratios, and then one line of JSON. `scripts/install_peers.sh` installs the
-peers; a measure whose peer is missing is reported as skipped. All measures take 110 minutes.
+peers; a measure whose peer is missing is reported as skipped. All measures take two hours.
 """
 
 import argparse
