@@ -4,6 +4,7 @@ from maqac_envs.adapters.gymnasium import to_gymnasium
 from maqac_envs.adapters.jaxmarl import from_jaxmarl
 from maqac_envs.adapters.pettingzoo import to_pettingzoo
 from maqac_envs.checker import check
+from maqac_envs.entities import Entities
 from maqac_envs.mujoco.base import Robot
 from maqac_envs.mujoco.split import Split
 from maqac_envs.registry import make, register
@@ -18,6 +19,7 @@ from maqac_envs.wrappers import ActionRepeat, ActionScale, EpisodeStatistics, Ti
 __all__ = [
     "ActionRepeat",
     "ActionScale",
+    "Entities",
     "Env",
     "EnvSpec",
     "EpisodeStatistics",

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from maqac_envs import entities, layouts
 from maqac_envs.sampling import random_action
 from maqac_envs.types import ArrayTree, Env, EnvSpec, Observation, TimeStep
 from maqac_envs.validation import require_integer
@@ -25,6 +26,7 @@ def check(env: Env, *, steps: int | None = None, seed: int = 0) -> None:
     """
     check_structure(env)
     spec = env.spec
+    check_entities(spec, jax.eval_shape(lambda: env.reset(jax.random.key(0)))[1].obs)
     steps = (spec.max_steps or _DEFAULT_STEPS) if steps is None else steps
     require_integer("steps", steps)
     keys = jax.random.split(jax.random.key(seed), _LANES)
@@ -43,6 +45,14 @@ def check(env: Env, *, steps: int | None = None, seed: int = 0) -> None:
         )
     for lane in range(_LANES):
         _check_episode(spec, jax.tree.map(lambda x, lane=lane: x[lane], episodes))
+
+
+def check_entities(spec: EnvSpec, obs: Observation) -> None:
+    """Raise ValueError unless the entities in `spec` lie within `obs` and the actions."""
+    actions = spec.action_size if spec.discrete else 0
+    entities.require_fit("spec.entities", spec.entities, layouts.features(obs.agent_state), actions)
+    size = layouts.features(obs.global_state)
+    entities.require_fit("spec.global_entities", spec.global_entities, size, 0)
 
 
 def _require(condition: Any, problem: str) -> None:
@@ -66,6 +76,10 @@ def _check_spec(env: Env) -> None:
     require_integer("spec.action_size", spec.action_size)
     if spec.max_steps is not None:
         require_integer("spec.max_steps", spec.max_steps)
+    _require(
+        len(spec.teams) in (0, spec.num_agents),
+        f"spec.teams must name a team for each of {spec.num_agents} agents, not {len(spec.teams)}",
+    )
 
 
 def _trace(env: Env, method: str, *args: Any) -> tuple[ArrayTree, TimeStep]:

@@ -1,12 +1,36 @@
-"""The structure, shapes and dtypes of an observation, as JSON."""
+"""A spec, and the structure, shapes and dtypes of an observation, as JSON."""
 
+import dataclasses
 import json
+import math
 from typing import Any
 
 import jax
 import numpy as np
 
-from maqac_envs.types import ArrayTree
+from maqac_envs.entities import Entities
+from maqac_envs.types import ArrayTree, EnvSpec
+
+_ENTITIES = ("entities", "global_entities")
+
+
+def spec_to_json(spec: EnvSpec) -> dict[str, Any]:
+    """The fields in which two specs can differ."""
+    return {x.name: getattr(spec, x.name) for x in dataclasses.fields(spec) if x.compare}
+
+
+def entities_to_json(spec: EnvSpec) -> dict[str, Any]:
+    return {name: [dataclasses.asdict(x) for x in getattr(spec, name)] for name in _ENTITIES}
+
+
+def spec_from_json(spec: dict[str, Any], entities: dict[str, Any] | None) -> EnvSpec:
+    groups = {name: [Entities(**x) for x in entities[name]] for name in _ENTITIES if entities}
+    return EnvSpec(**spec | groups)
+
+
+def features(state: ArrayTree) -> int:
+    """How many numbers one agent has in an unbatched `agent_state` or `global_state`."""
+    return sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(state))
 
 
 def to_json(tree: ArrayTree) -> Any:

@@ -9,6 +9,8 @@ from flax.struct import PyTreeNode
 from jax import Array
 from jax.typing import ArrayLike
 
+from maqac_envs.entities import Layout, as_layout
+
 ArrayTree: TypeAlias = Any
 """An array, or any pytree of arrays."""
 
@@ -52,13 +54,27 @@ class TimeStep(PyTreeNode):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EnvSpec:
-    """The static facts about an env."""
+    """The static facts about an env.
+
+    The last three only describe what the others fix, so two specs are equal without them.
+    """
 
     num_agents: int
     action_size: int  # choices if discrete, else dimensions; the largest of any agent
     discrete: bool = False
     max_steps: int | None = None  # no episode is longer; None if there is no limit
     shared_reward: bool = True  # `reward` and `terminated` are the same for all agents
+    entities: Layout = dataclasses.field(default=(), compare=False)  # in `agent_state`
+    global_entities: Layout = dataclasses.field(default=(), compare=False)  # in `global_state`
+    teams: tuple[str, ...] = dataclasses.field(default=(), compare=False)  # each agent's, if rivals
+
+    def __post_init__(self) -> None:
+        for name in ("entities", "global_entities"):
+            object.__setattr__(self, name, as_layout(name, getattr(self, name)))
+        teams = self.teams
+        if not isinstance(teams, tuple | list) or not all(isinstance(x, str) for x in teams):
+            raise ValueError(f"teams must list the name of each agent's team, not {teams!r}")
+        object.__setattr__(self, "teams", tuple(teams))
 
 
 class Env(abc.ABC):

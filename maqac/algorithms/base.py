@@ -59,6 +59,11 @@ class Algorithm(Node, abc.ABC, kw_only=True):
         """Whether the networks take images as uint8, which the normaliser then leaves alone."""
         return False
 
+    @property
+    def reads_entities(self) -> bool:
+        """Whether the networks treat the slots of `spec.entities` alike, as the normaliser must."""
+        return False
+
 
 def experience_of(algorithm: Algorithm) -> Experience:
     experience: Experience = hook(algorithm, "experience")()

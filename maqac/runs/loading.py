@@ -57,6 +57,7 @@ def load(
                 observations=config.normalize_observations,
                 rewards=config.normalize_rewards,
                 images=not chosen.reads_images,
+                entities_of=config.spec if chosen.reads_entities else None,
             ),
         }
 

@@ -9,12 +9,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax.struct import PyTreeNode
+from flax.struct import PyTreeNode, field
 from jax import Array
 
 from maqac.moments import Moments
 from maqac.networks.images import is_image
-from maqac_envs import Observation, TimeStep
+from maqac.training.entity_scales import shared_over_slots
+from maqac_envs import EnvSpec, Observation, TimeStep
+from maqac_envs.entities import Layout
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Batch, SequenceBatch
 
@@ -27,12 +29,23 @@ class Normalizer(PyTreeNode):
     agent_state: PerLeaf
     global_state: PerLeaf
     reward: Moments | None
+    # Those of the two states that an entity network reads, and whose slots must stay alike.
+    entities: tuple[Layout, Layout] = field(pytree_node=False, default=((), ()))
 
     @classmethod
     def create(
-        cls, obs: Observation, *, observations: bool, rewards: bool, images: bool = True
+        cls,
+        obs: Observation,
+        *,
+        observations: bool,
+        rewards: bool,
+        images: bool = True,
+        entities_of: EnvSpec | None = None,
     ) -> "Normalizer":
-        """Empty statistics. Without `images`, those stay uint8, for an encoder to read."""
+        """Empty statistics. Without `images`, those stay uint8, for an encoder to read.
+
+        The entities that `entities_of` declares are scaled alike in every slot, and not centred.
+        """
 
         def moments(tree: ArrayTree) -> PerLeaf:
             if not observations:
@@ -43,7 +56,8 @@ class Normalizer(PyTreeNode):
             ]
 
         reward = Moments.empty(()) if rewards else None
-        return cls(moments(obs.agent_state), moments(obs.global_state), reward)
+        entities = (entities_of.entities, entities_of.global_entities) if entities_of else ((), ())
+        return cls(moments(obs.agent_state), moments(obs.global_state), reward, entities)
 
     def update(self, timestep: TimeStep) -> "Normalizer":
         """Take in one timestep [E, ...] per env. Empty slots and a reset's reward do not count."""
@@ -63,12 +77,13 @@ class Normalizer(PyTreeNode):
             merged(self.agent_state, obs.agent_state),
             merged(self.global_state, obs.global_state),
             self.reward and self.reward.update(timestep.reward.ravel(), earned.ravel()),
+            self.entities,
         )
 
     def observation(self, obs: Observation) -> Observation:
         """`obs`, with any leading axes, at zero mean and unit variance."""
 
-        def standardized(moments: PerLeaf, tree: ArrayTree) -> ArrayTree:
+        def standardized(moments: PerLeaf, tree: ArrayTree, layout: Layout) -> ArrayTree:
             if moments is None:
                 return tree
             leaves, structure = jax.tree.flatten(tree)
@@ -80,12 +95,12 @@ class Normalizer(PyTreeNode):
                 raise ValueError(
                     f"this policy was trained on observations of shape {expected}, not {found}"
                 )
-            pairs = zip(moments, leaves, strict=True)
+            pairs = zip(shared_over_slots(moments, found, layout), leaves, strict=True)
             return jax.tree.unflatten(structure, [m.standardize(x) if m else x for m, x in pairs])
 
         return obs.replace(
-            agent_state=standardized(self.agent_state, obs.agent_state),
-            global_state=standardized(self.global_state, obs.global_state),
+            agent_state=standardized(self.agent_state, obs.agent_state, self.entities[0]),
+            global_state=standardized(self.global_state, obs.global_state, self.entities[1]),
         )
 
     @property

@@ -227,6 +227,7 @@ class Trainer(Node):
             observations=self.normalize_observations,
             rewards=self.normalize_rewards,
             images=not self.algorithm.reads_images,
+            entities_of=self.env.spec if self.algorithm.reads_entities else None,
         )
         example = self._example_row(key, collector, learner, normalizer.observation(obs))
         replay, data = self.experience.store(example, self.data, self.sizes)

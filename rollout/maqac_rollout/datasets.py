@@ -1,6 +1,5 @@
 """Datasets: the rows of any policy on any env, stored for cloning and for seeding a replay."""
 
-import dataclasses
 import itertools
 import json
 import os
@@ -57,7 +56,7 @@ def write_entry(
         "id": env.id if isinstance(env, Task) else None,
         **({"source": env.source} if isinstance(env, Task) and env.source else {}),
         "options": _stored(env) if isinstance(env, Task) else {},
-        "spec": dataclasses.asdict(env.spec),
+        "spec": layouts.spec_to_json(env.spec),
         **{state: layouts.to_json(getattr(one, state)) for state in _STATES},
     }
     columns = {

@@ -87,7 +87,7 @@ def test_format_1_migrates_to_all_that_a_new_run_stores_and_stays_on_disk(run):
     before = (run / "config.json").read_bytes()
     migrations.migrate(old := json.loads(before))
     new = json.loads(describe(Plan(small_trainer(Probe()), 0, 1, None, 1, 1)))
-    assert old["format_version"] == new["format_version"] == 4
+    assert old["format_version"] == new["format_version"] == 5
     assert (old["trainer"]["history"], old["views"]) == (1, None)
     assert set(old) == set(new)
     assert set(old["trainer"]) == set(new["trainer"])

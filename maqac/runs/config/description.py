@@ -35,7 +35,8 @@ def describe(plan: Plan) -> bytes:
         "format_version": FORMAT_VERSION,
         "env": {
             **dataclasses.asdict(StoredEnv.of(env)),
-            "spec": dataclasses.asdict(env.spec),
+            "spec": layouts.spec_to_json(env.spec),
+            "layout": layouts.entities_to_json(env.spec),
             "agent_state": layouts.to_json(obs.agent_state),
             "global_state": layouts.to_json(obs.global_state),
         },

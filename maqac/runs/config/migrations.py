@@ -38,8 +38,18 @@ def _from_3(stored: dict[str, Any]) -> None:
     stored |= {"preset": "cpu", "deterministic": False}
 
 
+def _from_4(stored: dict[str, Any]) -> None:
+    """A learner of format 4 knows of no entities."""
+    stored["env"]["layout"] = None
+
+
 # Each entry changes a config of its version into one of the next.
-_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_1, 2: _from_2, 3: _from_3}
+_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {
+    1: _from_1,
+    2: _from_2,
+    3: _from_3,
+    4: _from_4,
+}
 
 FORMAT_VERSION = max(_STEPS) + 1  # of the whole run folder
 

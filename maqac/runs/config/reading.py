@@ -117,7 +117,7 @@ class Config:
     @classmethod
     def _parse(cls, run_dir: Path, stored: dict[str, Any]) -> "Config":
         env, trainer, inputs = stored["env"], stored["trainer"], stored["views"]
-        spec = EnvSpec(**env["spec"])
+        spec = layouts.spec_from_json(env["spec"], env["layout"])
         agent_state, global_state = (
             layouts.zeros_from_json(env[name]) for name in ("agent_state", "global_state")
         )

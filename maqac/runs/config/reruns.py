@@ -38,7 +38,7 @@ _OPTIONS = (
 _CIRCUMSTANCES = ("format_version", "device", "devices", "versions")
 _KEYS = {
     "": (*_OPTIONS, *_CIRCUMSTANCES, "env", "algorithm", "trainer", "views"),
-    "env": ("id", "source", "options", "wrappers", "spec", "agent_state", "global_state"),
+    "env": ("id", "source", "options", "wrappers", "spec", "layout", "agent_state", "global_state"),
     "algorithm": ("name", "source", "settings", "model", "given_initial_params"),
     "trainer": tuple(settings.declared(Trainer)),
 }
@@ -217,6 +217,8 @@ def _settings(stored: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
     model = dict(algorithm["model"] or {})
     description = {"model": model.pop("description")} if "description" in model else {}
     shapes = {name: env[name] for name in ("spec", "agent_state", "global_state")}
+    if algorithm["settings"].get("network") == "entities":
+        shapes["layout"] = env["layout"]
     parts = {
         "options": {name: x for name, x in env["options"].items() if name not in BUFFER_SIZES},
         "env": shapes,
