@@ -1,13 +1,13 @@
 """Moving, shooting and jostling. Shapes: N units, and then any axes of lanes."""
 
-import functools
-import operator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from maqac_envs.fusion import stored
 from maqac_envs.smax.lanes import places
 from maqac_envs.smax.maps import SIDE, TICK, Stats
 
@@ -31,7 +31,7 @@ def fight(bodies: Bodies, stats: Stats, orders: Orders, jitter: Array) -> Bodies
     """One tick for each row of `jitter` [T, N, ...], which is added to the time of a reload."""
     count = len(bodies.x)
     target = jnp.maximum(orders.target, 0)
-    aimed_at = orders.target[:, None] == places(count, target)[None]  # [shooter, target, ...]
+    units = places(count, target)
 
     def tick(bodies: Bodies, jitter: Array) -> tuple[Bodies, None]:
         x, y, health, cooldown = bodies
@@ -43,14 +43,15 @@ def fight(bodies: Bodies, stats: Stats, orders: Orders, jitter: Array) -> Bodies
         fires = (length(x - their_x, y - their_y) < stats.reach) & (cooldown <= 0)
         fires &= (orders.target >= 0) & alive & (their_health > 0)
         cooldown += jnp.where(fires, stats.reload + jitter - cooldown, -TICK)
-        dealt = jax.lax.optimization_barrier(jnp.where(fires, stats.damage, 0))
-        health = jnp.maximum(health - _sum(jnp.where(aimed_at, dealt[:, None], 0)), 0)
+        dealt = stored(jnp.where(fires, stats.damage, 0))
+        hits = (jnp.where(aim == units, harm, 0) for aim, harm in _rows(target, dealt))
+        health = jnp.maximum(health - sum(hits), 0)
         x, y = (
             jnp.where(alive, jnp.clip(at + heading * stats.speed * TICK, 0, SIDE), at)
             for at, heading in [(x, orders.east), (y, orders.north)]
         )
         health = jnp.where((x <= 0) | (y <= 0) | (x >= SIDE) | (y >= SIDE), 0, health)
-        x, y, health = jax.lax.optimization_barrier((x, y, health))
+        x, y, health = stored((x, y, health))
         return Bodies(*pushed_apart(x, y, health > 0, stats.radius), health, cooldown), None
 
     return jax.lax.scan(tick, bodies, jitter)[0]
@@ -58,18 +59,17 @@ def fight(bodies: Bodies, stats: Stats, orders: Orders, jitter: Array) -> Bodies
 
 def pushed_apart(x: Array, y: Array, alive: Array, radius: Array) -> tuple[Array, Array]:
     """Each of two living units that overlap gives way by half of the overlap."""
-    east, north = x[None] - x[:, None], y[None] - y[:, None]  # [pusher, pushed, ...]
-    depth = (radius[None] + radius[:, None]) / (length(east, north) + 1e-6) - 1
-    depth = jnp.where(alive[None] & alive[:, None], jnp.maximum(depth, 0), 0)
-    depth = jax.lax.optimization_barrier(depth)
-    return x + _sum(east * depth) / 2, y + _sum(north * depth) / 2
+    radius = stored(jnp.where(alive, radius, -SIDE))  # which overlaps nobody
+    depth = (radius + radius[:, None]) / (length(x - x[:, None], y - y[:, None]) + 1e-6)
+    depth = stored(jnp.maximum(depth - 1, 0))  # [pusher, pushed, ...]
+    x, y = (at + sum((at - its) * by for its, by in _rows(at, depth)) / 2 for at in (x, y))
+    return x, y
 
 
 def length(east: Array, north: Array) -> Array:
     return jnp.sqrt(east * east + north * north)
 
 
-def _sum(terms: Array) -> Array:
-    """Over the first axis, written out: XLA vectorises this, and not a fused reduction."""
-    total: Array = functools.reduce(operator.add, jax.lax.split(terms, [1] * len(terms)))[0]
-    return total
+def _rows(*arrays: Array) -> Iterator[tuple[Array, ...]]:
+    """For sums that are written out: XLA vectorises those, and not a fused reduction."""
+    return zip(*map(jnp.unstack, arrays), strict=True)

@@ -7,6 +7,7 @@ in reach it walks towards a random ally in sight, or across the field if it sees
 import jax.numpy as jnp
 from jax import Array
 
+from maqac_envs.fusion import stored
 from maqac_envs.smax.combat import Bodies, length
 from maqac_envs.smax.lanes import places
 from maqac_envs.smax.maps import MOVES, SIDE, Stats
@@ -25,9 +26,10 @@ def decide(
     seen = Bodies(*(field[allies - 1 :: -1, None] for field in bodies))  # [A, 1, ...]
     sight, alive, last = stats.sight[allies:], own.health > 0, intentions.last_attacked_enemy
     east, north = seen.x - own.x, seen.y - own.y
-    visible = (length(east, north) < sight) & alive & (seen.health > 0)
     distance = length(east, north)
+    visible = (distance < sight) & alive & (seen.health > 0)
     in_reach = visible & (distance < stats.reach[allies:])
+    visible, in_reach = stored((visible, in_reach))
     ally = places(allies, east)
     nearest = jnp.where(in_reach, distance, jnp.inf).argmin(axis=0).astype(jnp.int32)
     target = jnp.where((in_reach & (ally == last)).any(axis=0), last, nearest)
@@ -37,7 +39,7 @@ def decide(
     is_new = (intentions.default_target == 0).all(axis=1) & (last == -1)
     goal = jnp.where(is_new[:, None], SIDE / 2 - position + SIDE / 2, intentions.default_target)
     rank = jnp.cumsum(visible, axis=0, dtype=jnp.float32)
-    followed = visible & (rank == jnp.ceil(rank[-1] * (1 - luck)))
+    followed = stored(visible & (rank == jnp.ceil(rank[-1] * (1 - luck))))
     east, north = (
         jnp.where(visible.any(axis=0), jnp.where(followed, to_ally, 0).sum(axis=0), to_goal)
         for to_ally, to_goal in zip(

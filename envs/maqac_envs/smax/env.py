@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from maqac_envs import keys
+from maqac_envs.fusion import stored
 from maqac_envs.smax import combat, enemy, starts
 from maqac_envs.smax.combat import Bodies, Orders
 from maqac_envs.smax.lanes import places, with_lanes_last
@@ -110,9 +111,7 @@ class Battle(Env):
         uniform = jax.vmap(functools.partial(jax.random.uniform, dtype=jnp.float32))
         of_enemies = jax.vmap(jax.random.split)(jax.random.split(links[0], self.map.enemies))[:, 0]
         of_ticks = jax.vmap(lambda key: jax.random.split(key, self.map.units))(links[1:])
-        draws = uniform(jnp.concatenate([of_enemies, jax.lax.collapse(of_ticks, 0, 2)]))
-        luck, jitter = jnp.split(draws, [self.map.enemies])
-        return luck, (jitter * (3 * TICK) - TICK).reshape(TICKS, -1)
+        return uniform(of_enemies), jax.vmap(uniform)(of_ticks) * (3 * TICK) - TICK
 
 
 def _played(
@@ -121,7 +120,7 @@ def _played(
     """One step, for arrays with any axes of lanes; also all units' orders and actions."""
     allies = len(action)
     of_enemies, intentions = enemy.decide(bodies, stats, intentions, luck)
-    actions = jax.lax.optimization_barrier(jnp.concatenate([action, of_enemies]))
+    actions = stored(jnp.concatenate([action, of_enemies]))
     east, north = (
         _STRIDE * ((actions == forth).astype(jnp.float32) - (actions == back))
         for forth, back in [(1, 3), (0, 2)]

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from maqac_envs.fusion import stored
 from maqac_envs.types import ArrayTree
 
 Result = TypeVar("Result")
@@ -23,8 +24,8 @@ def with_lanes_last(function: Callable[..., Result], *arguments: ArrayTree) -> R
         def moved(x: Any, has_lanes: bool) -> Any:
             return jnp.moveaxis(x if has_lanes else jnp.broadcast_to(x, (size, *x.shape)), 0, -1)
 
-        inputs = jax.lax.optimization_barrier(jax.tree.map(moved, list(arguments), is_batched))
-        results = jax.lax.optimization_barrier(wrapped(*inputs))
+        inputs = stored(jax.tree.map(moved, stored(list(arguments)), is_batched))
+        results = stored(wrapped(*inputs))
         results = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), results)
         return results, jax.tree.map(lambda _: True, results)
 

@@ -1,13 +1,17 @@
 """What the allies see. Shapes: A allies, N units."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from maqac_envs.entities import Entities, Layout
+from maqac_envs.fusion import stored
 from maqac_envs.smax.combat import length
-from maqac_envs.smax.maps import MOVES, SIDE, UNITS, Map, stats_of
+from maqac_envs.smax.lanes import places, with_lanes_last
+from maqac_envs.smax.maps import MOVES, SIDE, UNITS, Map, Stats, stats_of
 from maqac_envs.smax.state import Units
 from maqac_envs.types import Observation
 
@@ -16,43 +20,48 @@ _KNOWN = 4 + len(UNITS)  # health, position, cooldown and type
 
 
 def observe(map: Map, units: Units, active: Array) -> Observation:
-    allies, stats = map.allies, stats_of(units.unit_types)
-    alive, position = units.unit_alive, units.unit_positions
+    arrays = with_lanes_last(functools.partial(_observed, map), units, stats_of(units.unit_types))
+    return Observation(*arrays, active=active)  # type: ignore[misc]
+
+
+def _observed(map: Map, units: Units, stats: Stats) -> tuple[Array, Array, Array]:
+    """The agents' states, the global state and the legal actions, for any axes of lanes."""
+    allies, alive, position = map.allies, units.unit_alive, units.unit_positions
+    lanes, unit = alive.shape[1:], places(map.units, alive)
     health = (units.unit_health / stats.health)[:, None]
     cooldown = units.unit_weapon_cooldowns[:, None]
     reloading = jnp.clip(cooldown / stats.reload[:, None], 0, 1)
-    kind = jax.nn.one_hot(units.unit_types, len(UNITS), dtype=jnp.float32)
-    highest = np.repeat(np.float32([map.enemies, allies]), [allies, map.enemies]) + MOVES - 1
-    attack = units.prev_attack_actions.astype(jnp.float32)[:, None] / highest[:, None]
-    table = [health, jnp.zeros_like(position), units.prev_movement_actions, attack, reloading, kind]
+    kind = jax.nn.one_hot(units.unit_types, len(UNITS), dtype=jnp.float32, axis=1)
+    highest = jnp.where(unit < allies, map.enemies, allies) + MOVES - 1
+    attack = (units.prev_attack_actions / highest).astype(jnp.float32)[:, None]
+    shown = [health, position, units.prev_movement_actions, attack, reloading, kind]
 
     def others(x: Array) -> Array:
         """[N, ...] to [A, N - 1, ...]: for each ally, all units but itself."""
         is_earlier = np.arange(map.units - 1) < np.arange(allies)[:, None]
         return jnp.where(np.expand_dims(is_earlier, tuple(range(2, x.ndim + 1))), x[:-1], x[1:])
 
-    east, north = (others(x) - x[:allies, None] for x in position.T)
-    distance, sight = length(east, north), stats.sight[:allies, None]
-    both_live = others(alive) & alive[:allies, None]
-    visible = both_live & (distance < sight)
-    parts = jnp.concatenate(table, -1), east / sight, north / sight, visible
-    shown, east, north, visible = jax.lax.optimization_barrier(parts)
-    feature = np.arange(_SEEN)
-    seen = jnp.where(feature == 2, north[..., None], others(shown))
-    seen = jnp.where(visible[..., None], jnp.where(feature == 1, east[..., None], seen), 0)
+    distance = length(*(others(x) - x[:allies, None] for x in jnp.unstack(position, axis=1)))
+    distance = jnp.where(others(alive) & alive[:allies, None], distance, jnp.inf)
+    # Of all that is shown, only the position is relative to the observer.
+    rest = [(0, 0), (1, _SEEN - 3), *[(0, 0)] * len(lanes)]
+    origin = jnp.pad(position[:allies], rest)
+    sight = stats.sight[:allies, None]
+    scale = jnp.pad(jnp.repeat(1 / sight, 2, axis=1), rest, constant_values=1)
+    table, distance, origin, scale = stored((jnp.concatenate(shown, 1), distance, origin, scale))
+    seen = (others(table) - origin[:, None]) * scale[:, None]
+    seen = stored(jnp.where((distance < sight)[:, :, None], seen, 0).reshape(allies, -1, *lanes))
 
     own, known = (
-        jnp.where(alive[:, None], jnp.concatenate([health, *middle, kind], -1), 0)
+        jnp.where(alive[:, None], jnp.concatenate([health, *middle, kind], 1), 0)
         for middle in [(position / SIDE, reloading), (position, cooldown)]
     )
-    world = [known.ravel(), units.unit_teams, units.unit_types]
-    moves = alive[:allies, None] | (np.arange(MOVES) == MOVES - 1)
-    attacks = (both_live & (distance < stats.reach[:allies, None]))[:, allies - 1 :]
-    return Observation(
-        agent_state=jnp.concatenate([seen.reshape(allies, -1), own[:allies]], -1),
-        global_state=jnp.concatenate(world, dtype=jnp.float32)[None],
-        action_mask=jnp.concatenate([moves, attacks], -1),
-        active=active,
+    world = [known.reshape(-1, *lanes), units.unit_teams, units.unit_types]
+    moves = alive[:allies, None] | (places(MOVES, alive) == MOVES - 1)
+    return (
+        jnp.concatenate([seen, stored(own[:allies])], 1),
+        jnp.concatenate(world, dtype=jnp.float32)[None],
+        jnp.concatenate([moves, (distance < stats.reach[:allies, None])[:, allies - 1 :]], 1),
     )
 
 
