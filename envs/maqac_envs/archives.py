@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from maqac_envs.files import new_file
+from maqac_envs.files import new_file, user_path
 
 FORMAT_VERSION = 1
 SUFFIX = ".npz"
@@ -69,7 +69,7 @@ class Archive:
 
 def entry_paths(dataset: str | os.PathLike[str]) -> list[Path]:
     """The entries of a dataset's folder, by name. One entry's own path stands for itself."""
-    path = Path(dataset).expanduser()
+    path = user_path(dataset)
     if path.is_file():
         if path.suffix.lower() == ".csv":
             raise ValueError(f"{path} is not a dataset; make one from it with `maqac expert`")

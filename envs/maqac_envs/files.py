@@ -1,10 +1,18 @@
-"""Write files that appear whole or not at all."""
+"""Take paths from users, and write files that appear whole or not at all."""
 
 import contextlib
 import glob
 import os
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
+
+_LONGEST_KEPT = 200  # bytes of a name, which may have 255
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """`path` with `~` expanded as a shell does it: "~old" is a name if there is no such user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises for that)
 
 
 def require_new(path: Path) -> None:
@@ -48,7 +56,7 @@ def write_atomically(path: Path, contents: bytes) -> None:
 
 def remove_unfinished(path: Path) -> None:
     """Remove what killed processes were writing to `path`. No other may be writing it now."""
-    for temporary in path.parent.glob(f".{glob.escape(path.name)}.*.tmp*"):
+    for temporary in path.parent.glob(f"{glob.escape(_hidden(path))}.*.tmp*"):
         temporary.unlink()
 
 
@@ -61,10 +69,15 @@ def _exists(path: Path) -> ValueError:
     return ValueError(f"{path} already exists; remove it or choose another out")
 
 
+def _hidden(path: Path) -> str:
+    name = os.fsencode(path.name)
+    return f".{path.name if len(name) <= _LONGEST_KEPT else zlib.crc32(name)}"
+
+
 @contextlib.contextmanager
 def _temporary(path: Path) -> Iterator[Path]:
     """It ends as `path` does, since some writers choose their format by the suffix."""
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp{path.suffix}")
+    temporary = path.with_name(f"{_hidden(path)}.{os.getpid()}.tmp{path.suffix}")
     temporary.touch()
     try:
         yield temporary

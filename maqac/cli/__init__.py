@@ -4,6 +4,7 @@ Exit status: 0 for success, 1 for a run that failed, 2 for a mistake in the comm
 after Ctrl-C.
 """
 
+import io
 import sys
 import time
 import traceback
@@ -13,6 +14,8 @@ from collections.abc import Sequence
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line `argv`, and return the exit status."""
     started = time.monotonic()  # before JAX loads: `--minutes` covers the whole process
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path may hold any character
     try:
         from maqac.cli.parser import make_parser
 

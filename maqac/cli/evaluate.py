@@ -16,6 +16,7 @@ from maqac.runs.logging.summaries import OVERFLOW, format_return, summarize_eval
 from maqac.runs.plan import require_seed
 from maqac.runs.storage import checkpoints
 from maqac.runs.storage.folder import json_line
+from maqac_envs.files import user_path
 from maqac_envs.tasks import tuned_task
 from maqac_envs.validation import require_integer
 from maqac_rollout import evaluate, evaluate_driving
@@ -38,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: dict[str, Any], started: float) -> None:
     folder, episodes, seed = (arguments[name] for name in ("run_dir", "episodes", "seed"))
-    folder = folder.expanduser()
+    folder = user_path(folder)
     require_seed(seed)
     use_cache()
     env = run_folder.open_env(Config.read(folder), arguments, arguments["engine"])

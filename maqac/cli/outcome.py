@@ -11,6 +11,8 @@ from maqac.runs.training import TrainResult
 def print_outcome(result: TrainResult, plan: Plan, position: Position, own: list[str]) -> None:
     """`own` holds the flags that name the user's code, which `maqac eval` needs again."""
     folder, latest = shlex.quote(str(result.run_dir)), position.latest()
+    if str(result.run_dir).startswith("-"):  # which would be taken for a flag
+        folder = f"./{folder}"
     basis = f"mean of {plan.eval_episodes} episodes, after {result.steps:,} {plan.unit}"
     if plan.is_sweep:
         print(f"\nEvaluation returns ({basis})")

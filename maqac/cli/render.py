@@ -17,6 +17,7 @@ from maqac.runs.config.reading import Config
 from maqac.runs.execution.compilation import use_cache
 from maqac.runs.plan import require_seed
 from maqac.video import require_writable, write_video
+from maqac_envs.files import user_path
 from maqac_envs.registry import TASKS
 from maqac_envs.rendering import find_robot
 from maqac_envs.rendering.camera import require_size
@@ -43,10 +44,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: dict[str, Any], started: float) -> None:
     size, seconds, seed = (arguments[name] for name in ("size", "seconds", "seed"))
-    folder = arguments["run_dir"].expanduser()
+    folder = user_path(arguments["run_dir"])
     cell = arguments["cell"]
     name = "policy.gif" if cell is None else f"policy_cell{cell}.gif"
-    out = (arguments["out"] or folder / name).expanduser()
+    out = user_path(arguments["out"] or folder / name)
     require_seed(seed)
     require_size("size", size)
     if not 0 < seconds <= _MAX_SECONDS:

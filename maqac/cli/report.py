@@ -5,6 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from maqac_envs.files import user_path
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -34,8 +36,8 @@ def run(arguments: dict[str, Any], started: float) -> None:
     # Imported here because Matplotlib takes a second, which other commands need not wait for.
     from maqac.reports.report import report, show, write_report
 
-    roots = [folder.expanduser() for folder in arguments["folders"]]
-    metric, out = arguments["metric"], arguments["out"] and arguments["out"].expanduser()
+    roots = [user_path(folder) for folder in arguments["folders"]]
+    metric, out = arguments["metric"], arguments["out"] and user_path(arguments["out"])
     if arguments["json"]:
         summary = write_report(roots, metric=metric, out=out)
         show(summary, json.dumps(summary))

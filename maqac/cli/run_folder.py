@@ -9,6 +9,7 @@ from maqac.runs.config.reading import Config
 from maqac.runs.loading import load
 from maqac.training.policy import Policy
 from maqac_envs import Env
+from maqac_envs.files import user_path
 from maqac_envs.traffic.simulation.reopening import reopened
 
 
@@ -55,6 +56,6 @@ def open_env(config: Config, arguments: dict[str, Any], engine: str | None) -> E
 
 def open_policy(arguments: dict[str, Any], env: Env) -> Policy:
     # Only code of the user's can put observations in containers that a folder cannot describe.
-    config = Config.read(arguments["run_dir"].expanduser())
+    config = Config.read(user_path(arguments["run_dir"]))
     own = env if not config.env.is_bare_task and config.has_shapes_of(env) else None
     return load(arguments["run_dir"], algorithm=arguments["algo"], env=own, cell=arguments["cell"])

@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from maqac import registry, settings
@@ -12,6 +11,7 @@ from maqac.cli.values import integer, json_or_text
 from maqac.runs.config.reading import FILENAME, read_learner
 from maqac.training.trainer import Trainer
 from maqac_envs import records
+from maqac_envs.files import user_path
 
 _TUNED = "A task's tuned values replace these defaults."
 
@@ -36,7 +36,7 @@ def chosen_learner(
     if algo is not None:
         return registry.resolve(algo)
     for given in filter(None, (config, resumed)):
-        path = Path(given).expanduser()
+        path = user_path(given)
         path = path / FILENAME if path.is_dir() else path
         if path.is_file():
             return read_learner(path).require_class(str(path))

@@ -15,7 +15,7 @@ from maqac.reports.reading import read_runs
 from maqac.reports.scoring import make_study
 from maqac.reports.summary import summarize
 from maqac.reports.text import describe
-from maqac_envs.files import new_file, require_new
+from maqac_envs.files import new_file, require_new, user_path
 
 
 def report(
@@ -29,8 +29,8 @@ def report(
     """
     if not folders:
         raise ValueError("give a run folder, or a folder that holds some")
-    roots = [Path(folder).expanduser() for folder in folders]
-    summary = write_report(roots, metric=metric, out=Path(out).expanduser() if out else None)
+    roots = [user_path(folder) for folder in folders]
+    summary = write_report(roots, metric=metric, out=user_path(out) if out else None)
     show(summary, f"{describe(summary)}\n\nFigures and exports: {summary['out']}")
     return summary
 

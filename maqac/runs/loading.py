@@ -1,7 +1,6 @@
 """Open a run folder."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,6 +13,7 @@ from maqac.runs.storage.checkpoint_notes import Position
 from maqac.training.normalization import Normalizer
 from maqac.training.policy import Policy
 from maqac_envs import Env
+from maqac_envs.files import user_path
 from maqac_rollout.history import History
 
 
@@ -37,7 +37,7 @@ def load(
     """
     if not isinstance(env, Env | None):
         raise ValueError(f"env must be an Env, such as envs.make(id) gives, not {env!r}")
-    folder = Path(run_dir).expanduser()
+    folder = user_path(run_dir)
     config = Config.read(folder)
     index = cells.pick(config.cells, cell)
     chosen = config.make_learner(algorithm)

@@ -14,6 +14,7 @@ from maqac.training.policy import Policy
 from maqac.tuned import DEFAULT_ENV
 from maqac_envs import Env
 from maqac_envs.archives import entry_paths, read_archive
+from maqac_envs.files import user_path
 from maqac_envs.registry import TASKS, make_given
 from maqac_envs.tasks import tuned_task
 from maqac_rollout.datasets import storable_options
@@ -37,7 +38,7 @@ class _Origin(NamedTuple):
 def where(source: Any) -> str | None:
     """What `config.json` says of a source: its folder, if it came from one."""
     if isinstance(source, str | os.PathLike):
-        return str(Path(source).expanduser().resolve())
+        return str(user_path(source).resolve())
     return None if source is None else FROM_PYTHON
 
 
@@ -82,7 +83,7 @@ def _origins(data: Any, init: Any) -> list[_Origin]:
             env = StoredEnv.parse({**archive.meta["env"], "options": options})
         origins.append(_Origin(path, env))
     if isinstance(init, str | os.PathLike):
-        config = Config.read(Path(init).expanduser())
+        config = Config.read(user_path(init))
         origins.append(_Origin(Path(init), config.env))
     return origins
 
@@ -95,7 +96,7 @@ def init_settings(
         return {}
     if not isinstance(init, str | os.PathLike | Policy):
         raise ValueError(f"init must be a run folder or a Policy, not {type(init).__name__}")
-    if not isinstance(init, Policy) and len(Config.read(Path(init).expanduser()).cells) > 1:
+    if not isinstance(init, Policy) and len(Config.read(user_path(init)).cells) > 1:
         raise ValueError(
             f"{init} is a sweep, and init takes one policy; in Python, pass "
             f"init=maqac.load({os.fspath(init)!r}, cell=K) to maqac.train"
@@ -125,7 +126,7 @@ def init_settings(
 
 def _initial_policy(init: Folder, algorithm: registry.Resolved) -> Policy:
     """The new run's learner serves to open `init`, if that was trained with the same class."""
-    stored, kind = Config.read(Path(init).expanduser()).learner, registry.class_of(algorithm)
+    stored, kind = Config.read(user_path(init)).learner, registry.class_of(algorithm)
     if stored.source is not None and stored.is_of(kind):
         return load(init, algorithm=kind)
     if stored.source is not None and stored.known_class() is None:

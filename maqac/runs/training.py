@@ -27,6 +27,7 @@ from maqac.runs.storage.checkpoint_notes import Position
 from maqac.runs.storage.folder import RunFolder
 from maqac.training.policy import Policy
 from maqac_envs import Env
+from maqac_envs.files import user_path
 from maqac_rollout import Row
 
 Location = str | os.PathLike[str]
@@ -169,14 +170,14 @@ def _open(
     """The plan, and where its run stands if it has a checkpoint."""
     if resume and out is None:
         raise ValueError("resume needs out, the folder of the run to go on with")
-    path = Path(out or "").expanduser()
+    path = user_path(out or "")
     if resume and hosts.on_first((path / config.FILENAME).is_file):
         config.require_resumable(path)
         folder.reopen(path)
         found = checkpoints.complete(path)
         position = Position.read(found[-1]) if found else None
         if saved_config is not None:
-            given = reruns.arguments_in(Path(saved_config).expanduser(), given)
+            given = reruns.arguments_in(user_path(saved_config), given)
         plan = reruns.resumed(path, position, given)
         if position is None:
             folder.require_no_results()
@@ -189,7 +190,7 @@ def _open(
     if resume and saved_config is None and not describes_a_run:
         raise ValueError(f"cannot resume: {config.not_a_run(path)}")
     if saved_config is not None:
-        given = reruns.arguments_in(Path(saved_config).expanduser(), given)
+        given = reruns.arguments_in(user_path(saved_config), given)
     plan = make_plan(**given)
     folder.create(plan, out)
     return plan, None

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from maqac_envs import Env, Observation, TimeStep, layouts, records
 from maqac_envs.archives import SUFFIX, Archive, entry_paths, read_archive, write_archive
+from maqac_envs.files import user_path
 from maqac_envs.registry import Task
 from maqac_rollout import streams
 from maqac_rollout.types import Row
@@ -31,7 +32,7 @@ def save_dataset(
     if not isinstance(env, Env):
         raise ValueError(f"env must be an Env, such as envs.make(id) gives, not {type(env)}")
     streams.require_fit(rows, env, exact=True)
-    folder = Path(folder).expanduser()
+    folder = user_path(folder)
     if name is None:
         numbered = (f"rows_{number:03d}" for number in itertools.count())
         name = next(name for name in numbered if not os.path.lexists(folder / f"{name}{SUFFIX}"))

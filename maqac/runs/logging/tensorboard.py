@@ -26,7 +26,7 @@ def logging_to(run_dir: Path, *, after_step: int) -> Iterator[Callable[[Record],
 
     def log(record: Record) -> None:
         if (cell := record.get("cell")) not in writers:
-            folder = run_dir / "tensorboard"
+            folder = run_dir.absolute() / "tensorboard"  # it takes "gs:1/" for a bucket
             if cell is not None:
                 parts = [f"{name}={value:g}" for name, value in record["sweep"].items()]
                 folder /= ",".join([f"cell{cell}", *parts, f"seed={record['seed']}"])

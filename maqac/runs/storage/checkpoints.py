@@ -19,7 +19,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from maqac.runs.config import migrations
-from maqac.runs.storage import chunked_arrays, orbax_logs
+from maqac.runs.storage import chunked_arrays, orbax_logs, orbax_paths
 from maqac_envs.types import ArrayTree
 
 FOLDER = "checkpoints"
@@ -41,8 +41,12 @@ def save(run_dir: Path, step: int, tree: ArrayTree, notes: Any = None) -> None:
     arrays[_CHECKSUMS] = _as_bytes({name: _checksum(array) for name, array in arrays.items()})
     path = run_dir / FOLDER / str(step)
     try:
-        with orbax_logs.orbax_logs(), chunked_arrays.checkpointer() as checkpointer:
-            checkpointer.save(path.resolve(), arrays)  # writes beside the target, then renames
+        with (
+            orbax_logs.orbax_logs(),
+            orbax_paths.for_writing(path) as place,
+            chunked_arrays.checkpointer() as checkpointer,
+        ):
+            checkpointer.save(place, arrays)  # writes beside the target, then renames
     except Exception as error:  # a full disk comes as almost any kind of error
         _remove_unfinished(run_dir)
         kept = f"; {found[-1]} is intact" if (found := complete(run_dir)) else ""
@@ -78,8 +82,8 @@ def restore(path: Path, like: Tree) -> Tree:
     """
     templates = _by_name(like)
     wanted = {name: jax.eval_shape(_raw, x) for name, x in templates.items() if x.size}
-    with _reading(path) as checkpointer:
-        stored = checkpointer.metadata(path.resolve()).item_metadata.tree
+    with _reading(path) as (checkpointer, place):
+        stored = checkpointer.metadata(place).item_metadata.tree
         shapes = {name: tuple(entry.shape) for name, entry in stored.items()}
     wanted = {k: x for k, x in wanted.items() if k in shapes or not migrations.starts_at_zero(k)}
     _require_fit(path, {name: x.shape for name, x in wanted.items()}, shapes)
@@ -110,11 +114,11 @@ def _read(path: Path, devices: dict[str, Any]) -> dict[str, Any]:
         name: ocp.ArrayRestoreArgs(sharding=where) if where else ocp.RestoreArgs(np.ndarray)
         for name, where in devices.items()
     }
-    with _reading(path) as checkpointer:
-        if _CHECKSUMS in checkpointer.metadata(path.resolve()).item_metadata.tree:  # from format 2
+    with _reading(path) as (checkpointer, place):
+        if _CHECKSUMS in checkpointer.metadata(place).item_metadata.tree:  # from format 2
             how[_CHECKSUMS] = ocp.RestoreArgs(np.ndarray)
         request = ocp.args.PyTreeRestore(dict.fromkeys(how, 0), how, partial_restore=True)
-        arrays: dict[str, Any] = checkpointer.restore(path.resolve(), args=request)
+        arrays: dict[str, Any] = checkpointer.restore(place, args=request)
         if _CHECKSUMS in arrays:
             expected = json.loads(arrays.pop(_CHECKSUMS).tobytes())
             for name, array in arrays.items():
@@ -138,10 +142,15 @@ def _checksum(array: Any) -> int | None:
 
 
 @contextlib.contextmanager
-def _reading(path: Path) -> Iterator[Any]:
+def _reading(path: Path) -> Iterator[tuple[Any, Path]]:
+    """Yields a checkpointer, and the name under which it is to read `path`."""
     try:
-        with orbax_logs.orbax_logs(), chunked_arrays.checkpointer() as checkpointer:
-            yield checkpointer
+        with (
+            orbax_logs.orbax_logs(),
+            orbax_paths.for_reading(path) as place,
+            chunked_arrays.checkpointer() as checkpointer,
+        ):
+            yield checkpointer, place
     except Exception as error:  # Orbax reports a failed read as a bare Exception
         older = complete(path.parent.parent)[:-1]
         way_out = f"; move it away to fall back on {older[-1]}" if older else ""

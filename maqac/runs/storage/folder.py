@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import os
+import re
 import time
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from maqac.runs.logging.curve import draw_curve
 from maqac.runs.plan import Plan
 from maqac.runs.storage import checkpoints
 from maqac.runs.storage.checkpoint_notes import Record
-from maqac_envs.files import remove_unfinished, write_atomically
+from maqac_envs.files import remove_unfinished, user_path, write_atomically
 
 _METRICS = "metrics.jsonl"
 _CURVE = "curve.png"
@@ -39,6 +40,8 @@ class RunFolder:
 
     def create(self, plan: Plan, out: str | os.PathLike[str] | None) -> None:
         """Start `out`, or a fresh folder under `runs/`."""
+        if out is not None and re.match(r"\w+://", os.fspath(out)):
+            raise ValueError(f"out must be a folder on a mounted disk, and {out} is a URL")
         described = description.describe(plan)
 
         def claim() -> str:
@@ -47,7 +50,7 @@ class RunFolder:
                 stem += time.strftime("-%Y%m%d-%H%M%S")
                 names = (f"{stem}-{n}" if n > 1 else stem for n in itertools.count(1))
                 path = next(path for name in names if self._claim(path := Path("runs", name)))
-            elif not self._claim(path := Path(out).expanduser()):
+            elif not self._claim(path := user_path(out)):
                 raise ValueError(
                     f"{path} already holds a run; choose another folder as out, or resume it"
                 )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from maqac_envs.archives import SUFFIX
-from maqac_envs.files import require_new
+from maqac_envs.files import require_new, user_path
 from maqac_envs.registry import make
 from maqac_envs.traffic.reading.locations import track_files
 from maqac_envs.traffic.simulation import observations
@@ -138,7 +138,7 @@ class Expert:
                     yield ValueError(f"{describe_collisions(summary)}; strict, so it was not saved")
 
     def _save(self, scene: Scene) -> Summary:
-        recording, out = scene.recording, self.out.expanduser()
+        recording, out = scene.recording, user_path(self.out)
         require_new(out / f"{recording.name}{SUFFIX}")
         scene = dataclasses.replace(scene, chords=self.controller == "exact")
         env = make("traffic", recordings=scene, **self.env_options)

@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+from maqac_envs.files import user_path
 from maqac_envs.validation import require_integer, require_known
 
 LOCATIONS = (
@@ -37,7 +38,7 @@ def track_files(
 ) -> list[Path]:
     """One track file of a location under the dataset's `root`, or all of them in order."""
     require_integer("track", track, minimum=0)
-    folder = _location_folder(Path(root).expanduser(), location_name(loc))
+    folder = _location_folder(user_path(root), location_name(loc))
     found = sorted(
         (int(match[1]), path)
         for path in folder.glob("*")

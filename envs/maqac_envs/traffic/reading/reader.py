@@ -2,10 +2,10 @@
 
 import os
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 
+from maqac_envs.files import user_path
 from maqac_envs.traffic.reading.cleaning import clean_scene
 from maqac_envs.traffic.reading.columns import Rows, read_rows
 from maqac_envs.traffic.reading.locations import find_map, identify
@@ -18,7 +18,7 @@ def read_recordings(path: str | os.PathLike[str]) -> list[Recording]:
     `Recording.repairs` counts what was skipped or repaired. What is ambiguous raises a ValueError
     that names the file, the line and the column.
     """
-    path = Path(path).expanduser()
+    path = user_path(path)
     rows, pedestrians, notes = read_rows(path)
     name, location, track = identify(path)
     map_path = find_map(path, location)

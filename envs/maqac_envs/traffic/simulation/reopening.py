@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
+from maqac_envs.files import user_path
 from maqac_envs.records import FROM_PYTHON
 from maqac_envs.traffic.recording import Recording
 from maqac_envs.traffic.simulation.scene_loading import as_list
@@ -39,4 +39,4 @@ def reopened(make: Callable[..., Env], recordings: str | None, num_agents: int) 
 
 def _absolute(source: Any) -> Any:
     is_path = isinstance(source, str | os.PathLike)
-    return str(Path(source).expanduser().resolve()) if is_path else source
+    return str(user_path(source).resolve()) if is_path else source

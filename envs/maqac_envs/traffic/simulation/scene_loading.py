@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from maqac_envs.archives import SUFFIX, entry_paths, read_archive
+from maqac_envs.files import user_path
 from maqac_envs.traffic.reading.locations import TRACK_FOLDERS
 from maqac_envs.traffic.reading.reader import read_recordings
 from maqac_envs.traffic.recording import Recording
@@ -46,7 +47,7 @@ def _scenes(source: Any) -> list[Scene]:
             "recordings must be a track file, a dataset's folder, the seed of a synthetic "
             f"recording, a Recording or a list of these, not {source!r}"
         )
-    path = Path(source).expanduser()
+    path = user_path(source)
     if path.is_dir() and not any(path.glob(f"*{SUFFIX}")):
         _refuse_track_folder(path)
     if path.is_dir() or path.suffix == SUFFIX:
