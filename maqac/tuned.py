@@ -15,7 +15,7 @@ from maqac.experience import Experience, Rollouts, Sequences
 from maqac.training import presets
 from maqac.training.trainer import Trainer, steps_per_iteration
 from maqac_envs import Env
-from maqac_envs.registry import make_given
+from maqac_envs.registry import make_for_training
 from maqac_envs.tasks import tuned_task
 from maqac_envs.validation import require_integer, require_known
 
@@ -150,7 +150,7 @@ def make_trainer(
             `initial_params` included.
     """
     algorithm = registry.resolve(algorithm)
-    env = make_given(env, "auto", {}) if isinstance(env, str) else env
+    env = make_for_training(env, "auto", {}) if isinstance(env, str) else env
     preset = presets.resolve(preset, env)
     if steps is not None:
         require_integer("steps", steps)

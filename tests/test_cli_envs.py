@@ -19,7 +19,7 @@ def test_the_table_is_whole_without_jaxmarl_or_compiling(capsys, monkeypatch, co
     assert list(rows) == list(TASKS)
     assert rows["mujoco-hopper"] == "1 3 [-1, 1] 11 11 500 a"
     assert rows["mamujoco-halfcheetah-2x3"] == "2 3 [-1, 1] 12 17 1000 b"
-    assert rows["smax-3m"] == "3 8 discrete 75 72 101 -"
+    assert rows["smax-3m"] == "3 8 discrete 75 72 101 o"
     assert any(line.startswith("  b  engine='auto', agent_obsk=1") for line in lines)
     assert "maqac[jaxmarl]" in lines[-1]
 

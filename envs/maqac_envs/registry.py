@@ -1,6 +1,7 @@
 """Tasks by id."""
 
 import dataclasses
+import difflib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from maqac_envs import factories, plugins
 from maqac_envs.adapters import jaxmarl_tasks
 from maqac_envs.adapters.jaxmarl import make_built_in
+from maqac_envs.adapters.jaxmarl_tasks import SIMULATOR
 from maqac_envs.factories import Factory
 from maqac_envs.mujoco import newt
 from maqac_envs.mujoco.ant import Ant
@@ -30,6 +32,13 @@ from maqac_envs.wrappers import ActionRepeat, TimeLimit
 # A task records these only if they are set, so that its options equal those of earlier runs.
 WARP_OPTIONS = {"max_contacts": None, "max_constraints": None, "deterministic": False}
 
+# The tasks whose ids begin alike, and what an error calls them.
+_FAMILIES = {"smax-": "SMAX map", "mpe-": "MPE scenario", "overcooked-": "Overcooked layout"}
+
+
+def _all_but_unset(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: x for name, x in options.items() if name not in WARP_OPTIONS or x}
+
 
 @dataclasses.dataclass(frozen=True)
 class _Entry:
@@ -37,6 +46,7 @@ class _Entry:
     defaults: dict[str, Any] = dataclasses.field(default_factory=dict)  # every option that it takes
     physics: bool = False
     portable: Callable[[dict[str, Any]], dict[str, Any]] | None = None  # see `Task.portable`
+    recorded: Callable[[dict[str, Any]], dict[str, Any]] = _all_but_unset  # see `Task.options`
 
 
 def _mujoco(build_task: Callable[..., Env], **defaults: Any) -> _Entry:
@@ -79,6 +89,11 @@ def _mamujoco(robot: Callable[..., Robot], *parts: Sequence[int], steps: int = 1
     return _mujoco(build, agent_obsk=1, partition=None)
 
 
+def _jaxmarl(id: str) -> _Entry:
+    build, recorded = (functools.partial(x, id) for x in (make_built_in, jaxmarl_tasks.recorded))
+    return _Entry(build, jaxmarl_tasks.RECIPES[id].defaults, recorded=recorded)
+
+
 _locomotion = functools.partial(_newt, steps=500, returns=(0, 5000), repeats=2)
 
 TASKS = {
@@ -100,7 +115,7 @@ TASKS = {
     "mamujoco-walker-2x3": _mamujoco(Walker, (2, 1, 0), (5, 4, 3)),
     "mamujoco-reacher-2x1": _mamujoco(Reacher, (0,), (1,), steps=50),
     "mamujoco-pusher-3p": _mamujoco(Pusher, (0, 1, 2), (3,), (4, 5, 6), steps=100),
-    **{id: _Entry(functools.partial(make_built_in, id)) for id in jaxmarl_tasks.IDS},
+    **{id: _jaxmarl(id) for id in jaxmarl_tasks.IDS},
     "traffic": _Entry(traffic.Traffic, traffic.DEFAULTS, portable=reopening.portable),
 }
 
@@ -115,7 +130,8 @@ def make(id: str, *, engine: str = "auto", **options: Any) -> Task:
         engine: "c", "mjx", "warp", or "auto" for "c" on a CPU and "mjx" on an accelerator. A
             task without MuJoCo physics takes only "auto".
         **options: the task's own, such as `agent_obsk`, `partition`, `obs` and `render_size`.
-            Only Warp reads `max_contacts`, `max_constraints` and `deterministic`.
+            Only Warp reads `max_contacts`, `max_constraints` and `deterministic`. A SMAX task
+            is played by JaxMARL, unless `simulator` is "maqac".
     """
     if not isinstance(id, str) or id not in TASKS:
         factory = factory_for(id)
@@ -127,12 +143,9 @@ def make(id: str, *, engine: str = "auto", **options: Any) -> Task:
         )
     defaults = ({"engine": resolve_engine(engine)} if entry.physics else {}) | entry.defaults
     for name in options:
-        if not defaults:
-            raise ValueError(f"unknown option {name!r}; {id} takes none")
         require_known("option", name, defaults)
     resolved = defaults | options
-    recorded = {k: v for k, v in resolved.items() if k not in WARP_OPTIONS or v}
-    env = entry.build(**resolved)
+    env, recorded = entry.build(**resolved), entry.recorded(resolved)
     return Task(env, id, recorded, portable=entry.portable(resolved) if entry.portable else None)
 
 
@@ -158,6 +171,8 @@ def factory_for(name: str) -> Factory:
         raise ValueError(f"{name} is no id; import it and call it, or give it one with register")
     installed = plugins.installed()
     found = _offered(installed) | _REGISTERED
+    if isinstance(name, str) and name not in found:
+        _refuse_in_family(name, [*TASKS, *found])
     installed.require_known("env", name, [*TASKS, *found])
     return found[name]
 
@@ -179,6 +194,30 @@ def make_given(name: str, engine: str, options: dict[str, Any]) -> Task:
     if name in TASKS:
         return make(name, engine=engine, **options)
     return factories.build(*look_up(name), engine, options)
+
+
+def make_for_training(name: str, engine: str, options: dict[str, Any]) -> Task:
+    """`make_given`, on the faster simulator where there is a choice."""
+    return make_given(name, engine, options | training_options(name, options))
+
+
+def training_options(id: str | None, options: dict[str, Any]) -> dict[str, Any]:
+    """What training adds to a task's `options`: a standard SMAX battle is played by our own."""
+    if id not in TASKS or SIMULATOR not in (known := TASKS[id].defaults):
+        return {}
+    is_standard = options.keys() <= known.keys() and not jaxmarl_tasks.recorded(id, options)
+    return {SIMULATOR: "maqac"} if is_standard else {}
+
+
+def _refuse_in_family(name: str, known: list[str]) -> None:
+    """An unknown map is answered with all the maps."""
+    for prefix, kind in _FAMILIES.items():
+        if f"{name.lower().replace('_', '-')}-".startswith(prefix):
+            ids = [id for id in known if id.startswith(prefix)]
+            (nearest,) = difflib.get_close_matches(name.lower(), ids, n=1, cutoff=0)
+            raise ValueError(
+                f"unknown {kind} {name!r}; did you mean {nearest!r}? (choices: {', '.join(ids)})"
+            )
 
 
 def _offered(installed: plugins.Installed) -> dict[str, Factory]:

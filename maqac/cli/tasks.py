@@ -10,9 +10,10 @@ import jax
 
 from maqac_envs.records import source_of
 from maqac_envs.registry import TASKS, Task, make, registered
+from maqac_envs.smax import MAPS
 from maqac_envs.types import ArrayTree
 
-_HEADER = ("Task", "Agents", "Actions", "Kind", "Obs", "State", "Steps", "Options")
+_HEADER = ("Task", "Agents", "Actions", "Kind", "Obs", "State", "Steps", "Opts")
 _ALIGNMENT = "<>><>>><"
 _LEGEND = """\
 Actions and Obs are the largest of any agent; State is the global state's size.
@@ -31,11 +32,28 @@ class Sizes(NamedTuple):
 # Written down because JaxMARL may be absent, and takes seconds to load and to build these. A test
 # compares them with the tasks themselves.
 JAXMARL_SIZES = {
+    "mpe-simple": Sizes(1, 5, True, 4, 4, 26),
     "mpe-simple-spread": Sizes(3, 5, True, 18, 54, 26),
-    "smax-3m": Sizes(3, 8, True, 75, 72, 101),
-    "smax-2s3z": Sizes(5, 10, True, 127, 120, 101),
-    "smax-3s5z": Sizes(8, 13, True, 205, 192, 101),
-    "smax-5m_vs_6m": Sizes(5, 11, True, 140, 132, 101),
+    "mpe-simple-reference": Sizes(2, 50, True, 21, 42, 26),
+    "mpe-simple-speaker-listener": Sizes(2, 5, True, 11, 14, 26),
+    "mpe-simple-tag": Sizes(4, 5, True, 16, 62, 26),
+    "mpe-simple-adversary": Sizes(3, 5, True, 10, 28, 26),
+    "mpe-simple-push": Sizes(2, 5, True, 19, 27, 26),
+    "mpe-simple-crypto": Sizes(3, 4, True, 8, 20, 26),
+    "mpe-simple-world-comm": Sizes(6, 9, False, 34, 192, 26),
+    "mpe-simple-facmac": Sizes(4, 5, False, 16, 64, 26),
+    "mpe-simple-facmac-3a": Sizes(4, 5, False, 16, 64, 26),
+    "mpe-simple-facmac-6a": Sizes(8, 5, False, 28, 224, 26),
+    "mpe-simple-facmac-9a": Sizes(12, 5, False, 40, 480, 26),
+    **{
+        f"smax-{name}": Sizes(x.allies, 5 + x.enemies, True, 13 * x.units - 3, 12 * x.units, 101)
+        for name, x in MAPS.items()
+    },
+    "overcooked-cramped_room": Sizes(2, 6, True, 520, 1040, 400),
+    "overcooked-asymm_advantages": Sizes(2, 6, True, 1170, 2340, 400),
+    "overcooked-coord_ring": Sizes(2, 6, True, 650, 1300, 400),
+    "overcooked-forced_coord": Sizes(2, 6, True, 650, 1300, 400),
+    "overcooked-counter_circuit": Sizes(2, 6, True, 1040, 2080, 400),
 }
 
 
@@ -55,7 +73,7 @@ def run(arguments: dict[str, Any], started: float) -> None:
         cells = (sizes.agents, sizes.actions, kind, sizes.obs, sizes.state, sizes.steps or "-")
         rows.append((id, *map(str, cells), letter))
 
-    lines = [*_table(rows), "", _LEGEND, "Options of maqac.envs.make, with their defaults:"]
+    lines = [*_table(rows), "", _LEGEND, "Opts are the options of make, with their defaults:"]
     for options, letter in letters.items():
         lines += textwrap.wrap(
             options, 80, initial_indent=f"  {letter}  ", subsequent_indent=" " * 5
@@ -64,7 +82,8 @@ def run(arguments: dict[str, Any], started: float) -> None:
         lines += ["", "Registered or installed:"]
         lines += [f"  {id}  ({source_of(factory)})" for id, factory in own.items()]
     if importlib.util.find_spec("jaxmarl") is None:
-        lines += ["", 'The mpe and smax tasks need JaxMARL: pip install "maqac[jaxmarl]"']
+        lines += ["", "The mpe and overcooked tasks, and smax outside training, need JaxMARL:"]
+        lines += ['  pip install "maqac[jaxmarl]"']
     print("\n".join(lines))
 
 

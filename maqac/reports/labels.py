@@ -13,6 +13,7 @@ from maqac.reports.reading import Run
 from maqac.training.trainer import Trainer
 from maqac.tuned import table_entry
 from maqac_envs import records
+from maqac_envs.adapters.jaxmarl_tasks import SIMULATOR
 from maqac_envs.registry import TASKS, WARP_OPTIONS
 
 Item = TypeVar("Item")
@@ -119,7 +120,7 @@ def _options(run: Run) -> dict[str, str]:
     options = run.setup.env.options
     if run.setup.env_id in TASKS:
         options = TASKS[run.setup.env_id].defaults | options
-        options = {name: value for name, value in options.items() if name not in WARP_OPTIONS}
+        options = {k: x for k, x in options.items() if k not in (*WARP_OPTIONS, SIMULATOR)}
     return {name: show(value) for name, value in options.items()}
 
 

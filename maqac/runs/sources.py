@@ -13,9 +13,10 @@ from maqac.runs.loading import load
 from maqac.training.policy import Policy
 from maqac.tuned import DEFAULT_ENV
 from maqac_envs import Env
+from maqac_envs.adapters.jaxmarl_tasks import SIMULATOR
 from maqac_envs.archives import entry_paths, read_archive
 from maqac_envs.files import user_path
-from maqac_envs.registry import TASKS, make_given
+from maqac_envs.registry import TASKS, make_for_training, training_options
 from maqac_envs.tasks import tuned_task
 from maqac_rollout.datasets import storable_options
 
@@ -48,13 +49,15 @@ def make_env(id: str | None, engine: str, options: dict[str, Any], data: Any, in
     named = [origin for origin in origins if origin.env.id or (origin.env.source and not id)]
     chosen = [origin for origin in named if id in (None, origin.env.id)]
     if not chosen:
-        return make_given(id or DEFAULT_ENV, engine, options)
+        return make_for_training(id or DEFAULT_ENV, engine, options)
     path, env = chosen[0]
-    inherited = {name: value for name, value in env.options.items() if name != "engine"}
+    anew = ("engine", SIMULATOR) if env.id in TASKS else ("engine",)
+    inherited = {name: value for name, value in env.options.items() if name not in anew}
     if "recordings" in options:  # which may need more
         inherited.pop("slots", None)
     wrappers = [] if id in TASKS else env.wrappers  # whoever names a task means the task
     env = dataclasses.replace(env, options=inherited, wrappers=wrappers)
+    options = options | training_options(env.id, inherited | options)
     return env.make(str(path), id, engine, options)
 
 

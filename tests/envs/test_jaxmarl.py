@@ -277,7 +277,7 @@ UNBOUNDED = spaces.Box(0, np.inf, (1,))
     ("mistake", "message"),
     [
         (lambda: envs.make("smax-3m", engine="c"), "has no physics engine"),
-        (lambda: envs.make("smax-3m", agent_obsk=1), "takes none"),
+        (lambda: envs.make("smax-3m", agent_obsk=1), "unknown option 'agent_obsk'"),
         (lambda: envs.from_jaxmarl("MPE_simple_tag"), "did you mean 'MPE_simple_tag_v3'"),
         (lambda: envs.from_jaxmarl("SMAX", units=3), "cannot make 'SMAX'.*units"),
         (lambda: envs.from_jaxmarl("coin_game"), "hides the final observation"),

@@ -1,29 +1,32 @@
-"""JaxMARL's envs under the contract. Shapes: A agents, D actions, F features."""
+"""JaxMARL's envs under the contract. Shapes: A agents, D actions."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from flax.struct import PyTreeNode
-from jax import Array
 
-from maqac_envs.adapters import jaxmarl_tasks
+from maqac_envs.adapters import jaxmarl_layouts, jaxmarl_options, jaxmarl_tasks
+from maqac_envs.adapters.jaxmarl_stepping import Adapter, Shaped, SMAXAdapter
+from maqac_envs.adapters.jaxmarl_tasks import SIMULATOR
 from maqac_envs.imports import quiet_import
 from maqac_envs.records import source_of
+from maqac_envs.sampling import random_action
+from maqac_envs.smax import Battle
 from maqac_envs.tasks import Task
-from maqac_envs.types import ArrayTree, Env, EnvSpec, Observation, TimeStep
-from maqac_envs.validation import require_integer, require_known, require_shape
+from maqac_envs.types import Env, EnvSpec
+from maqac_envs.validation import require_integer, require_known
 from maqac_envs.wrappers import ActionScale
 
 # These restart inside `step_env`, so the final observation cannot be had from them.
 _SELF_RESETTING = tuple(f"jaxmarl.environments.{name}" for name in ("coin_game", "mabrax", "storm"))
+_MASKS = ("get_avail_actions", "get_legal_moves")  # the second is Hanabi's
 
 
-def from_jaxmarl(env: Any, *, shared_reward: bool | None = None, **options: Any) -> Env:
+def from_jaxmarl(
+    env: Any, *, shared_reward: bool | None = None, shaped_reward: float = 0.0, **options: Any
+) -> Env:
     """Adapt a JaxMARL env whose actions are all `Discrete` or all `Box`.
 
     It keeps its id, or else its class's name. A variant of a built-in task takes that task's tuned
@@ -33,11 +36,14 @@ def from_jaxmarl(env: Any, *, shared_reward: bool | None = None, **options: Any)
         env: an unwrapped `MultiAgentEnv`, or its id in JaxMARL, such as "MPE_simple_tag_v3".
         shared_reward: True makes the agents one team, paid the mean of their rewards. The default
             is True for SMAX against a built-in enemy, and False for any other env.
+        shaped_reward: the weight with which Overcooked's shaped reward is added; True is 1. The
+            metric `sparse_return` then holds the return without it.
         **options: for `jaxmarl.make`, if `env` is an id.
     """
     jaxmarl = _import_jaxmarl()
     if shared_reward is not None and not isinstance(shared_reward, bool):
         raise ValueError(f"shared_reward must be True, False or None, not {shared_reward!r}")
+    shaped_reward = jaxmarl_options.number("shaped_reward", shaped_reward)
     id = env if isinstance(env, str) else None
     if isinstance(env, str):
         require_known("JaxMARL env", env, jaxmarl.registered_envs)
@@ -49,15 +55,19 @@ def from_jaxmarl(env: Any, *, shared_reward: bool | None = None, **options: Any)
         raise ValueError(f"options ({', '.join(options)}) go with an id, not with an env object")
     _require_supported(env)
 
-    adapted, kin = _adapted(env, shared_reward), jaxmarl_tasks.kin(jaxmarl, env)
-    if kin is not None:
-        usual = jaxmarl_tasks.build(jaxmarl, kin)
-        if jaxmarl_tasks.is_same(env, usual) and adapted.spec == _adapted(usual, None).spec:
-            return Task(adapted, kin, {})
+    adapted, kin = _adapted(env, shared_reward, shaped_reward), jaxmarl_tasks.kin(jaxmarl, env)
     options = options if id else jaxmarl_tasks.attributes(env)
     options["shared_reward"] = adapted.spec.shared_reward
-    source = source_for(id) if id else source_of(env)
-    return Task(adapted, id or type(env).__name__, options, source=source, tuned_as=kin)
+    if shaped_reward:
+        options["shaped_reward"] = shaped_reward
+        jax.eval_shape(lambda key: _first_step(key, adapted), jax.random.key(0))  # which checks it
+    source, tuned_as = source_for(id) if id else source_of(env), next(iter(kin), None)
+    task = Task(adapted, id or type(env).__name__, options, source=source, tuned_as=tuned_as)
+    for name in kin:
+        usual = jaxmarl_tasks.build(jaxmarl, name)
+        if jaxmarl_tasks.is_same(env, usual) and adapted.spec == _adapted(usual, None).spec:
+            return Task(task, name, {})  # a run from before it had this id knows the inner one
+    return task
 
 
 def source_for(id: str) -> str:
@@ -65,11 +75,28 @@ def source_for(id: str) -> str:
     return f"jaxmarl:{id}"
 
 
-def make_built_in(id: str) -> Env:
-    return _adapted(jaxmarl_tasks.build(_import_jaxmarl(), id), None)
+def make_built_in(id: str, **options: Any) -> Env:
+    options = jaxmarl_tasks.checked(id, options)
+    unusual = jaxmarl_tasks.unusual(id, options)
+    if options.get(SIMULATOR) == "maqac":
+        for name, value in unusual.items():
+            raise ValueError(
+                f"maqac's simulator plays only the standard battles, without {name}={value}; "
+                "leave out simulator, or that option"
+            )
+        return Battle(id.removeprefix("smax-"))
+    can_do_without = SIMULATOR in options and not unusual
+    jaxmarl = _import_jaxmarl(", or give it the option simulator=maqac" if can_do_without else "")
+    env = jaxmarl_tasks.build(jaxmarl, id, **options)
+    return _adapted(env, options.get("shared_reward"), options.get("shaped_reward", 0.0))
 
 
-def _adapted(env: Any, shared_reward: bool | None) -> Env:
+def _first_step(key: jax.Array, env: Env) -> Any:
+    state, timestep = env.reset(key)
+    return env.step(key, state, random_action(key, env.spec, timestep.obs))
+
+
+def _adapted(env: Any, shared_reward: bool | None, shaped_reward: float = 0.0) -> Env:
     kinds = _import_jaxmarl().environments
     one_side = isinstance(env, kinds.smax.heuristic_enemy_smax_env.EnemySMAX)
     smax = one_side or isinstance(env, kinds.SMAX)
@@ -82,25 +109,31 @@ def _adapted(env: Any, shared_reward: bool | None) -> Env:
     spaces = [env.action_space(agent) for agent in env.agents]
     discrete = _is_discrete(spaces)
     sizes = [int(space.n) if discrete else math.prod(space.shape) for space in spaces]
+    shared_reward = one_side if shared_reward is None else shared_reward
     spec = EnvSpec(
         num_agents=len(spaces),
         action_size=max(sizes),
         discrete=discrete,
         max_steps=max_steps,
-        shared_reward=one_side if shared_reward is None else shared_reward,
+        shared_reward=shared_reward,
+        teams=() if shared_reward else jaxmarl_layouts.teams(kinds, env),
+        **jaxmarl_layouts.entities(kinds, env, discrete=discrete),
     )
-    adapted = (_SMAX if smax else _Adapter)(env, spec, sizes)
+    mask = next((name for name in _MASKS if _implements(env, name)), None)
+    plain = (SMAXAdapter if smax else Adapter)(env, spec, sizes, mask)
+    adapted = Shaped(plain, shaped_reward) if shaped_reward else plain
     return adapted if discrete else ActionScale(adapted, *_bounds(spaces, spec.action_size))
 
 
-def _import_jaxmarl() -> Any:
+def _import_jaxmarl(alternative: str = "") -> Any:
     try:
         with quiet_import("jaxmarl"):
             import jaxmarl
     except ModuleNotFoundError as error:
         if error.name != "jaxmarl":
             raise
-        raise ValueError('this env needs JaxMARL: pip install "maqac[jaxmarl]"') from None
+        advice = f'pip install "maqac[jaxmarl]"{alternative}'
+        raise ValueError(f"this env needs JaxMARL: {advice}") from None
     return jaxmarl
 
 
@@ -138,144 +171,3 @@ def _bounds(spaces: Sequence[Any], size: int) -> Any:
     if not np.isfinite(bounds).all():
         raise ValueError("a Box action space needs finite bounds, to map [-1, 1] onto")
     return bounds
-
-
-def _flatten(tree: ArrayTree) -> Array:
-    return jnp.concatenate([jnp.ravel(x).astype(jnp.float32) for x in jax.tree.leaves(tree)])
-
-
-def _stack_padded(rows: Sequence[Array]) -> Array:
-    size = max(row.size for row in rows)
-    return jnp.stack([jnp.pad(row, (0, size - row.size)) for row in rows])
-
-
-def _strongly_typed(tree: ArrayTree) -> ArrayTree:
-    """Weak types that differ between reset and step would make a jitted caller compile twice."""
-    arrays = jax.tree.map(jnp.asarray, tree)
-    return jax.tree.map(lambda x: x.astype(x.dtype) if jax.typeof(x).weak_type else x, arrays)
-
-
-class _State(PyTreeNode):
-    inner: ArrayTree
-    step: Array  # int32 []
-    active: Array  # bool [A]
-
-
-class _Adapter(Env):
-    """Any JaxMARL env. Continuous actions are in the env's own units."""
-
-    def __init__(self, env: Any, spec: EnvSpec, action_sizes: list[int]) -> None:
-        self._env = env
-        self._spec = spec
-        self._action_sizes = action_sizes
-        # Hanabi has a name of its own for the mask.
-        masks = [
-            name for name in ("get_avail_actions", "get_legal_moves") if _implements(env, name)
-        ]
-        self._legal = getattr(env, masks[0]) if masks and spec.discrete else None
-
-    @property
-    def spec(self) -> EnvSpec:
-        return self._spec
-
-    def reset(self, key: Array) -> tuple[_State, TimeStep]:
-        obs, inner = self._env.reset(key)
-        state = _State(_strongly_typed(inner), jnp.int32(0), jnp.ones(self.spec.num_agents, bool))
-        return state, TimeStep.first(self._observe(obs, state), metrics=self._metrics(inner))
-
-    def step(self, key: Array, state: _State, action: Array) -> tuple[_State, TimeStep]:
-        actions = self._split(action)
-        obs, inner, rewards, dones, _ = self._env.step_env(key, state.inner, actions)
-        step = state.step + 1
-        timed_out = step >= (self.spec.max_steps or jnp.inf)
-        last = timed_out | jnp.asarray(dones["__all__"], bool).reshape(())
-        active, terminated = self._outcome(key, state, actions, inner, dones, timed_out)
-
-        reward = self._stack(rewards, jnp.float32)
-        if self.spec.shared_reward:
-            # The mean, in a form that leaves equal rewards exactly as they are.
-            reward = jnp.full_like(reward, reward[0] + (reward - reward[0]).mean())
-            terminated = jnp.full_like(terminated, last & terminated.all())
-        state = _State(_strongly_typed(inner), step, active)
-        return state, TimeStep(
-            obs=self._observe(obs, state),
-            reward=reward,
-            terminated=terminated,
-            last=last,
-            step=step,
-            metrics=self._metrics(inner),
-        )
-
-    def _outcome(
-        self, key: Array, before: _State, actions: Any, after: Any, dones: Any, timed_out: Array
-    ) -> tuple[Array, Array]:
-        """(active, terminated), each bool [A]."""
-
-        def ended(dones: Any) -> Array:
-            return self._stack(dones, bool) | jnp.asarray(dones["__all__"], bool).reshape(())
-
-        # JaxMARL has one flag for both kinds of end. Whoever is still done when the same step is
-        # taken with the clock at zero has really ended. XLA keeps only what that flag depends on.
-        inner, untimed = before.inner, jnp.zeros_like(before.active)
-        if self.spec.max_steps and dataclasses.is_dataclass(type(inner)) and hasattr(inner, "step"):
-            rewound = dataclasses.replace(inner, step=jnp.zeros_like(inner.step))
-            untimed = ended(self._env.step_env(key, rewound, actions)[3])
-        terminated = ~before.active | jnp.where(timed_out, untimed, ended(dones))
-        return ~terminated, terminated
-
-    def _global_state(self, obs: Any, rows: list[Array]) -> Array:
-        return jnp.concatenate(rows)
-
-    def _metrics(self, inner: Any) -> dict[str, Array]:
-        return {}
-
-    def _observe(self, obs: Any, state: _State) -> Observation:
-        rows = [_flatten(obs[agent]) for agent in self._env.agents]
-        if self._legal is None:
-            mask = jnp.arange(self.spec.action_size) < jnp.array(self._action_sizes)[:, None]
-        else:
-            legal = self._legal(state.inner)
-            mask = _stack_padded([jnp.asarray(legal[agent], bool) for agent in self._env.agents])
-        return Observation(
-            agent_state=_stack_padded(rows),
-            global_state=self._global_state(obs, rows)[None],
-            action_mask=mask,
-            active=state.active,
-        )
-
-    def _split(self, action: Array) -> dict[str, Array]:
-        env, action = self._env, jnp.asarray(action)
-        if self.spec.discrete:
-            require_shape("action", action, (self.spec.num_agents,))
-            return dict(zip(env.agents, action, strict=True))
-        return {
-            agent: row[:size].reshape(env.action_space(agent).shape)
-            for agent, row, size in zip(env.agents, action, self._action_sizes, strict=True)
-        }
-
-    def _stack(self, values: Any, dtype: Any) -> Array:
-        """[A], from one number per agent."""
-        return jnp.stack([jnp.asarray(values[a], dtype).reshape(()) for a in self._env.agents])
-
-
-class _SMAX(_Adapter):
-    """A dead unit still earns its side's reward, so its return ends only with the battle."""
-
-    def _survivors(self, inner: Any) -> tuple[Array, Array]:
-        """Whether any ally lives, and whether any enemy does."""
-        alive = getattr(inner, "state", inner).unit_alive  # nested if the enemy is built in
-        return alive[: self._env.num_allies].any(), alive[self._env.num_allies :].any()
-
-    def _outcome(
-        self, key: Array, before: _State, actions: Any, after: Any, dones: Any, timed_out: Array
-    ) -> tuple[Array, Array]:
-        allies, enemies = self._survivors(after)
-        terminated = jnp.full(self.spec.num_agents, ~(allies & enemies))
-        return ~self._stack(dones, bool) & ~terminated, terminated
-
-    def _global_state(self, obs: Any, rows: list[Array]) -> Array:
-        return _flatten(obs["world_state"])
-
-    def _metrics(self, inner: Any) -> dict[str, Array]:
-        allies, enemies = self._survivors(inner)
-        return {"win": (allies & ~enemies).astype(jnp.float32)}

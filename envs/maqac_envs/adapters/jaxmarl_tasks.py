@@ -1,39 +1,140 @@
 """The JaxMARL envs that are built-in tasks, and which of them another one resembles."""
 
+import dataclasses
+import warnings
 from typing import Any
 
 from maqac_envs import records
+from maqac_envs.adapters import jaxmarl_options
+from maqac_envs.smax import MAPS
 
-SPREAD = "mpe-simple-spread"
-SMAX_MAPS = ("3m", "2s3z", "3s5z", "5m_vs_6m")
-IDS = (SPREAD, *(f"smax-{name}" for name in SMAX_MAPS))
-
-
-def build(jaxmarl: Any, id: str) -> Any:
-    """JaxMARL's env for the task `id`. SMAX is set up as in JaxMARL's baselines."""
-    if id == SPREAD:
-        return jaxmarl.make("MPE_simple_spread_v3")
-    return jaxmarl.make(
-        "HeuristicEnemySMAX",
-        scenario=jaxmarl.environments.smax.map_name_to_scenario(id.removeprefix("smax-")),
-        see_enemy_actions=True,
-        walls_cause_death=True,
-        attack_mode="closest",
-    )
+SIMULATOR = "simulator"  # the option of a SMAX task that says whose code plays the battle
+_OURS = (SIMULATOR, "shared_reward", "shaped_reward")  # JaxMARL takes all other options
 
 
-def kin(jaxmarl: Any, env: Any) -> str | None:
-    """The id of the built-in task of which `env` is a variant."""
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    name: str  # JaxMARL's id
+    kind: str  # and its class
+    defaults: dict[str, Any]  # every option of the task
+    minimums: dict[str, int] = dataclasses.field(default_factory=dict)  # of counts, if not 1
+
+
+def _mpe(name: str, minimums: dict[str, int] | None = None, **own: Any) -> Recipe:
+    kind = "".join(word.capitalize() for word in name.split("_")[:-1]) + "MPE"
+    actions = {} if "facmac" in name else {"action_type": "discrete"}  # which is always continuous
+    defaults = actions | own | {"max_steps": 25, "shared_reward": False}
+    return Recipe(f"MPE_{name}", kind, defaults, minimums or {})
+
+
+def _facmac(prey: int, score_function: str) -> Recipe:
+    counts = {"num_good_agents": prey, "num_adversaries": 3 * prey, "num_landmarks": 2 * prey}
+    own = {**counts, "view_radius": 1.5, "score_function": score_function}
+    return _mpe("simple_facmac_v1", {"num_landmarks": 0}, **own)
+
+
+# As in JaxMARL's baselines, which is also all that `Battle` plays.
+_SMAX = Recipe(
+    "HeuristicEnemySMAX",
+    "HeuristicEnemySMAX",
+    {
+        SIMULATOR: "auto",
+        "action_type": "discrete",
+        "observation_type": "unit_list",
+        "see_enemy_actions": True,
+        "walls_cause_death": True,
+        "attack_mode": "closest",
+        "enemy_shoots": True,
+        "won_battle_bonus": 1.0,
+        "max_steps": 100,
+    },
+)
+_OVERCOOKED = Recipe(
+    "overcooked",
+    "Overcooked",
+    {"shaped_reward": 0.0, "random_reset": False, "max_steps": 400, "shared_reward": True},
+)
+_KITCHENS = ("cramped_room", "asymm_advantages", "coord_ring", "forced_coord", "counter_circuit")
+
+RECIPES = {
+    "mpe-simple": _mpe("simple_v3", num_landmarks=1),
+    "mpe-simple-spread": _mpe("simple_spread_v3", num_agents=3, num_landmarks=3, local_ratio=0.5),
+    "mpe-simple-reference": _mpe("simple_reference_v3", local_ratio=0.5),
+    "mpe-simple-speaker-listener": _mpe("simple_speaker_listener_v4"),
+    "mpe-simple-tag": _mpe(
+        "simple_tag_v3", {"num_obs": 0}, num_good_agents=1, num_adversaries=3, num_obs=2
+    ),
+    "mpe-simple-adversary": _mpe(
+        "simple_adversary_v3", num_good_agents=2, num_adversaries=1, num_obs=2
+    ),
+    "mpe-simple-push": _mpe("simple_push_v3", num_good_agents=1, num_adversaries=1),
+    "mpe-simple-crypto": _mpe("simple_crypto_v3"),
+    "mpe-simple-world-comm": _mpe(
+        "simple_world_comm_v3",
+        {"num_adversaries": 2, "num_obs": 0},  # a leader needs a follower
+        action_type="continuous",
+        num_good_agents=2,
+        num_adversaries=4,
+        num_obs=1,
+        num_food=2,
+        num_forests=2,
+    ),
+    "mpe-simple-facmac": _facmac(1, "sum"),
+    **{f"mpe-simple-facmac-{3 * prey}a": _facmac(prey, "min") for prey in (1, 2, 3)},
+    **{f"smax-{name}": _SMAX for name in MAPS},
+    **{f"overcooked-{name}": _OVERCOOKED for name in _KITCHENS},
+}
+IDS = tuple(RECIPES)
+
+
+def checked(id: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Every option of the task `id`, from those that were given."""
+    recipe = RECIPES[id]
+    return recipe.defaults | {
+        name: jaxmarl_options.checked(name, x, usual, minimum=recipe.minimums.get(name, 1))
+        for name, x in options.items()
+        for usual in [recipe.defaults[name]]
+    }
+
+
+def recorded(id: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Those that a run notes: the ones that differ from their defaults, and JaxMARL's simulator."""
+    changed = {k: x for k, x in checked(id, options).items() if x != RECIPES[id].defaults[k]}
+    return {k: x for k, x in changed.items() if (k, x) != (SIMULATOR, "maqac")}
+
+
+def unusual(id: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The options that make it another problem than the plain task."""
+    return {name: x for name, x in recorded(id, options).items() if name != SIMULATOR}
+
+
+def build(jaxmarl: Any, id: str, **options: Any) -> Any:
+    """JaxMARL's env for the task `id`."""
+    family, _, name = id.partition("-")
+    keywords = {k: x for k, x in checked(id, options).items() if k not in _OURS}
+    if family == "smax":
+        keywords["scenario"] = jaxmarl.environments.smax.map_name_to_scenario(name)
+    elif family == "overcooked":
+        keywords["layout"] = jaxmarl.environments.overcooked.overcooked_layouts[name]
+    elif "action_type" in keywords:
+        keywords["action_type"] = keywords["action_type"].capitalize()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "OvercookedV2", DeprecationWarning)
+        return jaxmarl.make(RECIPES[id].name, **keywords)
+
+
+def kin(jaxmarl: Any, env: Any) -> list[str]:
+    """The ids of the SMAX or MPE tasks of which `env` is a variant."""
     kinds = jaxmarl.environments
-    if isinstance(env, kinds.SimpleSpreadMPE):
-        return SPREAD
-    for name in SMAX_MAPS if isinstance(env, kinds.HeuristicEnemySMAX) else ():
-        scenario = kinds.smax.map_name_to_scenario(name)
-        theirs = scenario.num_allies, scenario.unit_types, scenario.smacv2_unit_type_generation
-        ours = env.num_allies, env.scenario, env.smacv2_unit_type_generation
-        if records.to_json(ours) == records.to_json(theirs):
-            return f"smax-{name}"
-    return None
+    if isinstance(env, kinds.HeuristicEnemySMAX):
+        types = None if env.scenario is None else tuple(env.scenario.tolist())
+        ours = env.num_allies, env.num_enemies, None if env.smacv2_unit_type_generation else types
+        is_map = types is not None or env.smacv2_unit_type_generation
+        return [f"smax-{k}" for k, x in MAPS.items() if is_map and dataclasses.astuple(x) == ours]
+    # Every scenario is a subclass of the plainest one, so that says nothing of a user's class.
+    classes = [x for x in type(env).__mro__ if x is not kinds.SimpleMPE or x is type(env)]
+    particles = {id: x for id, x in RECIPES.items() if id.startswith("mpe-")}
+    return [id for id, x in particles.items() if getattr(kinds, x.kind) in classes]
 
 
 def attributes(env: Any) -> dict[str, Any]:

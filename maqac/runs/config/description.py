@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from maqac import settings
-from maqac.runs.config.env import BUFFER_SIZES, StoredEnv
+from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.learner import StoredLearner
 from maqac.runs.config.migrations import FORMAT_VERSION
 from maqac.runs.config.reading import FILENAME
@@ -59,14 +59,14 @@ def write(run_dir: Path, description: bytes) -> None:
 
 
 def write_limits(run_dir: Path, plan: Plan) -> None:
-    """Note an extension, and new sizes of Warp's buffers. The file keeps its format version."""
+    """Note an extension, and the env's changeable options. The file keeps its format version."""
     stored = json.loads((run_dir / FILENAME).read_bytes())
     extended = stored | {"steps": plan.steps, "minutes": plan.minutes}
     if stored["env"]["id"] is not None:
-        kept = {k: v for k, v in stored["env"]["options"].items() if k not in BUFFER_SIZES}
-        now = StoredEnv.of(plan.trainer.env).options
-        sizes = {name: value for name, value in now.items() if name in BUFFER_SIZES}
-        extended["env"] = stored["env"] | {"options": kept | sizes}
+        now = StoredEnv.of(plan.trainer.env)
+        kept = {k: v for k, v in stored["env"]["options"].items() if k not in now.changeable}
+        changed = {name: value for name, value in now.options.items() if name in now.changeable}
+        extended["env"] = stored["env"] | {"options": kept | changed}
     if extended != stored:
         write(run_dir, _as_json(extended))
 

@@ -14,7 +14,7 @@ from maqac_envs import (
     records,
     registry,
 )
-from maqac_envs.adapters import jaxmarl
+from maqac_envs.adapters import jaxmarl, jaxmarl_tasks
 from maqac_envs.tasks import Task, core, layers
 from maqac_envs.validation import require_known
 from maqac_rollout.datasets import storable_options
@@ -72,6 +72,17 @@ class StoredEnv:
     def is_bare_task(self) -> bool:
         """Whether it is a built-in task with nothing around it."""
         return self.id in registry.TASKS and not self.wrappers
+
+    @property
+    def changeable(self) -> tuple[str, ...]:
+        """The options that a resumed run may change."""
+        return (jaxmarl_tasks.SIMULATOR,) if self.id in jaxmarl_tasks.IDS else BUFFER_SIZES
+
+    @property
+    def implied(self) -> dict[str, Any]:
+        """The options that stay as they are, with the defaults that a JaxMARL task leaves out."""
+        usual = registry.TASKS[self.id].defaults if self.id in jaxmarl_tasks.IDS else {}
+        return {k: x for k, x in (usual | self.options).items() if k not in self.changeable}
 
     def is_same_kind(self, id: str | None, source: str | None) -> bool:
         return (id is not None and id == self.id) or records.is_same_source(source, self.source)

@@ -114,11 +114,15 @@ def _same_env(run_dir: Path, stored: StoredEnv, env: Env) -> dict[str, Any]:
         return {}
     if isinstance(env, Task) and not stored.is_same_kind(new.id, new.source):
         inner = StoredEnv.of(env.env)  # a factory may return what the run was given as an object
-        new = inner if env.source and stored.is_same_kind(inner.id, inner.source) else new
+        is_renamed = env.source or isinstance(env.env, Task)  # or a JaxMARL env got an id of ours
+        new = inner if is_renamed and stored.is_same_kind(inner.id, inner.source) else new
     if not stored.is_same_kind(new.id, new.source):
         raise _changed(run_dir, "env", new.title, stored.title)
     if new.wrapping != stored.wrapping:
         raise _changed(run_dir, "the wrappers", new.wrapping, stored.wrapping)
+    for name in new.implied if new.id in jaxmarl_tasks.IDS else ():
+        if new.implied[name] != stored.implied.get(name):
+            raise _changed(run_dir, name, new.implied[name], stored.implied.get(name))
     if stored.source and stored.id and new.id:  # which may take any keyword
         layer = next(layer for layer in layers(env) if isinstance(layer, Task))
         for name in sorted((stored.options.keys() ^ new.options.keys()) - set(BUFFER_SIZES)):
