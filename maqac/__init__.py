@@ -13,6 +13,8 @@ __all__ = [
     "MAPPO",
     "MASAC",
     "MATD3",
+    "QMIX",
+    "VDN",
     "Algorithm",
     "Policy",
     "TrainResult",
@@ -33,7 +35,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from maqac import conformance, envs, experience, networks, rollout, settings
-    from maqac.algorithms import BC, HASAC, IPPO, MADDPG, MAPPO, MASAC, MATD3, Algorithm
+    from maqac.algorithms import BC, HASAC, IPPO, MADDPG, MAPPO, MASAC, MATD3, QMIX, VDN, Algorithm
     from maqac.registry import register
     from maqac.reports.report import report
     from maqac.runs.loading import load
@@ -52,6 +54,8 @@ else:
         "MAPPO": "algorithms",
         "MASAC": "algorithms",
         "MATD3": "algorithms",
+        "QMIX": "algorithms",
+        "VDN": "algorithms",
         "Algorithm": "algorithms",
         "Policy": "training.policy",
         "TrainResult": "runs.training",

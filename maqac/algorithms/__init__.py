@@ -7,8 +7,22 @@ from maqac.algorithms.maddpg import MADDPG
 from maqac.algorithms.mappo import IPPO, MAPPO
 from maqac.algorithms.masac import MASAC
 from maqac.algorithms.matd3 import MATD3
+from maqac.algorithms.qmix import QMIX
+from maqac.algorithms.vdn import VDN
 
-__all__ = ["ALGORITHMS", "BC", "HASAC", "IPPO", "MADDPG", "MAPPO", "MASAC", "MATD3", "Algorithm"]
+__all__ = [
+    "ALGORITHMS",
+    "BC",
+    "HASAC",
+    "IPPO",
+    "MADDPG",
+    "MAPPO",
+    "MASAC",
+    "MATD3",
+    "QMIX",
+    "VDN",
+    "Algorithm",
+]
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     "masac": MASAC,
@@ -17,5 +31,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "hasac": HASAC,
     "mappo": MAPPO,
     "ippo": IPPO,
+    "vdn": VDN,
+    "qmix": QMIX,
     "bc": BC,
 }

@@ -19,7 +19,10 @@ from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Batch
 
-ACTOR_SETTINGS = ("actor_width", "actor_depth", "share_actor", "agent_id", "encoder_width")
+ACTOR_SETTINGS = (
+    *("actor_width", "actor_depth", "share_actor", "agent_id"),
+    *("encoder_width", "network", "entity_width"),
+)
 
 
 class CloneState(flax.struct.PyTreeNode):
@@ -36,6 +39,8 @@ class BC(Algorithm, kw_only=True):
     share_actor: bool = settings.inherited(MASAC, "share_actor", default=True)
     agent_id: bool = settings.inherited(MASAC, "agent_id", default=True)
     encoder_width: int = settings.inherited(MASAC, "encoder_width", default=16)
+    network: str = settings.inherited(MASAC, "network", default="mlp")
+    entity_width: int = settings.inherited(MASAC, "entity_width", default=32)
     model: nn.Module | None = flax.struct.field(pytree_node=False, default=None)
 
     def init(self, key: Array, spec: EnvSpec, obs: Observation) -> CloneState:
@@ -77,6 +82,10 @@ class BC(Algorithm, kw_only=True):
     @property
     def reads_images(self) -> bool:
         return self._masac.reads_images
+
+    @property
+    def reads_entities(self) -> bool:
+        return self._masac.reads_entities
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:

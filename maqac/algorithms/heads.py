@@ -23,7 +23,11 @@ class Categorical:
         logit = self.logit
         if explore:
             logit += jax.random.gumbel(keys.philox(key), logit.shape, logit.dtype)
-        scores = jnp.where(self.legal, jnp.nan_to_num(logit), -jnp.inf)
+        return Categorical(logit, self.legal).mode()
+
+    def mode(self) -> Array:
+        """int32 [..., A]: the legal action with the highest logit."""
+        scores = jnp.where(self.legal, jnp.nan_to_num(self.logit), -jnp.inf)
         return scores.argmax(axis=-1).astype(jnp.int32)
 
     def action(self, draw: Array) -> Array:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from maqac import settings
+from maqac import plain_fields, settings
 from maqac.algorithms.base import Algorithm
 from maqac.algorithms.team import Team
 from maqac.networks import ActorValue, ContinuousMAQAC, DiscreteMAQAC
@@ -29,6 +29,9 @@ MODEL_SETTINGS = (
     "critic_sees_agent_state",
     "encoder_width",
     "precision",
+    "network",
+    "entity_width",
+    "mixer_width",
 )
 
 
@@ -38,7 +41,8 @@ def require_usable(algorithm: Algorithm, model: Any, spec: EnvSpec) -> None:
         raise ValueError(f"model must be a Flax Linen module, not {type(model)}")
     declared = settings.declared(algorithm)
     # The default task's learner has values for these two that its user never chose.
-    for name in sorted(declared.keys() & set(MODEL_SETTINGS) - {"precision", "share_actor"}):
+    ours = set(plain_fields.built_in(algorithm)).intersection(MODEL_SETTINGS)
+    for name in sorted(ours - {"precision", "share_actor"}):
         default = declared[name].default
         if getattr(algorithm, name) not in (default, getattr(model, name, default)):
             raise ValueError(f"{name} has no effect on a model of your own; set it there")
@@ -53,28 +57,39 @@ def require_usable(algorithm: Algorithm, model: Any, spec: EnvSpec) -> None:
 
 
 def first_params(
-    key: Array, team: Team, obs: Observation, given: ArrayTree, *, is_users: bool
+    key: Array,
+    team: Team,
+    obs: Observation,
+    given: ArrayTree,
+    *,
+    is_users: bool,
+    parts: tuple[str, ...] = ("actor", "critic"),
+    remembering: tuple[str, ...] = ("actor", "critic"),
 ) -> tuple[ArrayTree, ArrayTree]:
-    """The actor's and the critics' parameters for `obs` [1, ...]: random, or those `given`."""
+    """The actor's and the critics' parameters for `obs` [1, ...]: random, or those `given`.
+
+    The critics' are None if they are not among the `parts`.
+    """
     data = team.data(obs, random_action(key, team.spec, obs))
     key = key if is_users else keys.philox(key)
     memories = {}
     if team.memory_width:
         key, *own_keys = jax.random.split(key, 3)
         run, first = jax.tree.map(lambda x: x[None], obs), jnp.ones((1, 1), bool)
-        for part, own_key in zip(("actor", "critic"), own_keys, strict=True):
+        for part, own_key in zip(remembering, own_keys, strict=False):
             remembered, made = team.memory(part).init_with_output(own_key, run, first)
             data[f"{part}_memory"], memories[part] = remembered[0], made["params"]
     variables: Any = team.model.init(key, data)
-    if set(variables) != {"params"} or set(variables["params"]) != {"actor", "critic"}:
-        found = [f"{kind}/{name}" for kind, parts in variables.items() for name in parts]
-        raise ValueError(f"model.init must make params/actor and params/critic, not {found}")
+    if set(variables) != {"params"} or set(variables["params"]) != set(parts):
+        found = [f"{kind}/{name}" for kind, names in variables.items() for name in names]
+        needed = " and ".join(f"params/{part}" for part in parts)
+        raise ValueError(f"model.init must make {needed}, not {found}")
     for part, params in memories.items():
         variables["params"][part]["memory"] = params
     if given is not None:
         require_like(variables, given, "initial_params do not fit the model")
         variables = jax.tree.map(jnp.array, given)  # a copy, safe to donate
-    return variables["params"]["actor"], variables["params"]["critic"]
+    return variables["params"]["actor"], variables["params"].get("critic")
 
 
 def require_like(expected: ArrayTree, given: ArrayTree, problem: str) -> None:

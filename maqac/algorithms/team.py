@@ -76,6 +76,13 @@ class Team:
             q = q.sum(axis=-1, where=jax.nn.one_hot(action, q.shape[-1], dtype=bool))
         return self.mix(q, obs)
 
+    def mixed(self, params: ArrayTree, obs: Observation, utility: Array) -> Array:
+        """Q [B, 1], from a critic that mixes the agents' `utility` [B, A]. It has no memory."""
+        data = self.data(obs) | {"utility": utility}
+        outputs: Any = self.model.apply({"params": {"critic": params}}, data, mode="compute_critic")
+        q: Array = outputs["q_value"]
+        return q
+
     def mix(self, x: Array, obs: Observation) -> Array:
         """[..., B, A] to [..., B, V]: the team's value is the mean of its active agents'."""
         return _active_mean(x, obs) if self.one_value and x.shape[-1] > 1 else x
@@ -109,9 +116,15 @@ class Team:
                 "for a memory of your own, write the learner's initial_memory and step"
             )
         shared = part == "critic" or model.share_actor
-        return Memory(
-            self.memory_width, part, shared, model.agent_id, model.encoder_width, model.precision
-        )
+        names = [
+            "agent_id",
+            "encoder_width",
+            "precision",
+            "entities",
+            "global_entities",
+            "entity_width",
+        ]
+        return Memory(self.memory_width, part, shared, **{x: getattr(model, x) for x in names})
 
     def remember(self, params: ArrayTree, obs: Observation, part: str = "actor") -> Array:
         """The memory [B, A, H] after `obs`. A plain observation is the first of its episode."""

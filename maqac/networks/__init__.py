@@ -2,5 +2,6 @@
 
 from maqac.networks.di_engine import from_di_engine
 from maqac.networks.models import ActorValue, ContinuousMAQAC, DiscreteMAQAC
+from maqac.networks.values import ActionValues
 
-__all__ = ["ActorValue", "ContinuousMAQAC", "DiscreteMAQAC", "from_di_engine"]
+__all__ = ["ActionValues", "ActorValue", "ContinuousMAQAC", "DiscreteMAQAC", "from_di_engine"]

@@ -11,10 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from maqac.networks.entities import repeated
 from maqac.networks.inputs import Inputs, agent_ids
 from maqac.networks.modules import MLP
 from maqac.networks.precision import float32_products, transposed_product
 from maqac_envs import Observation
+from maqac_envs.entities import Layout
 
 # Before training, the units forget over 2 to this many steps. With no such spread, all would halve
 # at each step, and a gradient would hardly reach what was seen eight steps earlier.
@@ -35,17 +37,23 @@ class Memory(nn.Module):
     agent_id: bool = False
     encoder_width: int = 0
     precision: str = "float32"
+    entities: Layout = ()
+    global_entities: Layout = ()
+    entity_width: int = 32
 
     @nn.compact
     def __call__(self, obs: Observation, first: Array, memory: Array | None = None) -> Array:
         """`first` [T, ...] marks the starts of episodes. `memory` is that before step 0."""
         x, images = self._read(obs, "agent_state")
-        active = obs.active
+        active, size = obs.active, x.shape[-1]
+        layout = repeated(self.entities, 0, size, 1)
         if self.part == "critic":
             state, state_images = self._read(obs, "global_state")
             if state.shape[-2] == 1:
+                layout = repeated(self.entities, 0, size, x.shape[-2])
                 x, active = x.reshape(*state.shape[:-1], -1), active.any(-1, keepdims=True)
                 images = [i.reshape(*state.shape[:-1], -1, *i.shape[-2:]) for i in images]
+            layout += repeated(self.global_entities, x.shape[-1], 0, 1, prefix="global_")
             x, images = jnp.concatenate([x, state], -1), images + state_images
         if self.agent_id and x.shape[-2] > 1:
             x = jnp.concatenate([x, agent_ids(x)], -1)
@@ -53,7 +61,7 @@ class Memory(nn.Module):
             memory = jnp.zeros((*active.shape[1:], self.width), jnp.float32)
         was_active = jnp.concatenate([jnp.ones_like(active[:1]), active[:-1]])
         cell = (_Cell if self.shared else _CellPerAgent)(
-            self.width, self.encoder_width, self.precision, name="gru"
+            self.width, self.encoder_width, self.precision, layout, self.entity_width, name="gru"
         )
         remembered = cell(x, images, was_active & ~first[..., None], memory)
         return jnp.where(active[..., None], remembered, 0)
@@ -73,11 +81,14 @@ class _Cell(nn.Module):
     width: int
     encoder_width: int
     precision: str
+    layout: Layout
+    entity_width: int
 
     @nn.compact
     def __call__(self, x: Array, images: Sequence[Array], keep: Array, memory: Array) -> Array:
         width, steps, bound = self.width, len(x), self.width**-0.5
         options: dict[str, Any] = {"encoder_width": self.encoder_width, "precision": self.precision}
+        options |= {"layout": self.layout, "entity_width": self.entity_width}
         gates = MLP(width, 1, 3 * width, nn.relu, False, **options, name="inputs")(x, images)
         spans = np.log(np.linspace(1, _LONGEST_SPAN - 1, width, dtype=np.float32))
         gates += np.pad(spans, width)

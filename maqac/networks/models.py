@@ -10,12 +10,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from maqac.networks.entities import placed, repeated
 from maqac.networks.inputs import Data, Inputs, agent_ids, for_each_agent, joint_actions
 from maqac.networks.modules import MLP, Critics, MLPPerAgent
 from maqac.networks.precision import PRECISIONS
+from maqac_envs.entities import Layout, as_layout, require_fit
 from maqac_envs.validation import require_integer, require_known, require_shape
 
 Shape = int | tuple[int]
+Views = tuple[list[Array], Layout]  # a critic's features, and the entities among them
 
 _LOG_SIGMA_RANGE = (-20.0, 2.0)
 
@@ -44,6 +47,9 @@ class MAQAC(nn.Module):
     critic_sees_agent_state: bool = False  # beside the global state
     encoder_width: int = 0  # channels of the encoder for uint8 images; 0 flattens them
     precision: str = "float32"  # or "tensorfloat32" or "bfloat16": what matrix products read
+    entities: Layout = ()  # those of the agents' state; with any, the MLPs are entity networks
+    global_entities: Layout = ()
+    entity_width: int = 32
 
     def __post_init__(self) -> None:
         for name in ("agent_obs_shape", "global_obs_shape", "action_shape"):
@@ -52,6 +58,11 @@ class MAQAC(nn.Module):
             for name, minimum in [(f"{part}_head_hidden_size", 1), (f"{part}_head_layer_num", 0)]:
                 require_integer(name, getattr(self, name), minimum=minimum)
         require_integer("encoder_width", self.encoder_width, minimum=0)
+        require_integer("entity_width", self.entity_width)
+        for name, shape in [("", self.agent_obs_shape), ("global_", self.global_obs_shape)]:
+            layout = as_layout(name := f"{name}entities", getattr(self, name))
+            require_fit(name, layout, _size(shape), _size(self.action_shape))
+            object.__setattr__(self, name, layout)
         for field in dataclasses.fields(self):
             if field.type is bool and not isinstance(value := getattr(self, field.name), bool):
                 raise ValueError(f"{field.name} must be True or False, not {value!r}")
@@ -102,15 +113,18 @@ class MAQAC(nn.Module):
     def _read(self, inputs: Inputs, name: str) -> tuple[Array, list[Array]]:
         """The features and the images of "agent_state" or "global_state"."""
         size = _size(self.agent_obs_shape if name == "agent_state" else self.global_obs_shape)
-        if self.encoder_width:
-            return inputs.features_and_images(name, size)
-        return inputs.features(name, size), []
+        if not self.encoder_width:
+            return inputs.features(name, size), []
+        features, images = inputs.features_and_images(name, size)
+        if images and (self.entities if name == "agent_state" else self.global_entities):
+            raise ValueError(f"an entity network cannot read the images in {name}; use an mlp")
+        return features, images
 
     def _seen_by(self, critics: Critics, inputs: Inputs, name: str) -> Array:
         features, images = self._read(inputs, name)
         return jnp.concatenate([features, critics.encode(name, images)], -1) if images else features
 
-    def _actor_outputs(self, inputs: Inputs, size: int) -> Array:
+    def _actor_outputs(self, inputs: Inputs, size: int, *, targets: bool = False) -> Array:
         x, images = self._read(inputs, "agent_state")
         mlp = (MLP if self.share_actor else MLPPerAgent)(
             self.actor_head_hidden_size,
@@ -120,13 +134,15 @@ class MAQAC(nn.Module):
             layer_norm=self.actor_norm and self.norm_type == "LN",
             encoder_width=self.encoder_width,
             precision=self.precision,
+            layout=placed(self.entities, 0, targets=targets),
+            entity_width=self.entity_width,
             name="actor",
         )
         views = [x, *inputs.those("actor_memory"), *([agent_ids(x)] if self.agent_id else [])]
         return mlp(jnp.concatenate(views, -1), images)
 
     def _logits(self, inputs: Inputs) -> dict[str, Any]:
-        logit = self._actor_outputs(inputs, _size(self.action_shape))
+        logit = self._actor_outputs(inputs, _size(self.action_shape), targets=True)
         mask = inputs.get("action_mask")
         require_shape("action_mask", mask, logit.shape)
         return {"logit": logit, "action_mask": mask}
@@ -136,22 +152,36 @@ class MAQAC(nn.Module):
         mu, log_sigma = jnp.split(outputs, 2, axis=-1)
         return {"logit": (mu, jnp.exp(jnp.clip(log_sigma, *_LOG_SIGMA_RANGE)))}
 
-    def _agent_views(self, critics: Critics, inputs: Inputs, state: Array) -> list[Array]:
+    def _agent_views(
+        self, critics: Critics, inputs: Inputs, state: Array, *, targets: bool = False
+    ) -> Views:
         """What each agent's critic knows besides actions, given its global `state` [..., A, F]."""
         views = [state, *self._agent_state_if_seen(critics, inputs)]
         views += [for_each_agent(x, state.shape[:-1]) for x in inputs.those("critic_memory")]
-        return [*views, agent_ids(state)] if self.agent_id else views
+        layout = placed(self.global_entities, 0, prefix="global_", targets=targets)
+        if self._sees_agent_state:
+            is_free = not any(group.actions for group in layout)
+            layout += placed(self.entities, state.shape[-1], targets=targets and is_free)
+        return [*views, agent_ids(state)] if self.agent_id else views, layout
 
     def _team_views(
         self, critics: Critics, inputs: Inputs, state: Array, leading: tuple[int, ...]
-    ) -> list[Array]:
+    ) -> Views:
         """What the team's one critic knows besides actions, each [*leading, 1, F]."""
         views = state, *self._agent_state_if_seen(critics, inputs), *inputs.those("critic_memory")
-        return [x.reshape(*leading, 1, -1) for x in views]
+        flat, size = [x.reshape(*leading, 1, -1) for x in views], state.shape[-1]
+        start = flat[0].shape[-1]
+        layout = repeated(self.global_entities, 0, size, start // size, prefix="global_")
+        if self._sees_agent_state:
+            layout += repeated(self.entities, start, views[1].shape[-1], views[1].shape[-2])
+        return flat, layout
+
+    @property
+    def _sees_agent_state(self) -> bool:
+        return self.critic_sees_agent_state
 
     def _agent_state_if_seen(self, critics: Critics, inputs: Inputs) -> list[Array]:
-        seen = self.critic_sees_agent_state
-        return [self._seen_by(critics, inputs, "agent_state")] if seen else []
+        return [self._seen_by(critics, inputs, "agent_state")] if self._sees_agent_state else []
 
     def _critics(self, size: int, *, twin: bool) -> Critics:
         mlp = functools.partial(
@@ -162,6 +192,7 @@ class MAQAC(nn.Module):
             self.activation,
             layer_norm=self.norm_type == "LN",
             precision=self.precision,
+            entity_width=self.entity_width,
         )
         return Critics(2 if twin else 1, mlp, self.encoder_width, self.precision, name="critic")
 
@@ -190,13 +221,19 @@ class DiscreteMAQAC(MAQAC):
         elif "agent_state" in inputs.entries:
             leading = self._agent_state(inputs).shape[:-1]
         # As in DI-engine, a state with no agent axis gives values with none, if it can.
-        if state.ndim > len(leading) or joint or self.agent_id or self.critic_sees_agent_state:
+        if state.ndim > len(leading) or joint or self.agent_id or self._sees_agent_state:
             state = for_each_agent(state, leading)
-        features = self._agent_views(critics, inputs, state)
+        features, layout = self._agent_views(critics, inputs, state, targets=True)
         if joint:
             chosen = jax.nn.one_hot(inputs.get("action"), actions, dtype=jnp.float32)
             features.append(joint_actions(jnp.zeros_like(chosen), chosen))
-        return {"q_value": _values(critics, features)}
+        return {"q_value": _values(critics, features, layout)}
+
+    @property
+    def _sees_agent_state(self) -> bool:
+        """The value of targeting an entity is scored from that entity."""
+        own, shared = (any(x.actions for x in y) for y in (self.entities, self.global_entities))
+        return self.critic_sees_agent_state or (own and not shared)
 
     def _blank_action(self, leading: tuple[int, ...]) -> Array:
         return jnp.zeros(leading, jnp.int32)
@@ -236,14 +273,14 @@ class ContinuousMAQAC(MAQAC):
         action = inputs.features("action", _size(self.action_shape))
         each = for_each_agent(state, action.shape[:-1])  # which also checks the leading axes
         if self.value_per == "team":
-            features = self._team_views(critics, inputs, state, action.shape[:-2])
+            features, layout = self._team_views(critics, inputs, state, action.shape[:-2])
             features.append(action.reshape(*action.shape[:-2], 1, -1))
         else:
-            features = self._agent_views(critics, inputs, each)
+            features, layout = self._agent_views(critics, inputs, each)
             if self.critic_action == "joint":
                 action = joint_actions(action, inputs.entries.get("other_action", action))
             features.append(action)
-        return {"q_value": _values(critics, features)[..., 0]}
+        return {"q_value": _values(critics, features, layout)[..., 0]}
 
     def _blank_action(self, leading: tuple[int, ...]) -> Array:
         return jnp.zeros((*leading, _size(self.action_shape)))
@@ -272,17 +309,17 @@ class ActorValue(MAQAC):
         state = self._seen_by(critics, inputs, "global_state")
         leading = self._agent_state(inputs).shape[:-1]
         if self.value_per == "team":
-            features = self._team_views(critics, inputs, state, leading[:-1])
+            features, layout = self._team_views(critics, inputs, state, leading[:-1])
         else:
-            features = self._agent_views(critics, inputs, for_each_agent(state, leading))
-        return {"value": _values(critics, features)[..., 0]}
+            features, layout = self._agent_views(critics, inputs, for_each_agent(state, leading))
+        return {"value": _values(critics, features, layout)[..., 0]}
 
     def _blank_action(self, leading: tuple[int, ...]) -> Array:
         return jnp.zeros(leading, jnp.int32)
 
 
-def _values(critics: Critics, features: list[Array]) -> Array:
-    q = critics(jnp.concatenate(features, -1))
+def _values(critics: Critics, features: list[Array], layout: Layout) -> Array:
+    q = critics(jnp.concatenate(features, -1), layout)
     return q if critics.count > 1 else q[0]
 
 

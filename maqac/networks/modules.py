@@ -1,5 +1,6 @@
 """The layers that models are made of. They act on the last axis, with any leading axes."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,14 +9,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from maqac.networks import entities
 from maqac.networks.images import Encoder
 from maqac.networks.precision import float32_products, product
+from maqac_envs.entities import Layout, outside
 
 _FEW_FEATURES = 64  # rounding so few inputs, or the outputs, would save no time
 
 
 class MLP(nn.Module):
-    """`depth` hidden layers and a linear output. `layer_norm` skips the first hidden layer."""
+    """`depth` hidden layers and a linear output. `layer_norm` skips the first hidden layer.
+
+    With a `layout` of its inputs it is an entity network: the hidden layers get each group as the
+    sum of its entities' embeddings, and an output that targets an entity is scored from that one.
+    """
 
     width: int
     depth: int
@@ -24,6 +31,8 @@ class MLP(nn.Module):
     layer_norm: bool
     encoder_width: int = 0
     precision: str = "float32"
+    layout: Layout = ()
+    entity_width: int = 32
 
     @nn.compact
     def __call__(self, inputs: Array, images: Sequence[Array] = ()) -> Array:
@@ -31,22 +40,52 @@ class MLP(nn.Module):
             seen = Encoder(self.encoder_width, self.precision, name="encoder")(images)
             inputs = jnp.concatenate([inputs, seen], axis=-1)
         x = inputs.reshape(-1, inputs.shape[-1])  # XLA's CPU kernels are fastest on matrices
+        embedded = self._embedded(x)
+        if self.layout:
+            pairs = zip(self.layout, embedded, strict=True)
+            sums = [entities.pooled(each).T / math.sqrt(group.count) for group, each in pairs]
+            x = jnp.concatenate([*sums, *entities.own_features(x, self.layout)], axis=-1)
         is_wide = x.shape[-1] >= _FEW_FEATURES
         for index in range(self.depth):
             x = self._dense(x, self.width, f"hidden_{index}", rounds=index > 0 or is_wide)
             if self.layer_norm and index > 0:
                 x = nn.LayerNorm(epsilon=1e-5, name=f"norm_{index}")(x)
             x = self.activation(x)
-        x = self._dense(x, self.output_size, "output", rounds=False)
-        return x.reshape(*inputs.shape[:-1], self.output_size)
+        return self._outputs(x, embedded).reshape(*inputs.shape[:-1], self.output_size)
+
+    @nn.nowrap
+    def _embedded(self, x: Array) -> list[Array]:
+        """[H, N, M] for each group, before the relu."""
+        kernels: dict[str, Array] = {}
+        embedded = []
+        for group in self.layout:
+            features = entities.described(x, group)
+            if group.name not in kernels:
+                shape, start = (self.entity_width, len(features)), _uniform(len(features))
+                kernels[group.name] = self.param(f"embed_{group.name}", start, shape)
+            flat = features.reshape(len(features), -1)
+            flat = jnp.dot(kernels[group.name], flat, precision=float32_products(self.precision))
+            embedded.append(flat.reshape(-1, *features.shape[1:]))
+        return embedded
+
+    @nn.nowrap
+    def _outputs(self, x: Array, embedded: list[Array]) -> Array:
+        """The last layer gives the plain outputs, then a query and a bias for each target group."""
+        targets = [pair for pair in zip(self.layout, embedded, strict=True) if pair[0].actions]
+        plain = outside([group.actions for group, _ in targets], self.output_size)
+        sizes = [part.stop - part.start for part in plain] + [self.entity_width, 1] * len(targets)
+        x = self._dense(x, sum(sizes), "output", rounds=False)
+        if not targets:
+            return x
+        parts = iter(jax.lax.split(x, sizes, axis=1))
+        outputs = {part.start: next(parts) for part in plain}
+        for group, each in targets:
+            outputs[group.first_action] = entities.scored(each, next(parts).T).T + next(parts)
+        return jnp.concatenate([outputs[first] for first in sorted(outputs)], axis=1)
 
     @nn.nowrap
     def _dense(self, x: Array, size: int, name: str, *, rounds: bool) -> Array:
-        """A layer whose weights and biases start uniform in ±1/sqrt(fan_in), as PyTorch's."""
-        bound = x.shape[-1] ** -0.5
-
-        def uniform(key: Array, shape: Any, dtype: Any = jnp.float32, *_: Any) -> Array:
-            return jax.random.uniform(key, shape, dtype, -bound, bound)
+        uniform = _uniform(x.shape[-1])
 
         def mixed(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
             return product(jnp.bfloat16 if rounds else jnp.float32, x, kernel)
@@ -59,6 +98,15 @@ class MLP(nn.Module):
             dot_general=mixed if self.precision == "bfloat16" else None,
             name=name,
         )(x)
+
+
+def _uniform(fan_in: int) -> Callable[..., Array]:
+    """Weights and biases start uniform in ±1/sqrt(fan_in), as PyTorch's."""
+
+    def uniform(key: Array, shape: Any, dtype: Any = jnp.float32, *_: Any) -> Array:
+        return jax.random.uniform(key, shape, dtype, -(fan_in**-0.5), fan_in**-0.5)
+
+    return uniform
 
 
 MLPPerAgent = nn.vmap(
@@ -81,6 +129,7 @@ class Critics(nn.Module):
         return Encoder(self.encoder_width, self.precision, name=f"{source}_encoder")(images)
 
     @nn.compact
-    def __call__(self, inputs: Array) -> Array:
+    def __call__(self, inputs: Array, layout: Layout = ()) -> Array:
         # A loop, since one batched product is slower on a CPU than two plain ones.
-        return jnp.stack([self.mlp(name=f"q_{index}")(inputs) for index in range(self.count)])
+        copies = [self.mlp(layout=layout, name=f"q_{index}") for index in range(self.count)]
+        return jnp.stack([copy(inputs) for copy in copies])

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from maqac.algorithms.actor_learner import ActorLearner
 from maqac.algorithms.base import Algorithm, Trainable
 from maqac.algorithms.bc import BC
 from maqac.algorithms.model_checks import require_like
-from maqac.algorithms.team_learner import TeamLearner
 from maqac.subclassing import hook
 from maqac.training.normalization import Normalizer
 from maqac.training.policy import Policy
@@ -81,7 +81,7 @@ def adopted(
     params = _converted(average or source.learner.actor.params, learner.actor.params)
     require_like(learner.actor.params, params, "the initial actor's weights do not fit")
     actor = learner.actor.replace(params=params)
-    if isinstance(algorithm, TeamLearner | BC):  # an optimiser may keep a copy of the weights
+    if isinstance(algorithm, ActorLearner | BC):  # an optimiser may keep a copy of the weights
         actor = Trainable.create(params, hook(algorithm, "optimizer")("actor", algorithm.actor_lr))
     learner = learner.replace(actor=actor)
     if getattr(learner, "average", None) is not None:

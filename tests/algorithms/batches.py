@@ -5,12 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from maqac.algorithms import ALGORITHMS
+from maqac.algorithms.actor_critic import ActorCritic
 from maqac.envs import EnvSpec, Observation
 from maqac.rollout import Batch
 from tests.probes import lane, small
 
 KEY = jax.random.key(0)
-ACTOR_CRITICS = [name for name in ALGORITHMS if name not in ("bc", "mappo", "ippo")]
+ACTOR_CRITICS = [name for name, kind in ALGORITHMS.items() if issubclass(kind, ActorCritic)]
 LEARNERS = [*ACTOR_CRITICS, "discrete masac"]
 
 update = jax.jit(lambda algorithm, state, batch: algorithm.update(KEY, state, batch))

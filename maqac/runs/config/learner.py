@@ -9,11 +9,14 @@ import jax
 from maqac import plain_fields, registry, settings
 from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.algorithms.model_checks import MODEL_SETTINGS
-from maqac.networks import ActorValue, ContinuousMAQAC, DiscreteMAQAC
-from maqac_envs import records
+from maqac.networks import ActionValues, ActorValue, ContinuousMAQAC, DiscreteMAQAC
+from maqac_envs import Entities, records
 from maqac_envs.validation import require_known
 
-MODELS = {kind.__name__: kind for kind in (ContinuousMAQAC, DiscreteMAQAC, ActorValue)}
+MODELS = {
+    kind.__name__: kind for kind in (ContinuousMAQAC, DiscreteMAQAC, ActorValue, ActionValues)
+}
+_LAYOUTS = ("entities", "global_entities")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -123,6 +126,7 @@ def _describe_model(model: Any) -> dict[str, Any]:
         return {"name": None, "options": {}, "description": records.to_json(model)}
     names = {field.name for field in dataclasses.fields(model)} - {"activation", "parent", "name"}
     options = {name: records.to_json(getattr(model, name)) for name in sorted(names)}
+    options |= {name: [dataclasses.asdict(x) for x in getattr(model, name)] for name in _LAYOUTS}
     return {"name": type(model).__name__, "options": options}
 
 
@@ -131,4 +135,6 @@ def _parse_model(model: dict[str, Any] | None) -> Any:
     if not model or model["name"] is None:
         return None
     require_known("model", model["name"], MODELS)
-    return MODELS[model["name"]](**records.from_json(model["options"], None))
+    options = records.from_json(model["options"], None)
+    options |= {name: [Entities(**x) for x in options[name]] for name in _LAYOUTS}
+    return MODELS[model["name"]](**options)

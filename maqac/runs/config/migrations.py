@@ -41,6 +41,11 @@ def _from_3(stored: dict[str, Any]) -> None:
 def _from_4(stored: dict[str, Any]) -> None:
     """A learner of format 4 knows of no entities."""
     stored["env"]["layout"] = None
+    algorithm = stored["algorithm"]
+    if "actor_width" in (own := algorithm["settings"]) and "agent_id" in own:
+        algorithm["settings"] = {"network": "mlp", "entity_width": 32} | own
+    if algorithm["model"] and algorithm["model"]["name"]:
+        algorithm["model"]["options"] |= {"entities": [], "global_entities": [], "entity_width": 32}
 
 
 # Each entry changes a config of its version into one of the next.

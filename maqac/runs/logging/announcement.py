@@ -4,7 +4,7 @@ import jax
 
 from maqac import hardware
 from maqac.algorithms import BC
-from maqac.algorithms.team_learner import TeamLearner
+from maqac.algorithms.actor_learner import ActorLearner
 from maqac.networks.models import MAQAC
 from maqac.runs.plan import Plan
 from maqac.training.trainer import Trainer
@@ -38,7 +38,7 @@ def _unused(plan: Plan) -> str:
 def _precision(plan: Plan) -> str:
     algorithm = plan.trainer.algorithm
     model = getattr(algorithm, "model", None)
-    if not isinstance(model, MAQAC | None) or not isinstance(algorithm, TeamLearner | BC):
+    if not isinstance(model, MAQAC | None) or not isinstance(algorithm, ActorLearner | BC):
         chosen: str | None = jax.config.values["jax_default_matmul_precision"]
         rounded = {"cpu": "float32", "tpu": "bfloat16"}.get(jax.default_backend(), "tensorfloat32")
         return chosen or f"JAX's default, {rounded}"
