@@ -26,6 +26,7 @@ from maqac_rollout import SequenceBatch
 _INITIAL_SIGMA = 0.5
 _INITIAL_OUTPUT_SCALE = 0.01  # so that the first policy hardly depends on what it sees
 _RETURN_DECAY = 0.9  # the weight that the returns' statistics keep from one rollout to the next
+_LEAST_SPREAD = 0.01  # of the returns, as a share of the root mean square reward
 
 
 class PPOState(flax.struct.PyTreeNode):
@@ -173,18 +174,20 @@ class MAPPO(TeamLearner, kw_only=True):
             obs=steps.obs.replace(active=active),
             next_obs=steps.next_obs.replace(active=runs.obs.active[runs.burn_in + 1 :]),
         )
+        if self.normalize_values:
+            pay = Moments.empty(()).update(steps.reward.ravel(), active.ravel()).magnitude
+            state = state.replace(returns=_started(state.returns, pay))
         value = team.value(state.critic.params, runs.rows(length + 1))
         value = _in_rewards(state.returns, value).reshape(length + 1, num_envs, -1)
         target = returns.lambda_returns(team, steps, value, self.gae_lambda)
         advantage = jnp.broadcast_to(target - value[:-1], active.shape)
         spread = Moments.empty(()).update(advantage.ravel(), active.ravel())
         if self.normalize_values:
-            earlier = state.returns.replace(count=_RETURN_DECAY * state.returns.count)
-            moments = earlier.update(target.ravel(), team.counts(steps.obs).ravel())
+            moments = _followed(state.returns, target, team.counts(steps.obs), pay)
             state = state.replace(returns=moments)
         extras = time_first(jax.tree.map(lambda x: x[:, runs.burn_in : -1], batch.rows.extras))
         only_active = Observation(None, None, None, active)  # type: ignore[arg-type]
-        target = (target - state.returns.mean) / _scale(state.returns)
+        target = (target - state.returns.mean) / state.returns.deviation
         advantage = jnp.where(active, spread.standardize(advantage), 0)
         return state, runs, Samples(only_active, **extras, advantage=advantage, target=target)
 
@@ -259,9 +262,19 @@ def _undecided(actor: ArrayTree, spec: EnvSpec) -> ArrayTree:
     return {**actor, "output": output}
 
 
-def _scale(moments: Moments) -> Array:
-    return jnp.sqrt(moments.variance + 1e-4)
+def _started(moments: Moments, pay: Array) -> Moments:
+    """Before any return is known, the critic answers in `pay`, the root mean square reward."""
+    is_first = (moments.count == 0) & (pay > 0)
+    return moments.replace(deviation=jnp.where(is_first, pay, moments.deviation))
+
+
+def _followed(moments: Moments, target: Array, counts: Array, pay: Array) -> Moments:
+    """`moments` after a rollout. One without rewards tells no unit, and cannot shrink theirs."""
+    earlier = moments.replace(count=_RETURN_DECAY * moments.count)
+    after = earlier.update(target.ravel(), counts.ravel())
+    least = jnp.where(pay > 0, _LEAST_SPREAD * pay, moments.deviation)
+    return after.replace(deviation=jnp.maximum(after.deviation, least))
 
 
 def _in_rewards(moments: Moments, value: Array) -> Array:
-    return moments.mean + _scale(moments) * value
+    return moments.mean + moments.deviation * value

@@ -2,10 +2,11 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from maqac.moments import Moments
+from maqac.moments import Moments, root_mean_square
 from maqac_envs.entities import Layout
 
 
@@ -20,25 +21,20 @@ def shared_over_slots(
     if not layout:
         return moments
     filled = [m or Moments.empty(shape) for m, shape in zip(moments, shapes, strict=True)]
-    means, variances = (
-        jnp.concatenate([getattr(m, name).reshape(len(m.mean), -1) for m in filled], axis=1)
-        for name in ("mean", "variance")
-    )
-    mean = means.mean(axis=0)
-    variance = (variances + (means - mean) ** 2).mean(axis=0)
+    flat = jax.tree.map(lambda *xs: jnp.hstack([x.reshape(len(x), -1) for x in xs]), *filled)
+    pooled = flat.pooled()
+    mean, deviation, magnitude = pooled.mean, pooled.deviation, pooled.magnitude
     for group in layout:
         where = slice(group.features.start, group.features.stop)
-        square = (variance + mean**2)[where].reshape(group.count, group.size).mean(axis=0)
+        scale = root_mean_square(magnitude[where].reshape(group.count, group.size))
         if group.offset:
             offset = np.array(group.offset)
-            square = square.at[offset].set(square[offset].mean())
-        mean, variance = (
-            mean.at[where].set(0),
-            variance.at[where].set(jnp.tile(square, group.count)),
-        )
+            scale = scale.at[offset].set(root_mean_square(scale[offset]))
+        mean = mean.at[where].set(0)
+        deviation = deviation.at[where].set(jnp.tile(scale, group.count))
     ends = np.cumsum([math.prod(shape[1:]) for shape in shapes])[:-1]
-    parts = zip(moments, shapes, jnp.split(mean, ends), jnp.split(variance, ends), strict=True)
+    parts = zip(moments, shapes, jnp.split(mean, ends), jnp.split(deviation, ends), strict=True)
     return [
-        m and m.replace(mean=centre.reshape(shape[1:]), variance=spread.reshape(shape[1:]))
+        m and m.replace(mean=centre.reshape(shape[1:]), deviation=spread.reshape(shape[1:]))
         for m, shape, centre, spread in parts
     ]

@@ -108,8 +108,8 @@ class Normalizer(PyTreeNode):
         """The root mean square reward. Centring would change which episode lengths pay."""
         if self.reward is None:
             return jnp.ones((), jnp.float32)
-        square = self.reward.variance + self.reward.mean**2
-        return jnp.sqrt(jnp.where(square > 0, square, 1))
+        magnitude = self.reward.magnitude
+        return jnp.where(magnitude > 0, magnitude, 1)
 
     def batch(self, batch: ArrayTree) -> ArrayTree:
         """A `Batch` or a `SequenceBatch`, or any pytree of them, as a learner gets it."""

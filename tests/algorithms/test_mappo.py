@@ -57,7 +57,7 @@ def case(request):
 
 
 def scale(moments):
-    return math.sqrt(moments.variance + 1e-4)
+    return moments.deviation
 
 
 def plain_gae(timestep, value):

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
+from jax import Array
+
 
 def _from_1(stored: dict[str, Any]) -> None:
     """A policy of format 1 sees the present alone, flattens images and began from nothing."""
@@ -62,6 +65,18 @@ FORMAT_VERSION = max(_STEPS) + 1  # of the whole run folder
 def starts_at_zero(array: str) -> bool:
     """Whether a checkpoint may lack this array: before format 4, Warp counted no overflows."""
     return array.startswith(("collector.", "ended.")) and array.endswith(".overflowed")
+
+
+def former_name(array: str) -> str:
+    """Before format 5, running moments held their variance in place of their deviation."""
+    owner, _, name = array.rpartition(".")
+    return f"{owner}.variance" if name == "deviation" else array
+
+
+def from_former(array: str, variance: Array) -> Array:
+    """The deviation called `array`, with the constant that was added to it wherever it was used."""
+    added = {"normalizer.reward.deviation": 0.0, "learner.returns.deviation": 1e-4}
+    return jnp.sqrt(variance + added.get(array, 1e-8))
 
 
 def migrate(stored: dict[str, Any]) -> None:

@@ -20,7 +20,7 @@ def summarize_evaluation(evaluation: Evaluation) -> dict[str, Any]:
     return {
         **{name: float(np.mean(values)) for name, values in evaluation.metrics.items()},
         "return_mean": float(evaluation.returns.mean()),
-        "return_std": float(evaluation.returns.std()),
+        "return_std": float(evaluation.returns.std(dtype=np.float64)),
         "length_mean": float(evaluation.lengths.mean()),
         "episodes": len(evaluation.returns),
     }

@@ -19,6 +19,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from maqac.runs.config import migrations
+from maqac.runs.config.migrations import former_name
 from maqac.runs.storage import chunked_arrays, orbax_logs, orbax_paths
 from maqac_envs.types import ArrayTree
 
@@ -86,11 +87,15 @@ def restore(path: Path, like: Tree) -> Tree:
         stored = checkpointer.metadata(place).item_metadata.tree
         shapes = {name: tuple(entry.shape) for name, entry in stored.items()}
     wanted = {k: x for k, x in wanted.items() if k in shapes or not migrations.starts_at_zero(k)}
+    former = {k: old for k in wanted if k not in shapes and (old := former_name(k)) in shapes}
+    wanted = {former.get(name, name): x for name, x in wanted.items()}
+    templates = {former.get(name, name): x for name, x in templates.items()}
     _require_fit(path, {name: x.shape for name, x in wanted.items()}, shapes)
     arrays: dict[str, jax.Array] = {}
     for names in chunked_arrays.reading_order(wanted):
         devices = {name: _devices(templates[name]) for name in names}
         arrays |= jax.block_until_ready(jax.tree.map(jnp.asarray, _read(path, devices)))
+    arrays |= {old: migrations.from_former(name, arrays[old]) for name, old in former.items()}
 
     def leaf(name: str, template: Any) -> jax.Array:
         if name not in arrays:  # an empty one, which Orbax does not store, or a newer one
