@@ -21,7 +21,7 @@ from maqac_envs import Env
 from maqac_envs.checker import check_structure
 from maqac_envs.tasks import name_of
 from maqac_envs.validation import require_integer
-from maqac_rollout import Row, load_dataset, streams
+from maqac_rollout import Row, load_dataset, row_checks, streams
 
 DEFAULT_MINUTES = 5.0
 DEFAULT_UPDATES = 20_000  # for a learner that takes no env steps, and would only overfit
@@ -135,6 +135,9 @@ def make_plan(
     expected = presets.expected_steps(steps, minutes if has_limit else DEFAULT_MINUTES)
     trainer = _make_trainer(env, algorithm, preset, expected, inherited | overrides)
     trainer = _with_data(trainer, data, grow="replay_size" not in overrides)
+    if trainer.data is not None and usual_devices is None:  # a resumed run keeps what it began on
+        is_folder = isinstance(data, str | os.PathLike)
+        row_checks.require_values(trainer.data, f"the dataset {data}" if is_folder else "the data")
     offline = not trainer.experience.steps
     if not has_limit:
         steps, minutes = (DEFAULT_UPDATES, None) if offline else (None, DEFAULT_MINUTES)

@@ -26,7 +26,7 @@ from maqac.training.state import Drawn, TrainState
 from maqac_envs import Env, EpisodeStatistics, Observation, keys, random_action
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
-from maqac_rollout import Collector, Replay, Row, streams
+from maqac_rollout import Collector, Replay, Row, faults, row_checks, streams
 from maqac_rollout.collection import CollectorState, with_memory
 from maqac_rollout.history import History, last_steps, team_views
 from maqac_rollout.views import Views
@@ -190,8 +190,10 @@ class Trainer(Node):
         self.validate()
         if self.experience.needs_data and self.data is None:
             raise ValueError(f"{type(self.algorithm).__name__} needs data to learn from; give data")
-        data = None if self.data is None else streams.require_fit(self.data, self.env)
-        return self.replace(data=data)
+        if self.data is None:
+            return self
+        row_checks.require_values(self.data)
+        return self.replace(data=streams.require_fit(self.data, self.env))
 
     @property
     def _collector(self) -> Collector:
@@ -222,6 +224,7 @@ class Trainer(Node):
         obs = jax.tree.map(lambda x: x[0], _learners_obs(collector))
         learner = self.algorithm.init(learner_key, self.env.spec, obs)
         collector = with_memory(collector, self.algorithm.initial_memory(learner))
+        collector = collector.replace(fault=faults.none(self.num_envs))
         normalizer = Normalizer.create(
             obs,
             observations=self.normalize_observations,

@@ -13,6 +13,7 @@ from maqac_envs import Env, TimeStep, keys
 from maqac_envs.branching import replace_if, select
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
+from maqac_rollout import faults
 from maqac_rollout.acting import act, memory_of, views_of
 from maqac_rollout.history import History
 from maqac_rollout.types import PolicyFn, Row
@@ -28,6 +29,7 @@ class CollectorState(PyTreeNode):
     age: Array  # int32 [E]: steps made, counted up to `Collector.ramp`
     history: History | None = None  # [E, ...], if a policy with views is to act
     memory: ArrayTree = None  # [E, ...], if a recurrent policy is to act
+    fault: Array | None = None  # [E, 2]: kept up to date if it starts as `faults.none`
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,24 +106,26 @@ class Collector:
         def step_one(own: Array, state: CollectorState) -> tuple[CollectorState, Row]:
             timestep, history = state.timestep, state.history
             timestep = timestep.replace(last=timestep.last | (timestep.step == state.cut_at))
-            before = state.memory
+            before, fault = state.memory, state.fault
             memory, action, extras = act(policy, own[0], timestep.obs, history, before)
             age = jnp.minimum(state.age + 1, self.ramp)
             outcome = self.env.step(own[1], state.env_state, action)
             stepped = CollectorState(*outcome, state.cut_at, age)
             if "diverged" in timestep.metrics:
                 names = [name for name in ("diverged", "overflowed") if name in timestep.metrics]
-                faults = {name: stepped.timestep.metrics[name] * ~timestep.last for name in names}
+                flags = {name: stepped.timestep.metrics[name] * ~timestep.last for name in names}
                 timestep = timestep.replace(
-                    last=timestep.last | (faults["diverged"] > 0),
-                    metrics={**timestep.metrics, **faults},
+                    last=timestep.last | (flags["diverged"] > 0),
+                    metrics={**timestep.metrics, **flags},
                 )
             state = replace_if(timestep.last, lambda: self._reset(own[2], age), stepped)
             if history is not None:
                 state = state.replace(history=history.push(action, state.timestep))
             if first_memory is not None:
                 memory = select(timestep.last, first_memory, memory)
-            return state.replace(memory=memory), Row(timestep, action, extras, before)
+            row = Row(timestep, action, extras, before)
+            fault = None if fault is None else faults.noted(fault, row)
+            return state.replace(memory=memory, fault=fault), row
 
         return jax.vmap(step_one)(keys.split(key, (self.num_envs, 3)), state)
 

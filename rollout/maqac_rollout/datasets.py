@@ -15,7 +15,7 @@ from maqac_envs import Env, Observation, TimeStep, layouts, records
 from maqac_envs.archives import SUFFIX, Archive, entry_paths, read_archive, write_archive
 from maqac_envs.files import user_path
 from maqac_envs.registry import Task
-from maqac_rollout import streams
+from maqac_rollout import row_checks, streams
 from maqac_rollout.types import Row
 
 _STATES = ("agent_state", "global_state")
@@ -27,11 +27,14 @@ def save_dataset(
     """Add `rows` [E, T, ...], as `collect` gives them for `env`, to a dataset as a new entry.
 
     The entry is `folder/name.npz`, by default the first free one of `rows_000.npz` and so on.
-    Metrics are not stored.
+    Metrics are not stored. A wrong shape, a number that is not finite or an action out of range
+    raises a ValueError, and nothing is written.
     """
     if not isinstance(env, Env):
         raise ValueError(f"env must be an Env, such as envs.make(id) gives, not {type(env)}")
-    streams.require_fit(rows, env, exact=True)
+    streams.require_rows(rows)
+    row_checks.require_values(rows)
+    rows = streams.require_fit(rows, env, exact=True)
     folder = user_path(folder)
     if name is None:
         numbered = (f"rows_{number:03d}" for number in itertools.count())
@@ -136,4 +139,5 @@ def _read_rows(archive: Archive) -> Row:
         rows = Row(TimeStep(obs=obs, **flags, metrics={}), arrays["action"])
     if len({leaf.shape[:2] for leaf in jax.tree.leaves(rows)}) > 1:
         raise ValueError(f"{archive.path} is damaged: its columns differ in length")
+    row_checks.require_shapes(rows, str(archive.path))
     return rows

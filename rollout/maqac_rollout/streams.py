@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from maqac_envs import Env, random_action
+from maqac_rollout import row_checks
 from maqac_rollout.types import Row
 
 
@@ -39,10 +40,11 @@ def with_agents(rows: Row, count: int) -> Row:
 
 def require_rows(rows: Row) -> None:
     """Refuse anything but rows with an env axis and a time axis."""
-    if not isinstance(rows, Row) or np.ndim(rows.timestep.last) != 2 or not rows.action.size:
+    if not isinstance(rows, Row) or np.ndim(rows.timestep.last) != 2 or not np.size(rows.action):
         raise ValueError(
             "data must be rows [envs, steps, ...], as rollout.collect and rollout.load_dataset give"
         )
+    row_checks.require_shapes(rows)
 
 
 def require_fit(rows: Row, env: Env, *, exact: bool = False) -> Row:

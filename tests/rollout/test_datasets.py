@@ -10,9 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import maqac
 from maqac import envs, rollout
 from maqac_rollout import streams
-from tests.probes import Clock, Probe, Uneven
+from tests.probes import Clock, Probe, Recall, Uneven
 
 KEY = jax.random.key(0)
 
@@ -113,6 +114,73 @@ def test_mistakes_in_saving_are_named(recorded):
     assert not Path("data").exists()
 
 
+def changed(rows, field, change):
+    """`rows` with `change` applied to a copy of the array at the dotted path `field`."""
+    name, _, rest = field.partition(".")
+    part = getattr(rows, name)
+    return rows.replace(**{name: changed(part, rest, change) if rest else change(part.copy())})
+
+
+def put(value, at=(1, 0, 1)):
+    def change(x):
+        x = x.astype(type(value))
+        x[at] = value
+        return x
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("field", "change", "message"),
+    [
+        ("action", put(20.0), r"\[1, 0, 1, 0\] is 20 \(row 0 of env 1, agent 1\).*\[-1, 1\]$"),
+        ("action", put(np.nan), r".* is nan"),
+        ("action", lambda x: x[..., 0], r" has shape \[4, 30, 2\].* = \[4, 30, 2, 1\]"),
+        ("action", lambda x: x.tolist(), " must be an array of numbers, not list"),
+        ("timestep.reward", put(-np.inf), r"\[1, 0, 1\] is -inf"),
+        ("timestep.reward", lambda x: x[..., 0], r" has shape \[4, 30\].*\[envs, steps, agents\]"),
+        ("timestep.terminated", lambda x: x[..., :1], " has shape"),
+        ("timestep.step", lambda x: x[:, 1:], r" has shape \[4, 29\]"),
+        ("timestep.obs.active", lambda x: x[..., 0], " has shape"),
+        ("timestep.obs.action_mask", lambda x: x[..., 0], " has shape"),
+        ("timestep.obs.agent_state", put(1e300), r".* is 1e\+300.*float32 \(2 of its values"),
+        ("timestep.obs.agent_state", lambda x: x[:, :, :1], " has shape"),
+        ("timestep.obs.global_state", put(np.nan, (3, 7, 0, 2)), r"\[3, 7, 0, 2\] is nan"),
+        ("timestep.obs.global_state", lambda x: x[:, :, 0], " has shape"),
+    ],
+)
+def test_wrong_rows_are_refused_by_field_and_place(recorded, field, change, message):
+    rows = changed(recorded, field, change)
+    with pytest.raises(ValueError, match=f"^in the data, {field}{message}"):
+        rollout.save_dataset("data", Uneven(), rows)
+    with pytest.raises(ValueError, match=f"^in the data, {field}{message}"):
+        maqac.Trainer(Uneven(), maqac.BC(), data=rows).init(KEY)
+    assert not Path("data").exists()
+
+
+@pytest.mark.parametrize("choice", [-1, 2])
+def test_a_choice_that_does_not_exist_is_refused(choice):
+    with pytest.raises(ValueError, match=rf"action\[1, 0, 1\] is {choice} .* from 0 to 1$"):
+        rollout.save_dataset("data", Recall(), changed(record(Recall()), "action", put(choice)))
+
+
+def test_what_does_not_count_is_free_and_other_dtypes_are_converted(recorded):
+    rows = changed(recorded, "timestep.obs.active", put(0))
+    for field in ("action", "timestep.reward", "timestep.obs.agent_state"):
+        rows = changed(rows, field, put(np.nan))
+    rows = changed(rows, "action", put(20.0, recorded.timestep.last))
+    rollout.save_dataset("data", Uneven(), changed(rows, "timestep.last", np.float64))
+    chex.assert_trees_all_equal_dtypes(rollout.load_dataset("data"), recorded)
+
+
+def test_a_dataset_with_wrong_values_loads_but_starts_no_run(recorded):
+    rewrite(rollout.save_dataset("data", Uneven(), recorded), action=put(3.0)(recorded.action))
+    assert rollout.load_dataset("data").action[0, 30, 1, 0] == 3
+    with pytest.raises(ValueError, match=r"the dataset data, action\[0, 30, 1, 0\] is 3 "):
+        maqac.train(Uneven(), "bc", data="data", out="run")
+    assert not Path("run").exists()
+
+
 def rewrite(path, **changes):
     with np.load(path) as old:
         arrays = {name: old[name] for name in old} | changes
@@ -128,6 +196,7 @@ def rewrite(path, **changes):
         (lambda path: rewrite(path, reward=None), "damaged: it lacks 'reward'"),
         (lambda path: rewrite(path, reward=np.zeros((4, 3, 2))), "columns differ in length"),
         (lambda path: rewrite(path, reward=np.array([{}])), "damaged"),  # which needs pickle
+        (lambda path: rewrite(path, reward=np.zeros((4, 30))), r"000.npz, timestep.reward has"),
         (lambda path: path.unlink(), "not a dataset"),
         (lambda path: rollout.save_dataset("data", Probe(), record(Probe())), "different envs"),
     ],

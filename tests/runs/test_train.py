@@ -112,7 +112,7 @@ def test_minutes_cover_the_whole_run(monkeypatch):
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint():
     with pytest.raises(
-        FloatingPointError, match=r"critic_loss.*non-finite.*checkpoint of step 320"
+        FloatingPointError, match=r"env gave a reward .* at step 40 .*checkpoint of step 320"
     ):
         train(Poisoned(length=50), steps=2000, eval_every=160, out="run")
     assert records("run")[-1]["step"] == 320

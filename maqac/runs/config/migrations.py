@@ -63,7 +63,12 @@ FORMAT_VERSION = max(_STEPS) + 1  # of the whole run folder
 
 
 def starts_at_zero(array: str) -> bool:
-    """Whether a checkpoint may lack this array: before format 4, Warp counted no overflows."""
+    """Whether a checkpoint may lack this array: before format 4, Warp counted no overflows.
+
+    Before format 5, no env's fault was noted.
+    """
+    if array == "collector.fault":
+        return True
     return array.startswith(("collector.", "ended.")) and array.endswith(".overflowed")
 
 

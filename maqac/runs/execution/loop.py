@@ -216,6 +216,8 @@ class Loop:
         ]
         if _has_overflowed(records) and not _has_overflowed(position.records):
             self.display.say(f"Some episodes were cut short: they {OVERFLOW}")
+        if _has_lost_return(records) and not _has_lost_return(position.records):
+            self.display.say("An evaluation has no finite return; test the env with envs.check")
         position.records += records
         self.folder.write_metrics(position.records)
         for listener in self.listeners:
@@ -240,6 +242,10 @@ class Loop:
         for cell in (cell for cell, reason in enumerate(position.failed) if not reason):
             if broken := [name for name, tree in parts.items() if not _is_finite(tree, cell)]:
                 reason = f"{', '.join(broken)} became non-finite by step {position.steps:,}"
+                last, advice = "the last cell's ", "Lower the learning rates, or test your env"
+                if fault := self.programs.env_faults(self.state)[cell]:
+                    reason = f"the {fault}, by step {position.steps:,} of the run"
+                    last, advice = "in the last cell, ", "Mend the env, and test it"
                 lines[cell] = {"eval_return": None, "failed": reason}
         if not lines:
             return
@@ -255,11 +261,8 @@ class Loop:
             kept = "no checkpoint was written"
             if self.saved_step is not None:
                 kept = f"{self.folder.path} keeps the checkpoint of step {self.saved_step:,}"
-            last = "the last cell's " if self.plan.is_sweep else ""
-            raise FloatingPointError(
-                f"{last}{reason}; {kept}. "
-                "Lower the learning rates, or test your env with maqac.envs.check"
-            )
+            last = last if self.plan.is_sweep else ""
+            raise FloatingPointError(f"{last}{reason}; {kept}. {advice} with maqac.envs.check")
         for cell, line in lines.items():
             position.failed[cell] = line["failed"]
             self.display.say(f"Cell {cell} ({self.plan.cells[cell]}) failed: {line['failed']}")
@@ -290,6 +293,11 @@ class Loop:
 
 def _has_overflowed(records: list[Record]) -> bool:
     return any(record.get("overflowed") or record.get("eval_overflowed") for record in records)
+
+
+def _has_lost_return(records: list[Record]) -> bool:
+    """Only finite weights are evaluated, so the env is the cause."""
+    return any(not math.isfinite(record.get("eval_return") or 0) for record in records)
 
 
 def _is_finite(tree: Any, cell: int) -> bool:

@@ -26,7 +26,7 @@ from maqac.training.state import TrainState
 from maqac.training.trainer import Trainer, input_views, placement
 from maqac_envs.registry import Task
 from maqac_envs.types import ArrayTree
-from maqac_rollout import Evaluation, evaluate
+from maqac_rollout import Evaluation, evaluate, faults
 
 Weights = dict[str, ArrayTree]  # the "learner" and the "normalizer", as the state holds them
 
@@ -132,6 +132,12 @@ class Programs:
         weights = weights if self._whole is None else self._collect(weights)
         copied: Weights = jax.tree.map(_host_copy, weights)
         return copied
+
+    def env_faults(self, state: TrainState) -> list[str | None]:
+        """For each cell, what its env did wrong, if anything."""
+        noted = state.collector.fault
+        noted = noted if self._whole is None else self._collect(noted)
+        return [faults.blame(each) for each in self.by_cell(noted)]
 
     def score(self, weights: Weights, index: int) -> Future[Evaluation]:
         """The run's evaluation number `index`: finished, or else playing on the host."""

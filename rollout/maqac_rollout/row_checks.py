@@ -1,0 +1,96 @@
+"""Refuse recorded rows [E, T, ...] that no env could have made, and say where they are wrong."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from maqac_rollout.types import Row
+
+_LARGEST = np.finfo(np.float32).max
+_ROUNDING = 1e-6  # by which an action may pass its limit, as after a division by that limit
+
+
+def require_shapes(rows: Row, source: str = "the data") -> None:
+    """Every field must be an array with the axes of its kind. This reads no values."""
+    timestep, obs = rows.timestep, rows.timestep.obs
+    fields = {
+        "timestep.obs.action_mask": (obs.action_mask, 4),
+        "timestep.obs.active": (obs.active, 3),
+        "timestep.reward": (timestep.reward, 3),
+        "timestep.terminated": (timestep.terminated, 3),
+        "timestep.last": (timestep.last, 2),
+        "timestep.step": (timestep.step, 2),
+        "action": (rows.action, 4 if _is_real(rows.action) else 3),
+    }
+    states = _states(rows)
+    for name, x in ({name: x for name, (x, _) in fields.items()} | states).items():
+        if not any(_is_of(x, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
+            found = getattr(x, "dtype", type(x).__name__)
+            raise ValueError(f"in {source}, {name} must be an array of numbers, not {found}")
+    sizes = list(obs.action_mask.shape)
+    for name, (x, rank) in fields.items():
+        if x.ndim != rank or list(x.shape) != sizes[:rank]:
+            axes = ", ".join(["envs", "steps", "agents", "actions"][:rank])
+            needed = f"[{axes}] = {sizes[:rank]}" if len(sizes) == 4 else f"[{axes}]"
+            if name == "action":
+                needed += ", as it holds floats" if rank == 4 else ", as it holds integers"
+            raise ValueError(f"in {source}, {name} has shape {list(x.shape)}, and needs {needed}")
+    for name, x in states.items():
+        may_be_shared = name.startswith("timestep.obs.global_state")
+        if list(x.shape[:3]) not in (sizes[:3], [*sizes[:2], 1 if may_be_shared else sizes[2]]):
+            raise ValueError(
+                f"in {source}, {name} has shape {list(x.shape)}, and must begin with [envs, steps, "
+                f"agents] = {sizes[:3]}{', or have 1 for the agents' if may_be_shared else ''}"
+            )
+
+
+def require_values(rows: Row, source: str = "the data") -> None:
+    """Numbers must be finite and actions in range, wherever they count. Traced rows pass."""
+    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(rows)):
+        return
+    timestep, obs = rows.timestep, rows.timestep.obs
+    active, last = np.asarray(obs.active, bool), np.asarray(timestep.last, bool)
+
+    def require(name: str, x: Any, low: Any, high: Any, counts: Any, rule: str) -> None:
+        x = np.asarray(x)
+        wrong = ~((x >= low) & (x <= high))
+        wrong &= counts.reshape(counts.shape + (1,) * (x.ndim - counts.ndim))
+        if total := np.count_nonzero(wrong):
+            at = [int(index) for index in np.unravel_index(wrong.argmax(), x.shape)]
+            others = f" ({total:,} of its values are not)" if total > 1 else ""
+            raise ValueError(
+                f"in {source}, {name}{at} is {x[tuple(at)]:g} (row {at[1]:,} of env {at[0]}, "
+                f"agent {at[2]}), and must be {rule}{others}"
+            )
+
+    for name, x in _states(rows).items():
+        if _is_real(x):
+            counts = active if x.shape[2] == active.shape[2] else active.any(axis=2)
+            require(name, x, -_LARGEST, _LARGEST, counts, "finite in float32")
+    earned = active | np.asarray(timestep.terminated, bool)
+    require("timestep.reward", timestep.reward, -_LARGEST, _LARGEST, earned, "finite in float32")
+    acts = active & ~last[..., None]
+    if _is_real(rows.action):
+        real, limit = acts[..., None] & np.asarray(obs.action_mask, bool), np.float32(1 + _ROUNDING)
+        require("action", rows.action, -limit, limit, real, "scaled or clipped to [-1, 1]")
+    else:
+        highest = obs.action_mask.shape[3] - 1
+        require("action", rows.action, 0, highest, acts, f"from 0 to {highest}")
+
+
+def _states(rows: Row) -> dict[str, Any]:
+    return {
+        f"timestep.obs.{name}{jax.tree_util.keystr(path)}": x
+        for name in ("agent_state", "global_state")
+        for path, x in jax.tree.leaves_with_path(getattr(rows.timestep.obs, name))
+    }
+
+
+def _is_real(x: Any) -> bool:
+    return _is_of(x, jnp.floating)
+
+
+def _is_of(x: Any, kind: Any) -> bool:
+    return hasattr(x, "dtype") and jnp.issubdtype(x.dtype, kind)
