@@ -12,7 +12,7 @@ from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.reading import Config
 from maqac.runs.execution.compilation import use_cache
 from maqac.runs.execution.scoring import default_episodes
-from maqac.runs.logging.summaries import OVERFLOW, format_return, summarize_evaluation
+from maqac.runs.logging.summaries import OVERFLOW, format_return, format_teams, summarize_evaluation
 from maqac.runs.plan import require_seed
 from maqac.runs.storage import checkpoints
 from maqac.runs.storage.folder import json_line
@@ -20,6 +20,7 @@ from maqac_envs.files import user_path
 from maqac_envs.tasks import tuned_task
 from maqac_envs.validation import require_integer
 from maqac_rollout import evaluate, evaluate_driving
+from maqac_rollout.evaluation import TEAM_RETURN
 from maqac_rollout.traffic.scores import BASELINES
 
 
@@ -75,8 +76,11 @@ def run(arguments: dict[str, Any], started: float) -> None:
     if drivers:
         _print_drivers(drivers)
         return
+    if teams := format_teams([summary], prefix=""):
+        print(f"By team: {teams}")
     for name in evaluation.metrics:
-        print(f"{name.capitalize()}: {summary[name]:.3g}")
+        if not name.startswith(TEAM_RETURN):
+            print(f"{name.capitalize()}: {summary[name]:.3g}")
     if summary.get("overflowed"):
         print(f"Some episodes were cut short: they {OVERFLOW}")
 

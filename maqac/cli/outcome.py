@@ -2,7 +2,7 @@
 
 import shlex
 
-from maqac.runs.logging.summaries import OVERFLOW, format_return
+from maqac.runs.logging.summaries import OVERFLOW, format_return, format_teams
 from maqac.runs.plan import Plan
 from maqac.runs.storage.checkpoint_notes import Position, Record
 from maqac.runs.training import TrainResult
@@ -19,6 +19,8 @@ def print_outcome(result: TrainResult, plan: Plan, position: Position, own: list
         width = max(len(str(cell)) for cell in plan.cells)
         for index, (cell, record) in enumerate(zip(plan.cells, latest, strict=True)):
             shown = record.get("failed") or format_return(record["eval_return"])
+            if not record.get("failed") and (teams := format_teams([record])):
+                shown += f" ({teams})"
             print(f"  cell {index:<3} {cell!s:{width}}  {shown}")
     else:
         print(f"\nEvaluation return: {format_return(result.eval_return)} ({basis})")
@@ -38,6 +40,10 @@ def print_outcome(result: TrainResult, plan: Plan, position: Position, own: list
 
 
 def _print_scores(record: Record) -> None:
+    if teams := format_teams([record]):
+        print(f"By team:           {teams}")
+    if "eval_sparse_return" in record:
+        print(f"Without shaping:   {format_return(record['eval_sparse_return'])}")
     if "eval_score" in record:
         print(f"Score:             {record['eval_score']:.3f}")
     elif "eval_success" in record:

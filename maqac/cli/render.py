@@ -10,7 +10,7 @@ from rich.progress import track
 
 from maqac import hardware
 from maqac.cli import run_folder
-from maqac.cli.episode_frames import film, is_traffic
+from maqac.cli.episode_frames import film, require_picture
 from maqac.cli.values import integer
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.reading import Config
@@ -18,8 +18,7 @@ from maqac.runs.execution.compilation import use_cache
 from maqac.runs.plan import require_seed
 from maqac.video import require_writable, write_video
 from maqac_envs.files import user_path
-from maqac_envs.registry import TASKS
-from maqac_envs.rendering import find_robot
+from maqac_envs.registry import TASKS, training_options
 from maqac_envs.rendering.camera import require_size
 from maqac_envs.tasks import tuned_task
 
@@ -59,9 +58,11 @@ def run(arguments: dict[str, Any], started: float) -> None:
     id = arguments["env"] or config.env.id
     if engine is None and id in TASKS and TASKS[id].physics and host is not None:
         engine = "c"
-    env = run_folder.open_env(config, arguments, engine)
-    if not is_traffic(env):
-        find_robot(env)
+    # A film needs no exact match with JaxMARL, which is slow to load and may be absent.
+    options = (config.env.options if id == config.env.id else {}) | dict(arguments["env_option"])
+    given = [*arguments["env_option"], *training_options(id, options).items()]
+    env = run_folder.open_env(config, arguments | {"env_option": given}, engine)
+    require_picture(env)
     require_writable(out, size)
     policy, task = run_folder.open_policy(arguments, env), tuned_task(env)
     device = host if task and task.options.get("engine", "c") == "c" else None

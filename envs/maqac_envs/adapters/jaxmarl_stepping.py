@@ -49,6 +49,10 @@ class Adapter(Env):
     def spec(self) -> EnvSpec:
         return self._spec
 
+    @property
+    def jaxmarl_env(self) -> Any:
+        return self._env
+
     def reset(self, key: Array) -> tuple[_State, TimeStep]:
         obs, inner = self._env.reset(key)
         state = _State(_strongly_typed(inner), jnp.int32(0), jnp.ones(self.spec.num_agents, bool))

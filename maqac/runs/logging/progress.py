@@ -9,7 +9,7 @@ from typing import Any
 import rich.console
 import rich.progress
 
-from maqac.runs.logging.summaries import format_return
+from maqac.runs.logging.summaries import format_return, format_teams
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -61,6 +61,8 @@ class Progress:
         """
         score = format_return(statistics.fmean(record["eval_return"] for record in records))
         text = f"{steps:,} steps  {rate:,.0f} steps/s  return {score}"
+        if teams := format_teams(records):
+            text += f" ({teams})"
         if "eval_win" in records[0]:
             text += f"  won {statistics.fmean(record['eval_win'] for record in records):.0%}"
         self._bar.update(self._task, total=1, completed=fraction, description=text)

@@ -1,5 +1,7 @@
 """Turn device metrics into the plain numbers that files and the screen show."""
 
+import statistics
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -7,11 +9,13 @@ import numpy as np
 
 from maqac.training.metrics import EPISODE_COUNTS, EPISODE_MEANS
 from maqac_rollout import Evaluation
+from maqac_rollout.evaluation import TEAM_RETURN
 
 OVERFLOW = (
     "ran out of Warp's room for contacts or constraints; raise the env's max_contacts, "
     "as in --env-option max_contacts=200, and its max_constraints if you gave that"
 )
+_OF_ALL = ("mean", "std")  # the returns that are no team's
 
 
 def summarize_evaluation(evaluation: Evaluation) -> dict[str, Any]:
@@ -29,6 +33,19 @@ def summarize_evaluation(evaluation: Evaluation) -> dict[str, Any]:
 def format_return(value: float) -> str:
     """One decimal for a large return, and three for a small one, such as SMAX's 0 to 2."""
     return f"{value:,.{1 if abs(value) >= 10 else 3}f}"
+
+
+def format_teams(records: Sequence[Mapping[str, Any]], prefix: str = "eval_") -> str:
+    """For example "adversary 12.0, agent -14.5", as means over `records`; "" without teams."""
+    prefix += TEAM_RETURN
+    keys = [x for x in records[0] if x.startswith(prefix) and x[len(prefix) :] not in _OF_ALL]
+    means = {key: statistics.fmean(_number(x.get(key)) for x in records) for key in keys}
+    return ", ".join(f"{key.removeprefix(prefix)} {format_return(x)}" for key, x in means.items())
+
+
+def _number(value: float | None) -> float:
+    """JSON has null for what is not finite."""
+    return float("nan") if value is None else value
 
 
 def summarize_chunks(chunks: list[tuple[int, dict[str, float]]]) -> dict[str, Any]:
