@@ -7,6 +7,8 @@ from maqac.cli import main
 from maqac.cli.tasks import JAXMARL_SIZES, measure
 from maqac_envs.registry import TASKS
 
+MAPS = ["smax-3m", "smax-3s_vs_5z", "smax-smacv2_5_units"]  # one formula gives the sizes of all
+
 
 def test_the_table_is_whole_without_jaxmarl_or_compiling(capsys, monkeypatch, compilations):
     monkeypatch.setitem(sys.modules, "jaxmarl", None)
@@ -24,6 +26,6 @@ def test_the_table_is_whole_without_jaxmarl_or_compiling(capsys, monkeypatch, co
     assert "maqac[jaxmarl]" in lines[-1]
 
 
-@pytest.mark.parametrize("task", JAXMARL_SIZES)
+@pytest.mark.parametrize("task", [x for x in JAXMARL_SIZES if not x.startswith("smax")] + MAPS)
 def test_the_recorded_sizes_are_true(task):
     assert measure(envs.make(task)) == JAXMARL_SIZES[task]

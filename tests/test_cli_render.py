@@ -7,6 +7,7 @@ from unittest import mock
 
 import imageio_ffmpeg
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image, ImageSequence
@@ -15,8 +16,9 @@ import maqac
 from maqac import envs
 from maqac.cli import episode_frames, evaluate, main, render, run_folder
 from maqac.video import write_video
-from maqac_envs.rendering import Camera, find_qpos, find_robot
+from maqac_envs.rendering import Camera, battles, canvas, find_qpos, find_robot
 from tests.opengl import require_gl
+from tests.own.project import planned
 from tests.probes import CHEETAH, zero_policy
 
 SAMPLE = Path(__file__).parent / "data" / "run_v1"
@@ -105,6 +107,43 @@ def test_each_episode_aims_the_camera_from_its_own_start(monkeypatch):
     assert len(np.unique(first, axis=0)) == 3
 
 
+def charge(key, obs):
+    targets = obs.action_mask[:, 5:]
+    return jnp.where(targets.any(1), 5 + targets.argmax(1), jnp.where(obs.active, 1, 4))
+
+
+def has_colour(frames, colour):
+    return (np.abs(np.asarray(frames, int) - colour).max(-1) < 30).any(axis=(-1, -2))
+
+
+@pytest.mark.parametrize("simulator", ["auto", pytest.param("jaxmarl", marks=pytest.mark.slow)])
+def test_a_battle_is_filmed_between_its_steps(simulator, monkeypatch, capsys):
+    if simulator == "auto":
+        monkeypatch.setitem(sys.modules, "jaxmarl", None)
+    monkeypatch.setattr(run_folder, "load", lambda folder, **_: jax.tree_util.Partial(charge))
+    monkeypatch.setattr(battles, "BattleView", view := mock.Mock(wraps=battles.BattleView))
+    run = planned("run", "smax-3m", "masac")
+    flags = ["--seconds", "5", "--size", "160", "--env-option", f"simulator={simulator}"]
+    assert main(["render", str(run), *flags]) == 0
+    assert "5 s of smax-3m at 10 frames/s" in capsys.readouterr().out
+    frames, _ = read_gif("run/policy.gif")
+    assert has_colour(frames[:10], canvas.BLUE).all() and has_colour(frames[:10], canvas.RED).all()
+    assert (frames[0] != frames[1]).any()
+
+    # Exactly those who lose health are shot at.
+    units, shots = view.call_args.args[1], view(*view.call_args.args).shots
+    rows = np.flatnonzero(np.diff(units.step) > 0)
+    hurt = [set(np.flatnonzero(np.diff(units.unit_health, axis=0)[row] < 0)) for row in rows]
+    assert [{target for _, target in shots(row)} for row in rows] == hurt and any(hurt)
+
+
+def test_particles_are_coloured_by_team_and_the_goal_stands_out():
+    still = jax.tree_util.Partial(lambda key, obs: jnp.zeros(2, int))
+    film = episode_frames.film(envs.make("mpe-simple-push"), still, seed=0, size=160, seconds=0.2)
+    assert (len(film.rows), film.frame_seconds) == (2, 0.1)
+    assert all(has_colour(film.draw(1), x) for x in (canvas.BLUE, canvas.RED, (70, 200, 90)))
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -134,7 +173,7 @@ def test_a_mistake_is_refused_before_playing(arguments, message, capsys, monkeyp
 
 @pytest.mark.parametrize(
     ("task", "message"),
-    [("mpe-simple-spread", "mpe-simple-spread has no picture"), (None, "an env of your own")],
+    [("overcooked-coord_ring", "coord_ring has no picture"), (None, "an env of your own")],
 )
 def test_a_task_without_a_picture_is_refused(task, message, capsys):
     assert main(["render", run_on(task)]) == 2

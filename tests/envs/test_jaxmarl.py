@@ -1,6 +1,5 @@
 """The adapter against JaxMARL itself."""
 
-import functools
 import itertools
 import sys
 
@@ -9,17 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax.struct import PyTreeNode
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 from maqac import envs
-from maqac_envs.adapters.jaxmarl import _import_jaxmarl
+from tests.envs.jaxmarl_pair import Pair, jaxmarl
 
-jaxmarl = _import_jaxmarl()  # a plain import would take sys.stdout away from pytest
 spaces = jaxmarl.environments.spaces
 
 KEY = jax.random.key(0)
 NORTH, EAST, SOUTH, WEST, STOP = range(5)
-close = functools.partial(assert_allclose, rtol=1e-5, atol=1e-5)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -29,41 +26,6 @@ def quick_compilation():
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", before)
-
-
-class Pair:
-    """Steps one of our envs and a JaxMARL env side by side, and compares what they share."""
-
-    def __init__(self, env, oracle):
-        self.env, self.oracle, self.agents = env, oracle, oracle.agents
-        self._reset, self._step = jax.jit(env.reset), jax.jit(env.step)
-
-    def reset(self, seed):
-        self.keys = iter(jax.random.split(jax.random.key(seed), 128))
-        key = next(self.keys)
-        self.state, timestep = self._reset(key)
-        self.obs, self.inner = self.oracle.reset(key)
-        return self._compared(timestep)
-
-    def step(self, action, actions=None):
-        key, action = next(self.keys), np.asarray(action)
-        self.state, timestep = self._step(key, self.state, action)
-        actions = actions or dict(zip(self.agents, action, strict=True))
-        self.obs, self.inner, self.rewards, self.dones, _ = self.oracle.step_env(
-            key, self.inner, actions
-        )
-        close(timestep.reward, [self.rewards[agent] for agent in self.agents])
-        assert timestep.last == self.dones["__all__"]
-        return self._compared(timestep)
-
-    def _compared(self, timestep):
-        timestep = jax.device_get(timestep)
-        rows = [np.ravel(self.obs[agent]) for agent in self.agents]
-        for ours, row in zip(timestep.obs.agent_state, rows, strict=True):
-            close(ours[: row.size], row)
-            assert not ours[row.size :].any()
-        close(timestep.obs.global_state, [self.obs.get("world_state", np.concatenate(rows))])
-        return timestep
 
 
 @pytest.fixture(scope="module")
@@ -270,6 +232,28 @@ def test_a_task_without_physics_records_no_engine():
     assert task.options == {} and envs.make(task.id, **task.options).spec == task.spec
 
 
+class Hinted(Leave):
+    def step_env(self, key, state, actions):
+        info = {"shaped_reward": {"agent_0": 10, "agent_1": 0}}
+        return *super().step_env(key, state, actions)[:4], info
+
+
+@pytest.mark.parametrize(("shared", "reward"), [(False, [6, 3]), (True, [4.5, 4.5])])
+def test_a_shaped_reward_is_added_and_the_sparse_return_stays_visible(shared, reward):
+    env = envs.from_jaxmarl(Hinted(), shared_reward=shared, shaped_reward=0.5)
+    assert env.options["shaped_reward"] == 0.5
+    state, timestep = env.reset(KEY)
+    for steps in (1, 2):
+        state, timestep = env.step(KEY, state, jnp.zeros(2, int))
+        assert_array_equal(timestep.reward, reward)
+        assert timestep.metrics["sparse_return"] == 2 * steps
+
+    plain = envs.from_jaxmarl(Hinted(), shared_reward=shared)
+    state, timestep = plain.reset(KEY)
+    assert "shaped_reward" not in plain.options and not timestep.metrics
+    assert len(jax.tree.leaves(state)) == 3
+
+
 UNBOUNDED = spaces.Box(0, np.inf, (1,))
 
 
@@ -281,6 +265,8 @@ UNBOUNDED = spaces.Box(0, np.inf, (1,))
         (lambda: envs.from_jaxmarl("MPE_simple_tag"), "did you mean 'MPE_simple_tag_v3'"),
         (lambda: envs.from_jaxmarl("SMAX", units=3), "cannot make 'SMAX'.*units"),
         (lambda: envs.from_jaxmarl("coin_game"), "hides the final observation"),
+        (lambda: envs.from_jaxmarl(Leave(), shaped_reward=True), "needs an env whose step_env"),
+        (lambda: envs.from_jaxmarl(Hinted(), shaped_reward=-1), "shaped_reward must be a number"),
         (lambda: envs.from_jaxmarl(object()), "expected a JaxMARL id"),
         (lambda: envs.from_jaxmarl(jaxmarl.environments.MultiAgentEnv(2)), "needs a step_env"),
         (lambda: envs.from_jaxmarl(Leave(), max_steps=5), "go with an id"),
