@@ -9,6 +9,7 @@ __all__ = [
     "BC",
     "HASAC",
     "IPPO",
+    "ISAC",
     "MADDPG",
     "MAPPO",
     "MASAC",
@@ -35,7 +36,19 @@ __all__ = [
 
 if TYPE_CHECKING:
     from maqac import conformance, envs, experience, networks, rollout, settings
-    from maqac.algorithms import BC, HASAC, IPPO, MADDPG, MAPPO, MASAC, MATD3, QMIX, VDN, Algorithm
+    from maqac.algorithms import (
+        BC,
+        HASAC,
+        IPPO,
+        ISAC,
+        MADDPG,
+        MAPPO,
+        MASAC,
+        MATD3,
+        QMIX,
+        VDN,
+        Algorithm,
+    )
     from maqac.registry import register
     from maqac.reports.report import report
     from maqac.runs.loading import load
@@ -50,6 +63,7 @@ else:
         "BC": "algorithms",
         "HASAC": "algorithms",
         "IPPO": "algorithms",
+        "ISAC": "algorithms",
         "MADDPG": "algorithms",
         "MAPPO": "algorithms",
         "MASAC": "algorithms",

@@ -3,6 +3,7 @@
 from maqac.algorithms.base import Algorithm
 from maqac.algorithms.bc import BC
 from maqac.algorithms.hasac import HASAC
+from maqac.algorithms.isac import ISAC
 from maqac.algorithms.maddpg import MADDPG
 from maqac.algorithms.mappo import IPPO, MAPPO
 from maqac.algorithms.masac import MASAC
@@ -15,6 +16,7 @@ __all__ = [
     "BC",
     "HASAC",
     "IPPO",
+    "ISAC",
     "MADDPG",
     "MAPPO",
     "MASAC",
@@ -29,6 +31,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "matd3": MATD3,
     "maddpg": MADDPG,
     "hasac": HASAC,
+    "isac": ISAC,
     "mappo": MAPPO,
     "ippo": IPPO,
     "vdn": VDN,

@@ -19,6 +19,7 @@ from maqac.algorithms.team import Team
 from maqac.algorithms.team_learner import TeamLearner
 from maqac.experience import Experience, Sequences, Transitions
 from maqac.networks import ContinuousMAQAC, DiscreteMAQAC
+from maqac.subclassing import hook
 from maqac_envs import EnvSpec, Observation, keys
 from maqac_envs.branching import replace_if
 from maqac_envs.types import ArrayTree
@@ -70,6 +71,7 @@ class ActorCritic(TeamLearner, kw_only=True):
                 f"{type(self).__name__} needs continuous actions, and this env's are discrete; "
                 "use masac or mappo"
             )
+        obs = hook(self, "critic_view")(obs)
         team = self._team(spec, obs)
         actor, critic = self._first_params(key, team, obs)
         model_checks.require_actor(self, team, self._action_space, actor, as_batch(obs))
@@ -101,10 +103,14 @@ class ActorCritic(TeamLearner, kw_only=True):
         self, key: Array, state: LearnerState, batch: Batch | SequenceBatch
     ) -> tuple[LearnerState, Metrics]:
         critic_key, actor_key = keys.split(key)
+        view = hook(self, "critic_view")
         if isinstance(batch, SequenceBatch):
-            steps = transitions(batch, self.gamma)
+            timestep = batch.rows.timestep
+            rows = batch.rows.replace(timestep=timestep.replace(obs=view(timestep.obs)))
+            steps = transitions(batch.replace(rows=rows), self.gamma)
         else:
-            steps = batch.replace(obs=masked(batch.obs), next_obs=masked(batch.next_obs))
+            obs, next_obs = masked(view(batch.obs)), masked(view(batch.next_obs))
+            steps = batch.replace(obs=obs, next_obs=next_obs)
         stepped, metrics = self._critic_step(critic_key, state, steps)
 
         def actors_part(state: LearnerState) -> dict[str, ArrayTree]:
@@ -143,6 +149,10 @@ class ActorCritic(TeamLearner, kw_only=True):
         """The loss of the critics' `params` for the `target` [B, V], and further metrics to log."""
         q, counts = state.team.q(params, batch.obs, batch.action), state.team.counts(batch.obs)
         return losses.critic_loss(q, target, counts), {"q_value": losses.masked_mean(q[0], counts)}
+
+    def critic_view(self, obs: Observation) -> Observation:
+        """`obs` with the `global_state` that the critics are to see."""
+        return obs
 
     def next_value(self, key: Array, state: LearnerState, obs: Observation) -> Array:
         """V [B, V] under the target networks, on which the critics' target is built."""

@@ -10,7 +10,7 @@ from maqac import settings
 from maqac.algorithms import heads, losses
 from maqac.algorithms.actor_critic import ActorCritic, LearnerState, Metrics
 from maqac.algorithms.base import Trainable
-from maqac.algorithms.team import live_dimensions, normal_noise
+from maqac.algorithms.team import Team, live_dimensions, normal_noise
 from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 
@@ -19,7 +19,7 @@ _REACHABLE = settings.Range("below log 2 = 0.693", lambda x: (x > -math.inf) & (
 
 
 class SoftActorCritic(ActorCritic, kw_only=True):
-    """Squashed Gaussian actors that maximise Q plus entropy, with a learned temperature."""
+    """Stochastic actors that maximise Q plus entropy, with a learned temperature."""
 
     temperature_lr: float = settings.real(
         2e-3, settings.NON_NEGATIVE, "the temperature's Adam rate; 0 keeps it fixed"
@@ -27,6 +27,9 @@ class SoftActorCritic(ActorCritic, kw_only=True):
     initial_temperature: float = settings.real(0.1, settings.POSITIVE, "the first entropy weight")
     target_entropy_per_dim: float = settings.real(
         -0.5, _REACHABLE, "the entropy to aim for, per continuous action dimension"
+    )
+    target_entropy_fraction: float = settings.real(
+        0.3, settings.UNIT, "the entropy to aim for, as a share of log(legal discrete actions)"
     )
 
     _action_space = "reparameterization"
@@ -78,6 +81,9 @@ class SoftActorCritic(ActorCritic, kw_only=True):
     ) -> tuple[Array, Array]:
         """V [B, V] under these parameters, and each agent's log probability [B, A]."""
         team = state.team
+        if team.spec.discrete:
+            q, log_prob = expected_q(team, actor, critic, key, obs)
+            return losses.soft_value(q, team.mix(log_prob, obs), alpha(state)), log_prob
         mu, sigma = team.actor(actor, obs)["logit"]
         action, log_prob = losses.squashed_gaussian(
             mu, jnp.log(sigma), normal_noise(key, obs), live_dimensions(obs)
@@ -85,11 +91,18 @@ class SoftActorCritic(ActorCritic, kw_only=True):
         q = team.critic(critic, obs, action)
         # Each of the critic's outputs earns the entropy of the agents that it answers for.
         earned = log_prob.sum(axis=-1, keepdims=True) if q.shape[-1] == 1 else log_prob
-        return losses.soft_value(team.mix(q, obs), team.mix(earned, obs), _alpha(state)), log_prob
+        return losses.soft_value(team.mix(q, obs), team.mix(earned, obs), alpha(state)), log_prob
 
     def _target_entropy(self, spec: EnvSpec, obs: Observation) -> Array:
         """[B, A]"""
-        return self.target_entropy_per_dim * obs.action_mask.sum(axis=-1, dtype=jnp.float32)
+        legal = obs.action_mask.sum(axis=-1, dtype=jnp.float32)
+        if spec.discrete:
+            return self.target_entropy_fraction * jnp.log(jnp.maximum(legal, 1))
+        return self.target_entropy_per_dim * legal
+
+    @classmethod
+    def _serves(cls, spec: EnvSpec) -> bool:
+        return True
 
 
 class MASAC(SoftActorCritic, kw_only=True):
@@ -98,35 +111,23 @@ class MASAC(SoftActorCritic, kw_only=True):
     With discrete actions, each agent's value is an exact expectation over its own legal actions.
     """
 
-    target_entropy_fraction: float = settings.real(
-        0.3, settings.UNIT, "the entropy to aim for, as a share of log(legal discrete actions)"
-    )
 
-    @classmethod
-    def _serves(cls, spec: EnvSpec) -> bool:
-        return True
+def expected_q(
+    team: Team, actor: ArrayTree, critic: ArrayTree, key: Array, obs: Observation
+) -> tuple[Array, Array]:
+    """Q [C or 1, B, V] and log probabilities [B, A], as means over each agent's discrete actions.
 
-    def _soft_value(
-        self, actor: ArrayTree, critic: ArrayTree, key: Array, state: LearnerState, obs: Observation
-    ) -> tuple[Array, Array]:
-        team = state.team
-        if not team.spec.discrete:
-            return super()._soft_value(actor, critic, key, state, obs)
-        logit = team.actor(actor, obs)["logit"]
-        probability, log_prob = losses.masked_categorical(logit, obs.action_mask)
-        q = team.critic(critic, obs, heads.Categorical(logit, obs.action_mask).draw(key))
-        # Twins may split a team's value among its agents differently, so they compare as wholes.
-        q = q if team.one_value else q.min(axis=0, keepdims=True)
-        q = team.mix((probability * q).sum(axis=-1), obs)
-        return losses.soft_value(q, team.mix(log_prob, obs), _alpha(state)), log_prob
-
-    def _target_entropy(self, spec: EnvSpec, obs: Observation) -> Array:
-        if not spec.discrete:
-            return super()._target_entropy(spec, obs)
-        legal = obs.action_mask.sum(axis=-1, dtype=jnp.float32)
-        return self.target_entropy_fraction * jnp.log(jnp.maximum(legal, 1))
+    The other agents' actions are drawn.
+    """
+    logit = team.actor(actor, obs)["logit"]
+    probability, log_prob = losses.masked_categorical(logit, obs.action_mask)
+    q = team.critic(critic, obs, heads.Categorical(logit, obs.action_mask).draw(key))
+    # Twins may split a team's value among its agents differently, so they compare as wholes.
+    q = q if team.one_value else q.min(axis=0, keepdims=True)
+    return team.mix((probability * q).sum(axis=-1), obs), log_prob
 
 
-def _alpha(state: LearnerState) -> Array:
+def alpha(state: LearnerState) -> Array:
+    """The temperature."""
     assert state.log_alpha is not None
     return jnp.exp(state.log_alpha.params)

@@ -12,7 +12,7 @@ from tests.probes import lane, small
 
 KEY = jax.random.key(0)
 ACTOR_CRITICS = [name for name, kind in ALGORITHMS.items() if issubclass(kind, ActorCritic)]
-LEARNERS = [*ACTOR_CRITICS, "discrete masac"]
+LEARNERS = [*ACTOR_CRITICS, "discrete masac", "discrete hasac"]
 
 update = jax.jit(lambda algorithm, state, batch: algorithm.update(KEY, state, batch))
 

@@ -161,7 +161,7 @@ def test_every_float_setting_is_a_leaf_that_can_be_traced(name):
     assert metrics["critic_loss"].shape == (3,)
 
 
-@pytest.mark.parametrize("name", ["matd3", "maddpg", "hasac"])
+@pytest.mark.parametrize("name", ["matd3", "maddpg"])
 def test_discrete_actions_are_refused_with_the_learner_that_has_them(name):
     algorithm, _, batch = made_up(name)
     spec = EnvSpec(num_agents=2, action_size=3, discrete=True)

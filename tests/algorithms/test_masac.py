@@ -159,7 +159,7 @@ def test_hasac_equals_one_masac_step_per_agent_in_the_drawn_order(monkeypatch):
 def test_hasac_draws_a_new_order_for_each_update(monkeypatch):
     fix_noise(monkeypatch)
     algorithm, state, batch = made_up("hasac", actor_lr=0.1)
-    step = jax.jit(lambda key: algorithm.update(key, state, batch)[1]["actor_loss"])
+    step = jax.jit(lambda key: algorithm.update(key, state, batch)[1]["entropy"])
     assert len({float(step(key)) for key in jax.random.split(KEY, 12)}) == 2
 
 

@@ -49,6 +49,8 @@ def _from_4(stored: dict[str, Any]) -> None:
         algorithm["settings"] = {"network": "mlp", "entity_width": 32} | own
     if algorithm["model"] and algorithm["model"]["name"]:
         algorithm["model"]["options"] |= {"entities": [], "global_entities": [], "entity_width": 32}
+    if algorithm["name"] == "hasac":  # which had continuous actions only
+        algorithm["settings"]["target_entropy_fraction"] = 0.3
 
 
 # Each entry changes a config of its version into one of the next.
