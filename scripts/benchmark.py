@@ -1,18 +1,21 @@
 """Time maqac and its peers in turn, on the device that JAX finds.
 
 It prints a table of the ratios, and then one line of JSON. `scripts/install_peers.sh` installs the
-peers; a measure whose peer is missing is reported as skipped. All measures take two hours.
+peers; a measure whose peer is missing is reported as skipped. The default measures take two
+hours. `discrete` takes up to 20 more, so it runs only when named, and goes on from its --record.
 """
 
 import argparse
 import dataclasses
+import functools
 import json
 import math
+import os
 import sys
 import time
 from pathlib import Path
 
-from benchmarks import gpu, learning, throughput
+from benchmarks import discrete, gpu, learning, records, throughput
 from benchmarks.bench import Bench, Result
 from benchmarks.plot import draw_returns
 
@@ -24,6 +27,8 @@ MEASURES = {
     "envs": throughput.envs,
     "mjx": throughput.mjx,
     "start": throughput.start,
+    "start-smax": throughput.start_smax,
+    "agents": throughput.agents,
     "replay": throughput.replay,
     "sweep": throughput.sweep,
     "sbx": learning.against_sbx,
@@ -33,21 +38,31 @@ MEASURES = {
     "walker": learning.split("mamujoco-walker-2x3", target=3000, as_sweep=True),
     "gpu": gpu.measure,
 }
+# These also take the command line, and run only when named.
+ON_REQUEST = {"discrete": discrete.measure, "discrete-report": discrete.report}
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("measures", nargs="*", metavar="MEASURE", help=f"of: {', '.join(MEASURES)} (default: all)")
+    names = ", ".join(MEASURES | ON_REQUEST)
+    add("measures", nargs="*", metavar="MEASURE", help=f"of: {names} (default: not the last 2)")
     add("--peers", type=Path, default="peers", metavar="DIR", help="their venvs (default: peers)")
     add("--out", type=Path, metavar="DIR", help="for results and runs (default: new, under runs/)")
     add("--scale", type=float, default=1.0, help="shorten the runs by this factor, to try it out")
+    discrete.add_arguments(parser)
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.measures if name not in MEASURES]:
-        parser.error(f"unknown measure {unknown[0]!r}; choose from {', '.join(MEASURES)}")
+    if unknown := [name for name in arguments.measures if name not in MEASURES | ON_REQUEST]:
+        parser.error(f"unknown measure {unknown[0]!r}; choose from {names}")
     if not 0 < arguments.scale < math.inf:
         parser.error(f"scale must be above 0, not {arguments.scale}")
-    arguments.out = arguments.out or Path("runs", time.strftime("benchmark-%Y%m%d-%H%M%S"))
+    try:
+        if arguments.record:
+            records.read(arguments.record)
+    except ValueError as error:
+        parser.error(str(error))
+    name = time.strftime(f"benchmark-%Y%m%d-%H%M%S-{os.getpid()}")
+    arguments.out = arguments.out or Path("runs", name)
     try:
         arguments.out.mkdir(parents=True)
     except OSError as error:
@@ -73,10 +88,11 @@ def main() -> int:
     bench = Bench(arguments.out.resolve(), arguments.peers.absolute(), arguments.scale)
     report = {"format_version": 1, "scale": bench.scale, "machine": bench.ours("machine")}
     results: list[Result] = []
+    measures = MEASURES | {k: functools.partial(f, chosen=arguments) for k, f in ON_REQUEST.items()}
     for name in dict.fromkeys(arguments.measures or MEASURES):
         print(f"Measuring {name}", file=sys.stderr, flush=True)
         try:
-            results += MEASURES[name](bench)
+            results += measures[name](bench)
         except ChildProcessError as error:
             results.append(Result(name, note=f"failed: {error}"))
         report["results"] = [dataclasses.asdict(x) | {"ratio": x.ratio} for x in results]

@@ -70,8 +70,11 @@ class Bench:
         return json.loads(self._run(command, cache, timeout).output.splitlines()[-1])
 
     def peer(self, venv: str, script: str, *arguments: Any) -> Any:
-        command = self._python(venv), _HERE / f"peer_{script}.py", *arguments
-        return json.loads(self._run(command, None).output.splitlines()[-1])
+        return self.run_peer(venv, script, *arguments)[0]
+
+    def run_peer(self, venv: str, script: str, *arguments: Any) -> tuple[Any, Finished]:
+        finished = self._run((self._python(venv), _HERE / f"peer_{script}.py", *arguments), None)
+        return json.loads(finished.output.splitlines()[-1]), finished
 
     def missing(self, venv: str) -> str:
         """A note if that peer is not installed."""

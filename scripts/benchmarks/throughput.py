@@ -1,5 +1,6 @@
 """Measures of speed and memory. Rivals take turns, since a machine's speed drifts."""
 
+import itertools
 import shutil
 import statistics
 import tempfile
@@ -95,6 +96,29 @@ def start(bench: Bench) -> list[Result]:
         )
         for kind, target in [("cold", 15), ("cached", 6)]
     ]
+
+
+def start_smax(bench: Bench) -> list[Result]:
+    seconds = []
+    for _ in range(_rounds(bench)):
+        launched = time.time()
+        seconds.append(bench.ours("first_update", "--env", "smax-3m") - launched)
+    name = "Seconds to the first update on `smax-3m`, cold"
+    return [Result(name, _median(seconds), at_most=20, details={"seconds": seconds})]
+
+
+def agents(bench: Bench) -> list[Result]:
+    """A ratio of 10 would be linear. A joint critic for each agent grows faster: its input does."""
+    name, results = "CPU ms of an update with 100 agents, against 10: {}, {}, {}", []
+    for learner, discrete, shared in itertools.product(("masac", "hasac"), *[(False, True)] * 2):
+        few, many = (
+            1000 * bench.ours("update_seconds", learner, count, discrete, shared, 4 * bench.scale)
+            for count in (10, 100)
+        )
+        kind = "discrete" if discrete else "continuous"
+        reward = "one reward" if shared else "a reward each"
+        results.append(Result(name.format(learner.upper(), kind, reward), many, few))
+    return results
 
 
 def replay(bench: Bench) -> list[Result]:

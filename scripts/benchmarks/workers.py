@@ -16,6 +16,7 @@ from timing import in_turns, robot_of, serve
 
 import maqac
 from maqac import envs, hardware, rollout
+from maqac.algorithms import ALGORITHMS
 from maqac_envs.cores import usable_cores
 
 
@@ -63,6 +64,45 @@ def update_rates(seconds: float) -> dict[str, float]:
 
     kinds = ("float32", "bfloat16") if hardware.has_bfloat16() else ("float32",)
     return in_turns({kind: updater(kind) for kind in kinds}, len(kinds) * seconds)
+
+
+def update_seconds(name: str, agents: int, discrete: bool, shared: bool, seconds: float) -> float:
+    """Process CPU time for an update of the learner's defaults, on 256 made-up transitions."""
+    key, rng, size = jax.random.key(0), np.random.default_rng(0), 5 if discrete else 2
+    spec = envs.EnvSpec(
+        num_agents=agents, action_size=size, discrete=discrete, shared_reward=shared
+    )
+
+    def uniform(*shape: int) -> Any:
+        return rng.uniform(-1, 1, (256, *shape)).astype(np.float32)
+
+    legal = np.ones((256, agents, size), bool)
+    before, after = (
+        envs.Observation(uniform(agents, 16), uniform(1, 32), legal, legal[..., 0]) for _ in "12"
+    )
+    action = uniform(agents, size).argmax(-1) if discrete else uniform(agents, size)
+    discount = np.full((256, agents), 0.99, np.float32)
+    batch = jax.device_put(rollout.Batch(before, action, uniform(agents), discount, after))
+    algorithm = ALGORITHMS[name]()
+    first = jax.tree.map(lambda x: x[0], before)
+    state = jax.jit(algorithm.init, static_argnums=1)(key, spec, first)
+    update = jax.jit(algorithm.update, donate_argnums=1).lower(key, state, batch).compile()
+    times, end = [], time.monotonic() + seconds
+    while len(times) < 2 or time.monotonic() < end:
+        start = time.process_time()
+        for _ in range(algorithm.actor_delay):
+            state, _ = jax.block_until_ready(update(key, state, batch))
+        times.append((time.process_time() - start) / algorithm.actor_delay)
+    return float(np.median(times[1:]))
+
+
+def default_learners(tasks: dict[str, dict[str, Any]]) -> dict[str, str | None]:
+    """The name of what `maqac train` picks for each task with these options."""
+    from maqac.registry import name_of
+    from maqac.runs.plan import make_plan
+
+    plans = {id: make_plan(id, overrides={}, env_options=options) for id, options in tasks.items()}
+    return {id: name_of(type(plan.trainer.algorithm)) for id, plan in plans.items()}
 
 
 def env_rates(id: str, seconds: float) -> dict[str, float]:
@@ -115,7 +155,7 @@ def mjx_rates(id: str, seconds: float) -> dict[str, float]:
     return {name: rate * lanes * steps * repeats for name, rate in rates.items()}
 
 
-def first_update() -> None:
+def first_update(*flags: str) -> None:
     """Print the clock when `maqac train` has made its first updates, and leave."""
     from maqac.cli import main
     from maqac.runs.execution.loop import Loop
@@ -128,7 +168,7 @@ def first_update() -> None:
         os._exit(0)
 
     Loop._train = train_once
-    sys.exit(main(["train"]))
+    sys.exit(main(["train", *flags]))
 
 
 def replay_rates(seconds: float) -> list[dict[str, float]]:

@@ -1,0 +1,39 @@
+"""The tasks of the `discrete` measure, and its peers."""
+
+import dataclasses
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    minutes: float  # on two cores
+    target: float | None  # for the IQM of the last evaluations
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+TASKS = {
+    "smax-3m": Task(2, 0.95),
+    "smax-2s3z": Task(2, 0.95),
+    "smax-3s5z": Task(2, 0.95),
+    "smax-5m_vs_6m": Task(5, 0.9),
+    "smax-10m_vs_11m": Task(15, 0.9),
+    "smax-3s_vs_5z": Task(15, 0.9),
+    "smax-6h_vs_8z": Task(15, 0.9),
+    "smax-3s5z_vs_3s6z": Task(15, 0.8),
+    "smax-smacv2_5_units": Task(15, 0.8),
+    "smax-smacv2_10_units": Task(15, 0.7),
+    "smax-27m_vs_30m": Task(15, None),
+    "smax-smacv2_20_units": Task(15, None),
+    # Mava's simple_spread_3ag, the task of Sable's table, sums the agents' mean reward, as our
+    # return does, over JaxMARL's 26 steps. Its actions are not kept to the env's range of [0, 1]:
+    # they span [-1, 1], which allows twice the force that ours have.
+    "mpe-simple-spread": Task(5, -5.5, {"action_type": "continuous", "max_steps": 26}),
+}
+
+# JaxMARL's learners, each with its name for `peer_jaxmarl_wins.py`. They play SMAX alone.
+PEERS = {"jaxmarl-mappo": "mappo", "jaxmarl-pqn-vdn": "pqn-vdn"}
+
+
+def is_battle(task: str) -> bool:
+    """Whether its score is the share of battles won, and not the return."""
+    return task.startswith("smax-")
