@@ -56,6 +56,7 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_saves(python):
                 process.send_signal(signal.SIGINT)
                 interrupted = True
     assert (process.communicate()[1], process.returncode) == ("", 130)
+    assert "saving before it stops" in screen.decode()
     assert "━" in screen.decode()
     (checkpoint,) = Path("run/checkpoints").iterdir()
     assert f"saved step {int(checkpoint.name):,} in run" in screen.decode()

@@ -4,10 +4,12 @@ import contextlib
 import glob
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _LONGEST_KEPT = 200  # bytes of a name, which may have 255
+
+_removals: list[Callable[[], None]] = []
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -60,6 +62,26 @@ def remove_unfinished(path: Path) -> None:
         temporary.unlink()
 
 
+@contextlib.contextmanager
+def provisional(remove: Callable[[], None]) -> Iterator[None]:
+    """Call `remove` when the block ends, or when the process gives it up with `abandon`."""
+    _removals.append(remove)
+    try:
+        yield
+    finally:
+        try:
+            remove()
+        finally:
+            _removals.remove(remove)
+
+
+def abandon() -> None:
+    """Remove what this process has not finished, just before it exits from another thread."""
+    for remove in _removals[::-1]:
+        with contextlib.suppress(OSError):
+            remove()
+
+
 def _sync(path: Path) -> None:
     with path.open("rb+") as file:
         os.fsync(file.fileno())
@@ -79,7 +101,5 @@ def _temporary(path: Path) -> Iterator[Path]:
     """It ends as `path` does, since some writers choose their format by the suffix."""
     temporary = path.with_name(f"{_hidden(path)}.{os.getpid()}.tmp{path.suffix}")
     temporary.touch()
-    try:
+    with provisional(lambda: temporary.unlink(missing_ok=True)):
         yield temporary
-    finally:
-        temporary.unlink(missing_ok=True)

@@ -10,25 +10,39 @@ import time
 import traceback
 from collections.abc import Sequence
 
+from maqac.cli import ctrl_c
+
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command line `argv`, and return the exit status."""
+    """Run the command line `argv`, and return the exit status.
+
+    Without `argv` it is the process's own command line, and Ctrl-C ends the process.
+    """
     started = time.monotonic()  # before JAX loads: `--minutes` covers the whole process
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # a path may hold any character
+    watcher = ctrl_c.Watcher() if argv is None and ctrl_c.Watcher.is_possible() else None
     try:
-        from maqac.cli.parser import make_parser
-
-        words = sys.argv[1:] if argv is None else argv
-        arguments = vars(make_parser(words).parse_args(words))
-        arguments.pop("command")(arguments, started)
+        try:
+            _carry_out(sys.argv[1:] if argv is None else argv, started)
+        except BaseException as error:
+            if watcher:
+                watcher.end_if_cause_of(error)
+            raise
     except ValueError as error:
         return _report(error, 2, _users_line(error))
     except (FloatingPointError, OSError) as error:
         return _report(error, 1)
     except KeyboardInterrupt:
-        return 130
+        return ctrl_c.STATUS
     return 0
+
+
+def _carry_out(words: Sequence[str], started: float) -> None:
+    from maqac.cli.parser import make_parser
+
+    arguments = vars(make_parser(words).parse_args(words))
+    arguments.pop("command")(arguments, started)
 
 
 def _users_line(error: Exception) -> str:

@@ -154,6 +154,7 @@ def launch(
             step = position.steps if position else -1  # a run may start over, too
             listeners += [stack.enter_context(tensorboard.logging_to(folder.path, after_step=step))]
         loop = Loop(plan, folder, position, display=display, listeners=listeners, started=started)
+        loop.prepare()
         with deferred_signals() as signals:
             loop.run(signals)
     policy = loop.programs.policy(loop.programs.weights(loop.state))

@@ -81,14 +81,17 @@ class Loop:
         self.trained_when_saved = 0.0
         self.playing: _Playing | None = None
 
-    def run(self, signals: list[int]) -> None:
-        """Train up to the plan's limit, or until `signals` gets an entry."""
-        plan, position = self.plan, self.position
+    def prepare(self) -> None:
+        """Wait for the compiler. Up to here, a signal finds nothing that is worth saving."""
         if self.saved_step is None:
             self.programs.wait("score")
             self._evaluate()
             self._save()
         self.programs.wait()
+
+    def run(self, signals: list[int]) -> None:
+        """Train up to the plan's limit, or until `signals` gets an entry."""
+        plan, position = self.plan, self.position
         iterations = self._agree(signals)
         while iterations:
             before = position.steps

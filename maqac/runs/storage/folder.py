@@ -19,7 +19,7 @@ from maqac.runs.logging.curve import draw_curve
 from maqac.runs.plan import Plan
 from maqac.runs.storage import checkpoints
 from maqac.runs.storage.checkpoint_notes import Record
-from maqac_envs.files import remove_unfinished, user_path, write_atomically
+from maqac_envs.files import provisional, remove_unfinished, user_path, write_atomically
 
 _METRICS = "metrics.jsonl"
 _CURVE = "curve.png"
@@ -37,6 +37,7 @@ class RunFolder:
     def __init__(self) -> None:
         self._lock: filelock.BaseFileLock | None = None
         self._is_unused = False
+        self._stack = contextlib.ExitStack()
 
     def create(self, plan: Plan, out: str | os.PathLike[str] | None) -> None:
         """Start `out`, or a fresh folder under `runs/`."""
@@ -112,16 +113,21 @@ class RunFolder:
         hosts.on_first(remove)
 
     def __enter__(self) -> "RunFolder":
+        self._stack.enter_context(provisional(self._remove_if_unused))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._is_unused:  # it ended with no result, so its `out` can be given again
+        self._stack.close()
+        if self._lock is not None:
+            self._lock.release()
+
+    def _remove_if_unused(self) -> None:
+        """A run that ends with no result leaves its `out` free to be given again."""
+        if self._is_unused:
             with contextlib.suppress(OSError):
                 (self.path / config.FILENAME).unlink(missing_ok=True)
                 (self.path / _LOCK).unlink()
                 self.path.rmdir()  # which leaves a folder that has the user's files
-        if self._lock is not None:
-            self._lock.release()
 
     def _claim(self, path: Path) -> bool:
         """Take `path` unless it holds any file of a run. Of two racing processes, one wins."""

@@ -11,6 +11,8 @@ from pathlib import Path
 import orbax.checkpoint as ocp
 import tensorstore as ts
 
+from maqac_envs.files import provisional
+
 _MISREAD = re.compile(
     r"[\[*?]"  # Orbax globs
     r"|^/(gs|s3|az|hf)/|gs:/"  # and takes these for a cloud's bucket
@@ -75,5 +77,6 @@ def _is_literal(path: Path) -> bool:
 def _scratch() -> Iterator[Path]:
     usual = Path(tempfile.gettempdir())
     parent = usual if _is_literal(usual) else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="maqac-", dir=parent) as folder:
-        yield Path(folder)
+    folder = tempfile.TemporaryDirectory(prefix="maqac-", dir=parent)
+    with provisional(folder.cleanup):
+        yield Path(folder.name)

@@ -1,0 +1,72 @@
+"""Ctrl-C in real processes, which would otherwise wait for ever."""
+
+import signal
+from pathlib import Path
+
+import pytest
+
+from maqac.runs.storage import checkpoints
+from maqac.runs.storage.checkpoint_notes import Position
+
+pytestmark = pytest.mark.slow
+
+PRELUDE = """
+import os, signal, sys, threading
+from maqac.cli import main
+
+def stuck(*arguments, **options):
+    '''As in XLA: Python's handlers do not run, and the call does not return.'''
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, lambda *_: None)
+    os.write(1, b"stuck\\n")
+    threading.Event().wait()
+
+sys.argv[1:] = '''train --env tests.probes:Matching --algo tests.trivial:Trivial --out run
+    --num-envs 8 --batch-size 64 --updates-per-step 2 --replay-size 4096 --warmup-steps 64
+    --eval-episodes 1 --steps 400 --checkpoint-every 200'''.split()
+"""
+
+
+@pytest.fixture
+def stuck(python):
+    """A `maqac train` that has come to the place where `patch` put `stuck`."""
+    started = []
+
+    def start(patch):
+        started.append(process := python("-c", f"{PRELUDE}{patch}\nsys.exit(main())", wait=False))
+        assert any("stuck" in line for line in process.stdout), process.communicate()
+        return process
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        "import jax; jax.stages.Lowered.compile = stuck",
+        "from maqac.runs.execution.programs import Programs; Programs.start = stuck",
+    ],
+    ids=["in the background", "on the main thread"],
+)
+def test_ctrl_c_ends_a_compilation_and_frees_the_folder(stuck, patch):
+    process = stuck(patch)
+    process.send_signal(signal.SIGINT)
+    assert (process.communicate(timeout=60)[1], process.returncode) == ("maqac: interrupted\n", 130)
+    assert not list(Path().iterdir())
+
+
+def test_a_second_ctrl_c_ends_a_save_and_keeps_the_last_checkpoint(stuck):
+    process = stuck(
+        "import orbax.checkpoint as ocp; real = ocp.PyTreeCheckpointHandler.finalize\n"
+        "ocp.PyTreeCheckpointHandler.finalize = lambda self, path: ("
+        "stuck if path.name.startswith('200') else real)(self, path)"
+    )
+    process.send_signal(signal.SIGINT)
+    assert "saving before it stops" in process.stderr.readline()
+    assert process.poll() is None
+    process.send_signal(signal.SIGINT)
+    assert process.wait(timeout=60) == 130
+    assert Position.read(checkpoints.latest(Path("run"))).steps == 64
