@@ -74,6 +74,18 @@ class MAQAC(nn.Module):
         require_known("precision", self.precision, PRECISIONS)
         super().__post_init__()
 
+    @nn.nowrap
+    def __getstate__(self) -> dict[str, Any]:
+        """JAX's activations go by name: pickle refuses them, and a copy of one is not equal."""
+        names = [name for name, x in vars(jax.nn).items() if x is self.activation]
+        return vars(self) | {"activation": names[0] if names else self.activation}
+
+    @nn.nowrap
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        given = state["activation"]
+        activation = getattr(jax.nn, given) if isinstance(given, str) else given
+        vars(self).update(state, activation=activation)
+
     @nn.compact
     def __call__(self, data: Data, mode: str | None = None) -> dict[str, Any]:
         """Run the part that `mode` names: "compute_actor" or "compute_critic".

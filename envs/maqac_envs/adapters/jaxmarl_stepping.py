@@ -1,6 +1,7 @@
 """Step a JaxMARL env under the contract. Shapes: A agents."""
 
 import dataclasses
+import pickle
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from flax.struct import PyTreeNode
 from jax import Array
 
+from maqac_envs.adapters import jaxmarl_copying
 from maqac_envs.types import ArrayTree, Env, EnvSpec, Observation, TimeStep
 from maqac_envs.validation import require_shape
 from maqac_envs.wrappers import Wrapper
@@ -146,6 +148,12 @@ class Adapter(Env):
 
 class SMAXAdapter(Adapter):
     """A dead unit still earns its side's reward, so its return ends only with the battle."""
+
+    def __getstate__(self) -> bytes:
+        return jaxmarl_copying.dumps(vars(self), self._env)
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
 
     def _survivors(self, inner: Any) -> tuple[Array, Array]:
         """Whether any ally lives, and whether any enemy does."""

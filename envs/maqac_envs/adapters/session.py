@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from maqac_envs.adapters.spaces import plain, take
 from maqac_envs.checker import check_structure
+from maqac_envs.jitted import Jitted
 from maqac_envs.rendering import Camera, find_qpos, find_robot, step_seconds
 from maqac_envs.types import ArrayTree, Env, TimeStep
 
@@ -51,7 +52,7 @@ class Session:
             self.metadata |= {"render_fps": 1 / step_seconds(env), "render_modes": ["rgb_array"]}
         except ValueError:
             self.metadata |= {"render_modes": []}
-        self._reset, self._step = jax.jit(self._pure_reset), jax.jit(self._pure_step)
+        self._reset, self._step = Jitted(self._pure_reset), Jitted(self._pure_step)
         self._episode: _Episode | None = None
         # Spaces come from a real timestep, because only a mask's values show the padding.
         self.example = jax.device_get(self._reset(np.zeros(2, np.uint32))[1])

@@ -3,6 +3,7 @@
 import abc
 import copy
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -59,6 +60,16 @@ class Physics(abc.ABC):
         self.dt: float = model.opt.timestep * substeps
         # Jitted here so that plain calls, as in a notebook, compile once.
         self._jitted_step = jax.jit(self._step_or_undo)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is built anew, as compiled code, threads and devices belong to one process.
+
+        It takes the very model that is copied with it, which a robot refers to as well.
+        """
+        return type(self), self._arguments(), {"model": self.model}
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.model, self.substeps, self.derived
 
     def reset(self, qpos: ArrayLike, qvel: ArrayLike) -> PhysicsState:
         """The model's default state with these joints: time and the warm start are zero."""

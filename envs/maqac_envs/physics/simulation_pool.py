@@ -1,8 +1,10 @@
 """C MuJoCo's simulations and their threads, kept between calls."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator
+from typing import Any
 
 from mujoco.batch import Batch
 
@@ -21,6 +23,10 @@ class SimulationPool:
         self._most_idle = most_idle
         self._idle: list[tuple[Hashable, Batch]] = []
         self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts empty."""
+        return functools.partial(type(self), nthread=self._nthread, most_idle=self._most_idle), ()
 
     @property
     def nthread(self) -> int:

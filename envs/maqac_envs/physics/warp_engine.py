@@ -34,6 +34,7 @@ class WarpPhysics(Physics):
         deterministic: bool = False,
     ) -> None:
         super().__init__(model, substeps, derived)
+        self._options = max_contacts, max_constraints, deterministic
         if importlib.util.find_spec("warp") is None:
             raise ValueError('engine "warp" needs an extra: pip install "maqac[warp]"')
         if model.nhistory or model.nplugin or model.nplastic:
@@ -66,6 +67,9 @@ class WarpPhysics(Physics):
         )
         self._start = jax.jit(_on_all_lanes(self._derive_at_start))
         self._advance = _on_all_lanes(self._advance_all)
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return *super()._arguments(), *self._options
 
     def _reset(self, qpos: ArrayLike, qvel: ArrayLike) -> PhysicsState:
         qpos, qvel = jnp.asarray(qpos, jnp.float32), jnp.asarray(qvel, jnp.float32)

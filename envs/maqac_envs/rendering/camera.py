@@ -33,14 +33,23 @@ class Camera:
 
     def __init__(self, robot: Robot, size: int, *, slack: float = 1 / 8) -> None:
         require_size("size", size)
-        self.size = int(size)
-        self._slack = slack
-        self._model = model = copy.copy(robot.model)
+        self._set_up(copy.copy(robot.model), dict(robot.camera), int(size), slack)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """A copy gets OpenGL buffers of its own, in the process that it arrives in."""
+        return self._model, self._settings, self.size, self._slack
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._set_up(*state)
+
+    def _set_up(
+        self, model: mujoco.MjModel, settings: dict[str, Any], size: int, slack: float
+    ) -> None:
+        self._model, self._settings, self.size, self._slack = model, settings, size, slack
         model.vis.global_.offwidth = model.vis.global_.offheight = self.size
         self._data = mujoco.MjData(model)
         self._scene = mujoco.MjvScene(model, model.ngeom + _MAX_DECORATIONS)
 
-        self._settings: dict[str, Any] = dict(robot.camera)
         self._view = mujoco.MjvCamera()
         self._view.distance = model.stat.extent
         for name, value in self._settings.items():

@@ -7,6 +7,7 @@ from flax.struct import PyTreeNode
 from jax import Array
 from numpy.typing import NDArray
 
+from maqac_envs.jitted import Jitted
 from maqac_envs.rendering.camera import Camera, require_size
 from maqac_envs.rendering.robot_lookup import find_qpos, find_robot
 from maqac_envs.types import ArrayTree, Env, TimeStep
@@ -29,7 +30,7 @@ class Pixels(Wrapper):
         super().__init__(env)
         self._camera = Camera(find_robot(env), size)
         # Jitted here so that plain calls, as in a notebook, compile once.
-        self._jitted_picture = jax.jit(self._picture)
+        self._jitted_picture = Jitted(self._picture)
 
     def on_reset(self, state: ArrayTree, timestep: TimeStep) -> tuple[ArrayTree, TimeStep]:
         return self._observe(_PixelsState(state, find_qpos(state)), timestep)
