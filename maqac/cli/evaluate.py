@@ -80,7 +80,7 @@ def run(arguments: dict[str, Any], started: float) -> None:
         print(f"By team: {teams}")
     for name in evaluation.metrics:
         if not name.startswith(TEAM_RETURN):
-            print(f"{name.capitalize()}: {summary[name]:.3g}")
+            print(f"{name.replace('_', ' ').capitalize()}: {summary[name]:.3g}")
     if summary.get("overflowed"):
         print(f"Some episodes were cut short: they {OVERFLOW}")
 

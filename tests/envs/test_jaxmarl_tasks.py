@@ -76,14 +76,12 @@ def case(id, *marks, **options):
     [
         case("mpe-simple-spread", action_type="Continuous", num_agents=2, local_ratio=0.1),
         case("mpe-simple-tag", slow, num_good_agents=2, num_obs=0),
-        case("mpe-simple-crypto", slow),
-        case("mpe-simple-world-comm", slow, num_adversaries=2),
+        case("mpe-simple-world-comm", slow, num_adversaries=2, max_steps=6),
+        *(case(id, slow) for id in MPE if not id.endswith(("spread", "tag", "comm", "6a", "9a"))),
     ],
 )
 def test_a_task_follows_jaxmarl_step_for_step(id, options):
-    pair = Pair(
-        envs.make(id, max_steps=6, **options), jaxmarl.make(MPE[id], max_steps=6, **options)
-    )
+    pair = Pair(envs.make(id, **options), jaxmarl.make(MPE[id], **options))
     timestep, rng, spec = pair.reset(0), np.random.default_rng(0), pair.env.spec
     while not timestep.last:
         mask = timestep.obs.action_mask
@@ -93,7 +91,7 @@ def test_a_task_follows_jaxmarl_step_for_step(id, options):
         else:
             actions = dict(zip(pair.agents, map(np.compress, mask, unit), strict=True))
             timestep = pair.step(2 * unit - 1, actions)
-    assert timestep.step == spec.max_steps == 7
+    assert timestep.step == spec.max_steps == options.get("max_steps", 25) + 1
 
 
 @slow

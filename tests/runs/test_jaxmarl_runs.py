@@ -84,6 +84,6 @@ def test_a_checkpoint_goes_on_in_the_other_simulator():
     tiny = ["--num-envs", "4", "--batch-size", "16", "--replay-size", "1e3", "--eval-episodes", "1"]
     start = ["--env", "smax-3m", "--env-option", "simulator=jaxmarl", "--steps", "400", *tiny]
     assert main(["train", *start, "--out", "run"]) == 0
-    more = ["--resume", "run", "--steps", "800", "--env-option", "simulator=auto"]
+    more = ["--out", "run", "--resume", "--steps", "800", "--env-option", "simulator=auto"]
     assert main(["train", *more]) == 0
     assert json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])["step"] == 800

@@ -1,4 +1,4 @@
-"""Pictures of MuJoCo tasks. OpenGL is loaded only when the first picture is asked for."""
+"""Pictures of the tasks. OpenGL is loaded only when the first one of a robot is asked for."""
 
 from maqac_envs.rendering.camera import Camera
 from maqac_envs.rendering.pixels import Pixels

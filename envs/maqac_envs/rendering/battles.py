@@ -41,7 +41,7 @@ class BattleView:
             for arm in np.array([[0.25, 0.25], [0.25, -0.25]]):
                 canvas.line([position - arm, position + arm], 0.1, _FALLEN)
         for unit, target in self.shots(row) if goes_on else []:
-            canvas.line(positions[[unit, target]], 0.07, colours[unit])
+            canvas.line(positions[[unit, target]], 0.13, colours[unit])
         for unit in np.flatnonzero(alive):
             corners, turn, scale = _SHAPES[types[unit] % len(_SHAPES)]
             radius = scale * arena.radii[types[unit]]
