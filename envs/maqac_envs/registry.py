@@ -90,8 +90,8 @@ def _mamujoco(robot: Callable[..., Robot], *parts: Sequence[int], steps: int = 1
 
 
 def _jaxmarl(id: str) -> _Entry:
-    build, recorded = (functools.partial(x, id) for x in (make_built_in, jaxmarl_tasks.recorded))
-    return _Entry(build, jaxmarl_tasks.RECIPES[id].defaults, recorded=recorded)
+    build, defaults = functools.partial(make_built_in, id), jaxmarl_tasks.RECIPES[id].defaults
+    return _Entry(build, defaults, recorded=functools.partial(jaxmarl_tasks.recorded, id))
 
 
 _locomotion = functools.partial(_newt, steps=500, returns=(0, 5000), repeats=2)

@@ -13,7 +13,7 @@ from maqac_envs.smax.maps import UNITS
 def teams(kinds: Any, env: Any) -> tuple[str, ...]:
     """Each agent's side, if two sides play. `kinds` is `jaxmarl.environments`."""
     if isinstance(env, kinds.SMAX):
-        return ("ally",) * env.num_allies + ("enemy",) * env.num_enemies
+        return ("ally",) * int(env.num_allies) + ("enemy",) * int(env.num_enemies)
     if isinstance(env, kinds.SimpleMPE) and hasattr(env, "good_agents"):
         sides = tuple("agent" if name in env.good_agents else "adversary" for name in env.agents)
         return sides if len(set(sides)) > 1 else ()

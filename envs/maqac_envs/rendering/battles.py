@@ -42,11 +42,11 @@ class BattleView:
                 canvas.line([position - arm, position + arm], 0.1, _FALLEN)
         for unit, target in self.shots(row) if goes_on else []:
             canvas.line(positions[[unit, target]], 0.13, colours[unit])
-        for unit in np.flatnonzero(alive):
+        for unit in np.flatnonzero(alive).tolist():
             corners, turn, scale = _SHAPES[types[unit] % len(_SHAPES)]
             radius = scale * arena.radii[types[unit]]
             canvas.shape(positions[unit], radius, colours[unit], corners, turn)
-        for unit in np.flatnonzero(alive):
+        for unit in np.flatnonzero(alive).tolist():
             start = positions[unit] + [-0.5, arena.radii[types[unit]] + 0.25]
             share = np.clip(health[unit] / arena.health[types[unit]], 0, 1)
             for width, colour in [(1.0, DARK), (share, _HEALTH)]:
