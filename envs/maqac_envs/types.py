@@ -34,6 +34,12 @@ class TimeStep(PyTreeNode):
     step: Array  # int32 []: steps since reset
     metrics: dict[str, Array]  # scalars, with the same keys at reset and at every step
 
+    def __post_init__(self) -> None:
+        # With jax_enable_x64, plain arithmetic gives 64 bits, and the same env must still work.
+        for name, wide, usual in [("reward", "float64", "float32"), ("step", "int64", "int32")]:
+            if isinstance(x := getattr(self, name), Array) and x.dtype == wide:
+                object.__setattr__(self, name, x.astype(usual))
+
     @property
     def truncated(self) -> Array:
         """bool [A]: the episode was cut short, so this agent's value is bootstrapped."""

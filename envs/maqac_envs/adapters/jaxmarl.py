@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from maqac_envs.adapters import jaxmarl_layouts, jaxmarl_options, jaxmarl_tasks
-from maqac_envs.adapters.jaxmarl_stepping import Adapter, Shaped, SMAXAdapter
+from maqac_envs.adapters.jaxmarl_stepping import Adapter, Shaped, SMAXAdapter, in_32_bits
 from maqac_envs.adapters.jaxmarl_tasks import SIMULATOR
 from maqac_envs.imports import quiet_import
 from maqac_envs.records import source_of
@@ -24,6 +24,7 @@ _SELF_RESETTING = tuple(f"jaxmarl.environments.{name}" for name in ("coin_game",
 _MASKS = ("get_avail_actions", "get_legal_moves")  # the second is Hanabi's
 
 
+@in_32_bits()
 def from_jaxmarl(
     env: Any, *, shared_reward: bool | None = None, shaped_reward: float = 0.0, **options: Any
 ) -> Env:
@@ -75,6 +76,7 @@ def source_for(id: str) -> str:
     return f"jaxmarl:{id}"
 
 
+@in_32_bits()
 def make_built_in(id: str, **options: Any) -> Env:
     options = jaxmarl_tasks.checked(id, options)
     unusual = jaxmarl_tasks.unusual(id, options)

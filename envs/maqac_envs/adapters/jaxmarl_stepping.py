@@ -1,8 +1,9 @@
 """Step a JaxMARL env under the contract. Shapes: A agents."""
 
+import contextlib
 import dataclasses
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +15,13 @@ from maqac_envs.adapters import jaxmarl_copying
 from maqac_envs.types import ArrayTree, Env, EnvSpec, Observation, TimeStep
 from maqac_envs.validation import require_shape
 from maqac_envs.wrappers import Wrapper
+
+
+@contextlib.contextmanager
+def in_32_bits() -> Iterator[None]:
+    """JaxMARL's envs mix their types up under `jax_enable_x64`, so they never see that mode."""
+    with jax.enable_x64(False):
+        yield
 
 
 def _flatten(tree: ArrayTree) -> Array:
@@ -55,6 +63,7 @@ class Adapter(Env):
     def jaxmarl_env(self) -> Any:
         return self._env
 
+    @in_32_bits()
     def reset(self, key: Array) -> tuple[_State, TimeStep]:
         obs, inner = self._env.reset(key)
         state = _State(_strongly_typed(inner), jnp.int32(0), jnp.ones(self.spec.num_agents, bool))
@@ -63,6 +72,7 @@ class Adapter(Env):
     def step(self, key: Array, state: _State, action: Array) -> tuple[_State, TimeStep]:
         return self.step_with_info(key, state, action)[:2]
 
+    @in_32_bits()
     def step_with_info(
         self, key: Array, state: _State, action: Array
     ) -> tuple[_State, TimeStep, dict[str, Any]]:
@@ -132,7 +142,7 @@ class Adapter(Env):
         )
 
     def _split(self, action: Array) -> dict[str, Array]:
-        env, action = self._env, jnp.asarray(action)
+        env, action = self._env, jnp.asarray(action, jnp.result_type(jnp.asarray(action)))
         if self.spec.discrete:
             require_shape("action", action, (self.spec.num_agents,))
             return dict(zip(env.agents, action, strict=True))

@@ -100,7 +100,11 @@ def restore(path: Path, like: Tree) -> Tree:
     def leaf(name: str, template: Any) -> jax.Array:
         if name not in arrays:  # an empty one, which Orbax does not store, or a newer one
             return jnp.zeros(template.shape, template.dtype, device=_devices(template))
-        return jax.random.wrap_key_data(arrays[name]) if _is_key(template) else arrays[name]
+        if _is_key(template):
+            key: jax.Array = jax.random.wrap_key_data(arrays[name])
+            return key
+        array, dtype = arrays[name], wanted[name].dtype  # which jax_enable_x64 may have changed
+        return array if array.dtype == dtype else array.astype(dtype)
 
     leaves = [leaf(name, template) for name, template in templates.items()]
     restored: Tree = jax.tree.unflatten(jax.tree.structure(like), leaves)
