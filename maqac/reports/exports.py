@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from maqac.reports.curves import Curve
@@ -18,6 +20,7 @@ _COLUMNS = {
     "curves.csv": "task method axis position iqm low high",
 }
 _ALL_TASKS = "all"
+_FORMULA = re.compile(r"\s*[-+=@\uff0b\uff0d\uff1d\uff20]")  # in their full widths too
 
 
 def tables(study: Study, summary: dict[str, Any], curves: list[Curve]) -> dict[str, bytes]:
@@ -76,11 +79,26 @@ def to_json(data: Any) -> bytes:
 
 def _points(task: str, method: str, trial: Trial) -> list[Row]:
     run = trial.run
-    who = {"task": task, "method": method, "seed": run.seed, "folder": run.folder, "cell": run.cell}
+    folder = _path_text(run.folder)
+    who = {"task": task, "method": method, "seed": run.seed, "folder": folder, "cell": run.cell}
     rows: list[Row] = [who | point._asdict() for point in trial.points]
     if run.failure:
         rows[-1]["failed"] = run.failure["failed"]
     return rows
+
+
+def _path_text(folder: Path) -> str:
+    """A spreadsheet takes =1+1 for a formula and 1e-3 for a number. Behind ./ both stay paths."""
+    text = str(folder)
+    is_plain = text[0].isalpha() or folder.anchor or folder.parts[:1] in ((), ("..",))
+    return text if is_plain else f"./{text}"
+
+
+def _cell(value: Any) -> Any:
+    """Text behind an apostrophe is no formula. An unquoted carriage return would end the row."""
+    if not isinstance(value, str):
+        return value
+    return ("'" if _FORMULA.match(value) else "") + value.replace("\r", "\\r")
 
 
 def _curve_rows(curves: list[Curve]) -> Iterator[Row]:
@@ -94,5 +112,5 @@ def _csv(columns: list[str], rows: Iterable[Row]) -> bytes:
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
-    writer.writerows(rows)
+    writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
     return text.getvalue().encode(errors="surrogateescape")  # a folder's name may be any bytes

@@ -2,7 +2,6 @@
 
 import io
 import math
-import textwrap
 from typing import Any
 
 import matplotlib
@@ -11,9 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
+from rich.cells import cell_len
 
 from maqac.reports.curves import Curve
 from maqac.reports.scoring import Study, Trial
+from maqac.runs.logging import lettering
 
 _PANEL_INCHES = (4.2, 3.0)
 _DASHES = ("-", "--", ":", "-.")
@@ -29,7 +30,7 @@ def draw(study: Study, curves: list[Curve], axis: str) -> Figure:
         method: {"color": f"C{i % 10}", "linestyle": _DASHES[i // 10 % len(_DASHES)]}
         for i, method in enumerate(study.methods)
     }
-    longest = max(map(len, styles))
+    longest = max(cell_len(lettering.spelled(method)) for method in styles)
     width = max(6.0, _PANEL_INCHES[0] * columns, 0.08 * longest + 1)
     legend_columns = max(1, min(len(styles), int(width / (0.08 * longest + 0.8))))
     legend_height = 0.22 * math.ceil(len(styles) / legend_columns) + 0.5
@@ -42,29 +43,32 @@ def draw(study: Study, curves: list[Curve], axis: str) -> Figure:
         for method, trials in study.tasks[task].trials.items() if task else ():
             _draw_runs(axes, trials, axis, styles[method]["color"])
         title = task or f"over {len(study.tasks)} tasks"
-        axes.set_title(_plain(textwrap.fill(title, 44)), fontsize="medium")
-        axes.set_ylabel(_plain(study.metric if task else f"normalised {study.metric}"))
+        lettering.write(axes.set_title("", fontsize="medium"), title, columns=44)
+        lettering.write(axes.yaxis.label, study.metric if task else f"normalised {study.metric}")
         axes.set_xlabel("steps" if axis == "step" else "wall time (s)")
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         if axis == "step":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
-    figure.legend(
+    legend = figure.legend(
         [Line2D([], [], **style) for style in styles.values()],
-        [_plain(method) for method in styles],
+        [""] * len(styles),
         loc="outside lower center",
         ncols=legend_columns,
         frameon=False,
         title=_CAPTION,
         title_fontsize="small",
     )
+    for label, method in zip(legend.get_texts(), styles, strict=True):
+        lettering.write(label, method)
     return figure
 
 
 def encode(figure: Figure, format: str) -> bytes:
     """The contents of a "png" or "pdf" file."""
     contents = io.BytesIO()
-    with matplotlib.rc_context({"pdf.fonttype": 42}):  # many venues refuse Type 3 fonts
+    # Many venues refuse Type 3 fonts, but Type 42 holds only TrueType's outlines.
+    with matplotlib.rc_context({"pdf.fonttype": 42 if lettering.is_truetype(figure) else 3}):
         figure.savefig(contents, format=format, dpi=130)
     return contents.getvalue()
 
@@ -82,8 +86,3 @@ def _draw_runs(axes: Axes, trials: list[Trial], axis: str, color: str) -> None:
         axes.plot(x, y, color=color, linewidth=0.5, alpha=0.3, marker="." if len(x) == 1 else None)
         if trial.run.failure:
             axes.plot(x[-1], y[-1], "x", color=color, zorder=4)
-
-
-def _plain(text: str) -> str:
-    """Matplotlib reads what lies between dollar signs as mathematics."""
-    return text.replace("$", r"\$")

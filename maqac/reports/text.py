@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from rich.cells import cell_len
+
 from maqac.reports.scoring import SCORE
 from maqac.reports.summary import Row
 
@@ -80,13 +82,21 @@ def _estimate(row: Row, key: str, largest: float = 1.0) -> tuple[str, str]:
     return format(row[key], style), f"[{row['low']:{style}}, {row['high']:{style}}]"
 
 
+def _visible(text: str) -> str:
+    """A terminal would obey a control character."""
+    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
+
+
 def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """The last two columns are a number and its interval."""
-    lines = [(*header, "95% interval"), *rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines = [[_visible(x) for x in line] for line in [(*header, "95% interval"), *rows]]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     sides = "<" * (len(widths) - 2) + "><"
     padded = (
-        "  ".join(f"{x:{side}{width}}" for x, side, width in zip(line, sides, widths, strict=True))
+        "  ".join(
+            f"{x:{side}{width + len(x) - cell_len(x)}}"  # a Japanese letter takes two columns
+            for x, side, width in zip(line, sides, widths, strict=True)
+        )
         for line in lines
     )
     return "\n".join([title, *(f"  {line.rstrip()}" for line in padded)])

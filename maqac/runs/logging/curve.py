@@ -14,14 +14,18 @@ def draw_curve(records: list[dict[str, Any]], title: str, unit: str) -> bytes:
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
+    from maqac.runs.logging import lettering
+
     figure = Figure(figsize=(7, 4))
     figure.subplots_adjust(left=0.12, right=0.97, bottom=0.13, top=0.91)
     axes = figure.subplots()
     (_draw_sweep if "cell" in records[0] else _draw_run)(axes, records)
-    axes.set(title=title, xlabel=unit, ylabel="episode return")
+    lettering.write(axes.title, title)
+    axes.set(xlabel=unit, ylabel="episode return")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
-    axes.legend()
+    for label in axes.legend().get_texts():
+        lettering.write(label, label.get_text())
     image = io.BytesIO()
     figure.savefig(image, format="png", dpi=120)
     return image.getvalue()
