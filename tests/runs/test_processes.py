@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.runs import killing
 from tests.runs.comparing import arrays, assert_same_bits, lines
 
 pytestmark = pytest.mark.slow
@@ -39,8 +40,8 @@ def train(python):
         process.communicate()
 
 
-def newest():
-    names = [path.name for path in Path("run/checkpoints").glob("*")]
+def newest(run="run"):
+    names = [path.name for path in Path(run, "checkpoints").glob("*")]
     return max([int(name) for name in names if name.isdecimal()], default=0)
 
 
@@ -79,6 +80,17 @@ def test_a_run_killed_at_any_moment_ends_as_if_it_never_was(train):
     assert "Resuming" in train(f"{TRIVIAL} --out run --resume")
     assert lines("run") == lines("whole")
     assert_same_bits("run", "whole")
+
+
+def test_each_kind_of_learner_resumes_to_the_same_bits_after_random_kills(python):
+    for name in killing.LEARNERS:
+        killing.train(name, f"whole/{name}")
+    python("-m", killing.__name__, **CPU)
+    for name in killing.LEARNERS:
+        assert killing.EVERY <= newest(name) < killing.STEPS
+        killing.train(name, name)
+        assert lines(name) == lines(f"whole/{name}")
+        assert_same_bits(name, f"whole/{name}")
 
 
 def test_a_sweep_is_the_same_on_two_devices_and_resumes_on_one(train):
