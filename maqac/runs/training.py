@@ -177,9 +177,9 @@ def _open(
         folder.reopen(path)
         found = checkpoints.complete(path)
         position = Position.read(found[-1]) if found else None
+        plan = reruns.resumed(path, position, _with_saved(saved_config, given))
         if saved_config is not None:
-            given = reruns.arguments_in(user_path(saved_config), given)
-        plan = reruns.resumed(path, position, given)
+            reruns.require_honoured(user_path(saved_config), plan, given)
         if position is None:
             folder.require_no_results()
             folder.set_limits(plan)
@@ -190,11 +190,15 @@ def _open(
     )
     if resume and saved_config is None and not describes_a_run:
         raise ValueError(f"cannot resume: {config.not_a_run(path)}")
+    plan = make_plan(**_with_saved(saved_config, given))
     if saved_config is not None:
-        given = reruns.arguments_in(user_path(saved_config), given)
-    plan = make_plan(**given)
+        reruns.require_honoured(user_path(saved_config), plan, given)
     folder.create(plan, out)
     return plan, None
+
+
+def _with_saved(saved_config: Location | None, given: dict[str, Any]) -> dict[str, Any]:
+    return given if saved_config is None else reruns.arguments_in(user_path(saved_config), given)
 
 
 def _saved_policy(plan: Plan, folder: RunFolder) -> Policy:

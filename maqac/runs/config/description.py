@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from maqac import settings
+from maqac.runs.config import checksums
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.learner import StoredLearner
 from maqac.runs.config.migrations import FORMAT_VERSION
@@ -51,7 +52,7 @@ def describe(plan: Plan) -> bytes:
             **_versions(),
         },
     }
-    return _as_json(config)
+    return _as_json(config | {"checksums": checksums.of(json.loads(_as_json(config)))})
 
 
 def write(run_dir: Path, description: bytes) -> None:

@@ -43,7 +43,7 @@ def _from_3(stored: dict[str, Any]) -> None:
 
 def _from_4(stored: dict[str, Any]) -> None:
     """A learner of format 4 knows of no entities."""
-    stored["env"]["layout"] = None
+    stored["env"]["layout"], stored["checksums"] = None, {}
     algorithm = stored["algorithm"]
     if "actor_width" in (own := algorithm["settings"]) and "agent_id" in own:
         algorithm["settings"] = {"network": "mlp", "entity_width": 32} | own

@@ -1,6 +1,7 @@
 """Read a run's `config.json`, and rebuild the objects that it describes."""
 
 import contextlib
+import copy
 import dataclasses
 import json
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ import numpy as np
 from maqac import registry
 from maqac.algorithms import Algorithm
 from maqac.runs.cells import Cell, list_cells
+from maqac.runs.config import numbers
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.learner import StoredLearner
 from maqac.runs.config.migrations import FORMAT_VERSION, migrate
@@ -39,12 +41,33 @@ def read_stored(path: Path) -> dict[str, Any]:
         stored = json_object(text)
         version = field(stored, "format_version", int, "an integer")
         if version <= FORMAT_VERSION:
-            migrate(stored)
-            return stored
+            return in_present_format(stored)
     raise ValueError(
         f"{path} has format version {version}, and this maqac reads up to {FORMAT_VERSION}; "
         "upgrade maqac"
     )
+
+
+def in_present_format(written: dict[str, Any]) -> dict[str, Any]:
+    _require_structure(written)
+    stored = copy.deepcopy(written)
+    migrate(stored)
+    numbers.restore_counts(stored)
+    return stored
+
+
+def _require_structure(written: dict[str, Any]) -> None:
+    """Name a part of the wrong kind, which would otherwise fail wherever it is first used."""
+    env, algorithm, _ = (
+        field(written, x, dict, "an object") for x in ("env", "algorithm", "trainer")
+    )
+    field(env, "options", dict, "an object")
+    field(algorithm, "settings", dict, "an object")
+    for part, key in [(algorithm, "model"), (written, "views"), (written, "checksums")]:
+        field({key: part.get(key)}, key, dict | None, "an object")
+    wrappers = env.get("wrappers", [])
+    if not isinstance(wrappers, list) or not all(isinstance(x, dict) for x in wrappers):
+        raise ValueError(f"wrappers must be a list of objects, not {wrappers!r}")
 
 
 @contextlib.contextmanager
@@ -61,9 +84,17 @@ def parsing(path: Path, line: int | None = None) -> Iterator[None]:
 
 
 def json_object(text: str | bytes) -> dict[str, Any]:
-    if not isinstance(parsed := json.loads(text), dict):
+    if not isinstance(parsed := json.loads(text, object_pairs_hook=_without_repeats), dict):
         raise ValueError("it is not a JSON object")
     return parsed
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Python would keep the last, though the one that a person added is often the first."""
+    if len(found := dict(pairs)) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(f"it has {max(keys, key=keys.count)!r} twice")
+    return found
 
 
 def field(stored: dict[str, Any], key: str, kind: Any, expected: str) -> Any:
@@ -132,7 +163,7 @@ class Config:
             normalize_rewards=trainer["normalize_rewards"],
             views=None if inputs is None else team_views(views.from_json(inputs)),
             flat_images=stored["algorithm"]["settings"].get("encoder_width") == 0,
-            actor_average=stored["algorithm"]["settings"].get("actor_average", 0),
+            actor_average=numbers.whole(stored["algorithm"]["settings"].get("actor_average", 0)),
             cells=list_cells(stored["seed"], stored["seeds"], stored["sweep"]),
             is_sweep=stored["seeds"] > 1 or bool(stored["sweep"]),
         )
@@ -150,7 +181,7 @@ class Config:
                 f"{subject} was trained with {stored.title or 'an algorithm of your own'}, "
                 f"not with {registry.label(kind)}"
             )
-        values = stored.values(learner, subject)
+        values = numbers.as_declared(stored.values(learner, subject), kind)
         for name in sorted(values.keys() - {field.name for field in dataclasses.fields(kind)}):
             raise ValueError(f"{subject} has a setting {name}, which {kind.__name__} lacks")
         return registry.build(learner, values)

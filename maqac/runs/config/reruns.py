@@ -11,6 +11,7 @@ from maqac.algorithms import Algorithm
 from maqac.algorithms.base import experience_of
 from maqac.runs import sources
 from maqac.runs.cells import swept_defaults
+from maqac.runs.config import checksums, edits, numbers
 from maqac.runs.config import reading as config
 from maqac.runs.config.description import describe
 from maqac.runs.config.env import BUFFER_SIZES, StoredEnv
@@ -35,7 +36,7 @@ _OPTIONS = (
     *("preset", "deterministic"),
 )
 # What the machine was, and not what the experiment is.
-_CIRCUMSTANCES = ("format_version", "device", "devices", "versions")
+_CIRCUMSTANCES = ("format_version", "device", "devices", "versions", "checksums")
 _KEYS = {
     "": (*_OPTIONS, *_CIRCUMSTANCES, "env", "algorithm", "trainer", "views"),
     "env": ("id", "source", "options", "wrappers", "spec", "layout", "agent_state", "global_state"),
@@ -44,11 +45,21 @@ _KEYS = {
 }
 
 
-def arguments_in(path: Path, given: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of `make_plan` that `path` describes, overruled by those `given`."""
+def _file(path: Path) -> Path:
     path = path / config.FILENAME if path.is_dir() else path
     if not path.is_file():
         raise ValueError(f"{path} does not exist; give a run's {config.FILENAME}")
+    return path
+
+
+def require_honoured(path: Path, plan: Plan, given: dict[str, Any]) -> None:
+    """Refuse an edit that `plan`, made from `arguments_in(path, given)`, leaves without effect."""
+    edits.require_effect(_file(path), plan, given)
+
+
+def arguments_in(path: Path, given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `make_plan` that `path` describes, overruled by those `given`."""
+    path = _file(path)
     stored, given = config.read_stored(path), _resolved(given)
     with config.parsing(path):
         if given.get("preset", stored["preset"]) != stored["preset"]:
@@ -78,6 +89,13 @@ def resumed(run_dir: Path, position: Position | None, given: dict[str, Any]) -> 
     """The run's own plan, with any new limit in `given`; ValueError for any other change."""
     path = run_dir / config.FILENAME
     stored, given = config.read_stored(path), _resolved(given)
+    trained = stored
+    if position is not None and position.config is not None:
+        edits.require_as_trained(run_dir, trained := position.config)
+    elif position is not None:
+        seed = min(record["seed"] for record in position.records)
+        if stored.get("seed", seed) != seed:
+            raise _changed(run_dir, "seed", stored["seed"], seed)
     if "algorithm" in given:
         kind = registry.class_of(registry.resolve(given["algorithm"]))
         if not (learner := config.read_learner(path)).is_of(kind):
@@ -93,7 +111,8 @@ def resumed(run_dir: Path, position: Position | None, given: dict[str, Any]) -> 
     plan = dataclasses.replace(plan, trainer=trainer, data=origins["data"], init=origins["init"])
     described = json.loads(describe(plan))
     described["env"] |= _same_env(run_dir, StoredEnv.parse(stored["env"]), plan.trainer.env)
-    old, new = (dict(_settings(x)) for x in (stored, described))
+    with config.parsing(path):
+        old, new = (dict(_settings(x)) for x in (stored, described))
     if stored["algorithm"].get("source"):  # a field that is newer than the run had no other value
         for name in described["algorithm"]["settings"]:
             usual = registry.default(type(trainer.algorithm), name)
@@ -102,7 +121,8 @@ def resumed(run_dir: Path, position: Position | None, given: dict[str, Any]) -> 
         if name in new and old[name] != new[name]:
             raise _changed(run_dir, name[-1], new[name], old[name])
     if position is not None and position.reached != [plan.steps, plan.minutes]:
-        _require_ahead(plan, position, stored)
+        _require_ahead(plan, position, trained)
+    edits.require_effect(path, plan, given)
     return plan
 
 
@@ -158,17 +178,23 @@ def _arguments(
     """Unless it `is_fresh`, the run has a checkpoint, which holds whatever it started from."""
     with config.parsing(path):
         unknown = [
-            (key, known)
-            for part, known in _KEYS.items()
-            for key in (stored[part] if part else stored)
-            if key not in known
+            (key, known) for part, known in _parts(stored) for key in part if key not in known
         ]
         options = {name: stored[name] for name in _OPTIONS}
         env, algorithm = StoredEnv.parse(stored["env"]), StoredLearner.parse(stored["algorithm"])
         own, inputs = dict(stored["trainer"]), stored["views"]
+        inputs = None if inputs is None else views.from_json(inputs)
+        for name in _SOURCES:
+            config.field(stored, name, str | None, "a folder or null")
+        config.field(stored, "devices", int, "an integer")
     for key, known in unknown:
         require_known(f"key in {path}:", key, known)
 
+    is_edited = checksums.is_edited(path)
+    if is_edited.get("devices"):  # or else it is what that machine happened to have
+        options["devices"] = stored["devices"]
+    if is_edited.get("views") is False:  # they follow from a history that may have been edited
+        inputs = None
     overrides, arguments = given["overrides"], options | given
     if any(name in given for name in _LIMITS):
         arguments |= {name: given.get(name) for name in _LIMITS}
@@ -185,7 +211,8 @@ def _arguments(
     arguments["algorithm"] = learner
     # An instance stays as it is, and another learner has defaults of its own.
     if not isinstance(chosen, Algorithm) and algorithm.is_of(registry.class_of(learner)):
-        own |= algorithm.values(learner, str(path), overrides)
+        values = algorithm.values(learner, str(path), overrides)
+        own |= numbers.as_declared(values, registry.class_of(learner))
         params = overrides.get("initial_params", registry.default(learner, "initial_params"))
         if is_fresh and algorithm.given_initial_params and params is None:
             raise _not_stored(path, "initial_params")
@@ -195,7 +222,7 @@ def _arguments(
     if "views" in overrides:
         own.pop("history", None)
     elif inputs is not None and own.get("history") == 1 and "history" not in overrides:
-        own["views"] = views.from_json(inputs)
+        own["views"] = inputs
 
     needs_data = experience_of(example).needs_data
     if "initial_policy" in overrides:
@@ -206,6 +233,13 @@ def _arguments(
         elif isinstance(arguments[name], str) and arguments[name] == config.FROM_PYTHON:
             raise _not_stored(path, name)
     return arguments | {"overrides": own | overrides}
+
+
+def _parts(stored: dict[str, Any]) -> Iterator[tuple[dict[str, Any], tuple[str, ...]]]:
+    """Each object in a config, and the keys that it may have."""
+    yield from ((stored[part] if part else stored, known) for part, known in _KEYS.items())
+    yield from ((wrapper, ("source", "options")) for wrapper in stored["env"].get("wrappers", []))
+    yield stored["algorithm"]["model"] or {}, ("name", "options", "description")
 
 
 def _not_stored(path: Path, what: str) -> ValueError:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from maqac.runs.config.env import StoredEnv
-from maqac.runs.config.reading import FILENAME, contents, field, parsing, read_stored
+from maqac.runs.config.reading import FILENAME, contents, field, json_object, parsing, read_stored
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +34,10 @@ class Setup:
 
 def has_config(folder: Path) -> bool:
     """Other tools write a `config.json` too."""
-    return (folder / FILENAME).is_file() and b'"format_version"' in contents(folder / FILENAME)
+    try:
+        return "format_version" in json_object(contents(folder / FILENAME))
+    except ValueError:
+        return False
 
 
 def read_setup(folder: Path) -> Setup:

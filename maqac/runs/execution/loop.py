@@ -64,6 +64,7 @@ class Loop:
         self.plan, self.folder, self.display, self.listeners = plan, folder, display, listeners
         self.programs, self.stride = make_programs(plan), steps_per_iteration(plan.trainer)
         self.warmup_steps = plan.trainer.warmup_iterations * self.stride
+        config = folder.read_config()
         if position is None:
             self.state, self.saved_step = self.programs.start(None), None
             position = Position(self.warmup_steps, failed=[None] * len(plan.cells))
@@ -74,6 +75,7 @@ class Loop:
             folder.set_limits(plan)
             folder.tidy(checkpoints_to_keep=2)
             folder.write_metrics(position.records)  # later lines will be made again
+        position.config = config
         self.position, self.first_step = position, position.steps
         self.started = started - position.wall_time
         self.training_seconds = self.scoring_seconds = self.saving_seconds = 0.0

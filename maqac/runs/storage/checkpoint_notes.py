@@ -23,6 +23,7 @@ class Position:
     reached: list[float | None] | None = None  # the limits [steps, minutes] at which it ended
     # How much of `wall_time` went to "training", to waiting for "evaluation" and to "saving".
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+    config: dict[str, Any] | None = None  # `config.json` as it was then; older notes lack it
 
     @classmethod
     def read(cls, checkpoint: Path) -> "Position":

@@ -90,6 +90,12 @@ class RunFolder:
         """Note an extension in `config.json`, and new sizes of Warp's buffers."""
         hosts.on_first(lambda: description.write_limits(self.path, plan))
 
+    def read_config(self) -> dict[str, Any] | None:
+        """`config.json` as it is written. Only the first process's notes go into a checkpoint."""
+        path = self.path / config.FILENAME
+        with config.parsing(path):
+            return config.json_object(config.contents(path)) if hosts.is_first() else None
+
     def write_metrics(self, records: list[Record]) -> None:
         def write() -> None:
             lines = "".join(json_line(record) + "\n" for record in records)
