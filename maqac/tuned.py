@@ -1,4 +1,4 @@
-"""The settings that each task is trained with, where they differ from the classes' defaults."""
+"""The learner and the settings that each task is trained with, from the tables of `recipes.py`."""
 
 import dataclasses
 from math import inf
@@ -7,16 +7,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from maqac import hardware, registry, settings
-from maqac.algorithms import ALGORITHMS, Algorithm
+from maqac import hardware, recipes, registry, settings
+from maqac.algorithms import ALGORITHMS, VDN, Algorithm
+from maqac.algorithms.actor_critic import ActorCritic
 from maqac.algorithms.base import experience_of
 from maqac.algorithms.model_checks import MODEL_SETTINGS
 from maqac.experience import Experience, Rollouts, Sequences
+from maqac.recipes import TUNED as TUNED
 from maqac.training import presets
 from maqac.training.trainer import Trainer, steps_per_iteration
 from maqac_envs import Env
 from maqac_envs.registry import make_for_training
-from maqac_envs.tasks import tuned_task
+from maqac_envs.tasks import Task, is_built_in, layers, tuned_task
 from maqac_envs.validation import require_integer, require_known
 
 DEFAULT_ENV = "mamujoco-halfcheetah-2x3"
@@ -24,115 +26,10 @@ DEFAULT_ALGORITHM = "masac"
 
 _FEWEST_ROWS = 32  # of replay for each env
 
-_DISCRETE: dict[str, Any] = {
-    "num_envs": 64,
-    "updates_per_step": 2,
-    "critic_action": "own",
-    "critic_sees_agent_state": True,
-}
-_LARGE_SMAX = _DISCRETE | {
-    "updates_per_step": 1,
-    "n_step": 5,
-    "tau": 0.02,
-    "target_entropy_fraction": 0.2,
-}
-# On a CPU, collecting and learning then take about as long as each other.
-_ROBOT: dict[str, Any] = {
-    "num_envs": 128,
-    "updates_per_step": 8,
-    "precision": "bfloat16",
-    "actor_average": 2000,
-}
-# Without the slow fall from a high temperature, a third of the seeds settle on a slow gait.
-_CHEETAH = _ROBOT | {
-    "ramp_steps": 600_000,
-    "tau": 0.12,
-    "rate_half_life": 60_000.0,
-    "initial_temperature": 0.3,
-    "temperature_lr": 4e-4,
-    "target_entropy_per_dim": -0.8,
-}
-# Noise makes it jump, and land on its back.
-_ANT: dict[str, Any] = {
-    "ramp_steps": 1_000_000,
-    "gamma": 0.98,
-    "actor_lr": 1e-3,
-    "initial_temperature": 0.02,
-    "target_entropy_per_dim": -1.2,
-}
-# Dear physics, or a gait that is hard to find, takes more updates for each step.
-_THOROUGH = _ROBOT | {"num_envs": 64, "replay_size": 200_000, "rate_half_life": 40_000.0}
-# With less noise, it learns to stand still.
-_HOPPER = _THOROUGH | {"target_entropy_per_dim": 0.0}
-# A fall does not end an episode, so long ones would fill the replay from the ground.
-_UPRIGHT: dict[str, Any] = {"ramp_steps": 2_000_000, "gamma": 0.98, "n_step": 5}
-
-TUNED: dict[str, dict[str, Any]] = {
-    "mujoco-inverted-pendulum": {"ramp_steps": 400_000},
-    "mujoco-reacher": {"gamma": 0.95},
-    "mujoco-pusher": {"gamma": 0.95},
-    "mujoco-halfcheetah": _CHEETAH,
-    "mujoco-ant": _ANT | {"tau": 0.02, "critic_lr": 1e-3},
-    "mujoco-hopper": _HOPPER | _UPRIGHT | {"ramp_steps": 1_000_000},
-    "mujoco-walker": _UPRIGHT,
-    # With one actor for both legs, some seeds settle on a slow gait.
-    "mamujoco-halfcheetah-2x3": _CHEETAH | {"share_actor": False},
-    # With 3-step returns, many seeds settle on a hopping gait that ends in a fall.
-    "mamujoco-ant-4x2": _THOROUGH | _ANT | {"n_step": 1, "share_actor": False},
-    "mamujoco-hopper-3x1": _HOPPER | {"n_step": 10, "share_actor": False},
-    "mamujoco-walker-2x3": {
-        **_ROBOT,
-        "n_step": 5,
-        "replay_size": 400_000,
-        "rate_half_life": 40_000.0,
-        "initial_temperature": 0.05,
-        "share_actor": False,
-    },
-    "smax-3m": _DISCRETE | {"n_step": 2, "gamma": 0.95},
-    "smax-2s3z": _LARGE_SMAX,
-    "smax-3s5z": _LARGE_SMAX | {"replay_size": 50_000},
-    "smax-5m_vs_6m": _LARGE_SMAX,
-    "mpe-simple-spread": _DISCRETE | {"gamma": 0.9, "value_per": "team"},
-    # A slot means nothing, so nothing may depend on it. The observation is scaled already.
-    "traffic": {
-        "agent_id": False,
-        "critic_action": "own",
-        "normalize_observations": False,
-        "num_envs": 8,
-        "batch_size": 32,
-        "replay_size": 20_000,
-        "warmup_steps": 1600,
-    },
-}
-
-# For a learner that asks for `Sequences`, these go on top of the above.
-TUNED_WITH_MEMORY: dict[str, dict[str, Any]] = {
-    "smax-3m": {"sequence_length": 8, "burn_in": 4, "memory_width": 32, "actor_average": 1000},
-}
-
-# With the default bonus for entropy, the team settles early on tactics that lose one fight in five.
-_SMAX_ON_POLICY: dict[str, Any] = {
-    "num_envs": 64,
-    "entropy_weight": 0.03,
-    "actor_lr": 2e-3,
-    "critic_lr": 2e-3,
-    "rate_half_life": 4000.0,
-}
-
-# For a learner that asks for `Rollouts`, these take the place of the above.
-TUNED_ON_POLICY: dict[str, dict[str, Any]] = {
-    "mamujoco-halfcheetah-2x3": {"num_envs": 64},
-    "smax-3m": _SMAX_ON_POLICY,
-    "smax-2s3z": _SMAX_ON_POLICY,
-    "smax-3s5z": _SMAX_ON_POLICY,
-    "smax-5m_vs_6m": _SMAX_ON_POLICY,
-    "traffic": {"agent_id": False, "normalize_observations": False, "num_envs": 8},
-}
-
 
 def make_trainer(
     env: str | Env = DEFAULT_ENV,
-    algorithm: registry.Learner = DEFAULT_ALGORITHM,
+    algorithm: registry.Learner | None = None,
     *,
     preset: str = "auto",
     steps: int | None = None,
@@ -143,14 +40,16 @@ def make_trainer(
     Args:
         env: a task id, "module:attr" or an env. Wrappers keep a task's settings.
         algorithm: a name, "module:attr" or a class; or an instance, whose settings stay untuned.
+            By default "masac", or the learner that does best on the task, if that is another.
         preset: whose settings to take: "cpu", "accelerator", or "auto" to follow the device.
         steps: the env steps that you will train for. The accelerator preset has fewer envs for a
             short run; without this, it is sized for a long one.
         **overrides: any setting of `Trainer` or of the algorithm by name, `model` and
             `initial_params` included.
     """
-    algorithm = registry.resolve(algorithm)
+    algorithm = None if algorithm is None else registry.resolve(algorithm)
     env = make_for_training(env, "auto", {}) if isinstance(env, str) else env
+    algorithm = registry.resolve(default_algorithm(env)) if algorithm is None else algorithm
     preset = presets.resolve(preset, env)
     if steps is not None:
         require_integer("steps", steps)
@@ -171,6 +70,14 @@ def make_trainer(
             "change nothing; leave it out"
         )
     return trainer
+
+
+def default_algorithm(env: Env) -> str:
+    """The name of the learner for a user who names none."""
+    # What `from_jaxmarl` makes had masac for its default before it had an id.
+    if not isinstance(env, Task) or not is_built_in(env) or isinstance(env.env, Task):
+        return DEFAULT_ALGORITHM
+    return recipes.BEST_LEARNER.get(env.id if env.spec.discrete else "", DEFAULT_ALGORITHM)
 
 
 def refused_settings(learner: Algorithm) -> set[str]:
@@ -198,14 +105,24 @@ def fit_warmup(trainer: Trainer, steps: int, overrides: dict[str, Any]) -> Train
     return trainer
 
 
-def table_entry(env_id: str, learner: Algorithm) -> dict[str, Any]:
-    """The task's settings for the kind of experience that `learner` asks for."""
+def table_entry(
+    env_id: str, learner: Algorithm, *, entities: bool = True, continuous: bool = False
+) -> dict[str, Any]:
+    """The task's settings for a learner of this kind, which may or may not read `entities`."""
     experience = experience_of(learner)
     own = getattr(experience, "own", experience)
+    tables = [TUNED]
     if isinstance(own, Rollouts):
-        return TUNED_ON_POLICY.get(env_id, {})
-    further = TUNED_WITH_MEMORY.get(env_id, {}) if isinstance(own, Sequences) else {}
-    return TUNED.get(env_id, {}) | further
+        tables = [recipes.TUNED_ON_POLICY]
+    elif isinstance(learner, VDN):
+        tables.insert(0, recipes.TUNED_FOR_VALUES)
+    elif continuous and env_id in recipes.TUNED_CONTINUOUS:
+        tables = [recipes.TUNED_CONTINUOUS]
+    elif entities and not continuous and isinstance(learner, ActorCritic):
+        tables.insert(0, recipes.TUNED_WITH_ENTITIES)
+    entry = next((table[env_id] for table in tables if env_id in table), {})
+    entry = {name: x for name, x in entry.items() if entities or name != "network"}
+    return entry | (recipes.TUNED_WITH_MEMORY.get(env_id, {}) if isinstance(own, Sequences) else {})
 
 
 def _tuned_for(
@@ -220,20 +137,34 @@ def _tuned_for(
         unfit += MODEL_SETTINGS
     if task.options.get("obs") == "rgb":  # whose rows are large, and slow to make
         unfit += ["num_envs", "updates_per_step", "replay_size"]
-    if _brings_shared_actor(overrides):
+    given = _given_weights(overrides)
+    # An actor for each agent would give its output bias a second axis.
+    biases = ("actor.output.bias", "actor.params.output.bias")
+    if any(np.ndim(x) == 1 for name, x in given.items() if name.endswith(biases)):
         unfit += ["share_actor"]
-    entry = table_entry(str(task.tuned_as), learner)
+    entities = _suits_entities(env, learner, overrides)
+    if given:
+        entities = any(".embed_" in name for name in given)
+    continuous = not env.spec.discrete and task.options.get("action_type") is not None
+    entry = table_entry(str(task.tuned_as), learner, entities=entities, continuous=continuous)
     return {name: x for name, x in entry.items() if name not in unfit}
 
 
-def _brings_shared_actor(overrides: dict[str, Any]) -> bool:
-    """An actor for each agent would give its output bias a second axis."""
+def _suits_entities(env: Env, learner: Algorithm, overrides: dict[str, Any]) -> bool:
+    """Whether the learner can be trusted to see the env's entities where its spec has them."""
+    if "network" in overrides:
+        return learner.reads_entities
+    is_ours = all(type(layer).__module__.startswith("maqac_envs.") for layer in layers(env))
+    is_viewed = overrides.get("views") is not None or overrides.get("history", 1) != 1
+    has_model = getattr(learner, "model", None) is not None
+    return bool(env.spec.entities) and is_ours and not is_viewed and not has_model
+
+
+def _given_weights(overrides: dict[str, Any]) -> dict[str, Any]:
+    """Those that the learner is to start from, by their paths."""
     source = getattr(overrides.get("initial_policy"), "learner", None)
-    for path, x in jax.tree.leaves_with_path((source, overrides.get("initial_params"))):
-        name = jax.tree_util.keystr(path, simple=True, separator=".")
-        if name.endswith(("actor.output.bias", "actor.params.output.bias")):
-            return np.ndim(x) == 1
-    return False
+    leaves = jax.tree.leaves_with_path((source, overrides.get("initial_params")))
+    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
 
 
 def _sized(

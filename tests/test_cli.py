@@ -88,7 +88,7 @@ def test_a_trained_policy_scores_alike_on_both_engines(capsys, optimized):
 
 def test_a_learner_that_cannot_serve_the_task_names_the_one_that_can(capsys):
     assert main(["train", "--env", "smax-3m", "--algo", "matd3"]) == 2
-    assert capsys.readouterr().err.endswith("this env's are discrete; use masac or mappo\n")
+    assert capsys.readouterr().err.endswith("this env's are discrete; use masac, qmix or mappo\n")
     assert not list(Path().iterdir())
 
 

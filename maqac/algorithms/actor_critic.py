@@ -1,7 +1,7 @@
 """What the off-policy learners share: their state and the order of an update."""
 
 import abc
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import flax.linen as nn
 import flax.struct
@@ -69,7 +69,7 @@ class ActorCritic(TeamLearner, kw_only=True):
         if not self._serves(spec):
             raise ValueError(
                 f"{type(self).__name__} needs continuous actions, and this env's are discrete; "
-                "use masac or mappo"
+                "use masac, qmix or mappo"
             )
         obs = hook(self, "critic_view")(obs)
         team = self._team(spec, obs)
@@ -130,12 +130,8 @@ class ActorCritic(TeamLearner, kw_only=True):
         metrics |= self._actor_loss(stepped.actor.params, actor_key, stepped, steps.obs)[1]
         online = {name: getattr(state, name).params for name in state.targets}
         targets = optax.incremental_update(online, state.targets, self.tau)
-        if state.average is not None:
-            # Early on the window is a tenth of all updates, so that it keeps up with learning.
-            share = 1 / jnp.clip(state.updates / 10, 1, max(self.actor_average, 1))
-            average = optax.incremental_update(state.actor.params, state.average, share)
-            state = state.replace(average=average)
-        return state.replace(targets=targets), metrics | state.actor_metrics
+        average = self._averaged(state, self.actor_average)
+        return state.replace(targets=targets, average=average), metrics | state.actor_metrics
 
     def actor_loss(
         self, params: ArrayTree, key: Array, state: LearnerState, obs: Observation
@@ -202,10 +198,6 @@ class ActorCritic(TeamLearner, kw_only=True):
             state.actor.params, key, state, obs
         )
         return self._stepped("actor", state, gradients), {"actor_loss": value, **metrics}
-
-    def _playing(self, state: Any, *, explore: bool) -> ArrayTree:
-        average = getattr(state, "average", None)  # BC's state has none
-        return state.actor.params if explore or average is None else average
 
     @classmethod
     def _serves(cls, spec: EnvSpec) -> bool:

@@ -135,7 +135,8 @@ def _tuned(run: Run, name: str) -> str | None:
         return None
     has_memory = "memory" in declared and run.settings.get("memory") == "gru"
     learner = kind().replace(memory="gru") if has_memory else kind()
-    tuned = table_entry(run.setup.env_id or "", learner)
+    continuous = run.setup.env.options.get("action_type") == "continuous"
+    tuned = table_entry(run.setup.env_id or "", learner, continuous=continuous)
     return show(tuned.get(name, declared[name].default))
 
 

@@ -16,7 +16,7 @@ from maqac.runs.logging.tensorboard import require_tensorboard
 from maqac.training import presets
 from maqac.training.policy import Policy
 from maqac.training.trainer import Trainer
-from maqac.tuned import DEFAULT_ALGORITHM, fit_warmup, make_trainer
+from maqac.tuned import default_algorithm, fit_warmup, make_trainer
 from maqac_envs import Env
 from maqac_envs.checker import check_structure
 from maqac_envs.tasks import name_of
@@ -84,7 +84,7 @@ class Plan:
 
 def make_plan(
     env: str | Env | None = None,
-    algorithm: registry.Learner = DEFAULT_ALGORITHM,
+    algorithm: registry.Learner | None = None,
     *,
     overrides: dict[str, Any],
     env_options: dict[str, Any] | None = None,
@@ -122,12 +122,13 @@ def make_plan(
     if tensorboard:
         require_tensorboard()
 
-    algorithm = registry.resolve(algorithm)
+    algorithm = None if algorithm is None else registry.resolve(algorithm)
     if env is None or isinstance(env, str):
         ordered = {"deterministic": True} if deterministic and engine == "warp" else {}
         env = sources.make_env(env, engine, (env_options or {}) | ordered, data, init)
     elif engine != "auto":
         raise ValueError("engine goes with an env id; for an env object, pass it to envs.make")
+    algorithm = registry.resolve(default_algorithm(env)) if algorithm is None else algorithm
     sources.require_same_actions(env, data, init)
     inherited = sources.init_settings(init, algorithm, overrides) | swept_defaults(algorithm, sweep)
     preset = presets.resolve(preset, env)

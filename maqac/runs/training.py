@@ -19,13 +19,14 @@ from maqac.runs.execution.interrupts import deferred_signals
 from maqac.runs.execution.loop import Listener, Loop
 from maqac.runs.execution.two_threads import make_programs
 from maqac.runs.logging import tensorboard
-from maqac.runs.logging.announcement import announcement
+from maqac.runs.logging.announcement import announcement, recommendation
 from maqac.runs.logging.progress import Progress
 from maqac.runs.plan import Plan, make_plan
 from maqac.runs.storage import checkpoints
 from maqac.runs.storage.checkpoint_notes import Position
 from maqac.runs.storage.folder import RunFolder
 from maqac.training.policy import Policy
+from maqac.tuned import DEFAULT_ALGORITHM
 from maqac_envs import Env
 from maqac_envs.files import user_path
 from maqac_rollout import Row
@@ -74,8 +75,8 @@ def train(
     Args:
         env: a task id, "module:attr", or an env with `spec.max_steps` set. By default the task that
             `data` or `init` came from, or else "mamujoco-halfcheetah-2x3".
-        algorithm: a name, by default "masac", "module:attr" or a class; or an instance, whose
-            settings stay untuned.
+        algorithm: a name, "module:attr" or a class; or an instance, whose settings stay untuned.
+            By default "masac", or the learner that does best on the task, if that is another.
         steps: stop after this many env steps, rounded up to a multiple of `num_envs`. For BC,
             which steps no env, it counts updates: 20,000 with neither limit.
         minutes: return after this much wall time, compilation included. With neither limit, 5.
@@ -149,6 +150,9 @@ def launch(
         else:
             display.say(f"Resuming {plan.title}, from step {position.steps:,} in {folder.path}")
         display.say(announcement(plan))
+        is_our_choice = "algorithm" not in given and config is None and not resume
+        if is_our_choice and plan.algorithm_name != DEFAULT_ALGORITHM:
+            display.say(recommendation(plan))
         listeners = [callback] if callback is not None and hosts.is_first() else []
         if plan.tensorboard and hosts.is_first():
             step = position.steps if position else -1  # a run may start over, too

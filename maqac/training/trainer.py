@@ -160,6 +160,11 @@ class Trainer(Node):
             )
         if self.views is not None and self.history != 1:
             raise ValueError("history is short for a set of views: give history or views, not both")
+        if self.algorithm.reads_entities and input_views(self) is not None:
+            raise ValueError(
+                "an entity network reads the env's own observation, and no history or views; "
+                "use memory=gru for the past, or network=mlp"
+            )
         if self.data is not None:
             streams.require_rows(self.data)
         if self.initial_policy is not None:

@@ -166,6 +166,6 @@ def test_discrete_actions_are_refused_with_the_learner_that_has_them(name):
     algorithm, _, batch = made_up(name)
     spec = EnvSpec(num_agents=2, action_size=3, discrete=True)
     with pytest.raises(
-        ValueError, match=f"{name.upper()} needs continuous actions.*; use masac or mappo"
+        ValueError, match=f"{name.upper()} needs continuous actions.*; use masac, qmix or mappo"
     ):
         algorithm.init(KEY, spec, lane(batch.obs, 0))

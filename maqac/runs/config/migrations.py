@@ -45,7 +45,8 @@ def _from_4(stored: dict[str, Any]) -> None:
     """A learner of format 4 knows of no entities."""
     stored["env"]["layout"], stored["checksums"] = None, {}
     algorithm = stored["algorithm"]
-    if "actor_width" in (own := algorithm["settings"]) and "agent_id" in own:
+    own = algorithm["settings"]
+    if own.keys() >= {"actor_width", "actor_depth", "share_actor", "agent_id", "encoder_width"}:
         algorithm["settings"] = {"network": "mlp", "entity_width": 32} | own
     if algorithm["model"] and algorithm["model"]["name"]:
         algorithm["model"]["options"] |= {"entities": [], "global_entities": [], "entity_width": 32}

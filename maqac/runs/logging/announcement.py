@@ -8,7 +8,8 @@ from maqac.algorithms.actor_learner import ActorLearner
 from maqac.networks.models import MAQAC
 from maqac.runs.plan import Plan
 from maqac.training.trainer import Trainer
-from maqac_envs.tasks import tuned_task
+from maqac_envs.smax import Battle
+from maqac_envs.tasks import layers, tuned_task
 
 
 def announcement(plan: Plan) -> str:
@@ -23,9 +24,22 @@ def announcement(plan: Plan) -> str:
     if engine != "c" and plan.scores_on_host:
         engine += ", evaluated on c"
     envs = f", {plan.trainer.num_envs:,} envs" if plan.trainer.experience.steps else ""
-    parts = [f"Device: {kind}", f"engine: {engine}", f"preset: {plan.preset}{envs}"]
+    stepped_by = f"engine: {engine}"
+    if task and str(task.tuned_as).startswith("smax-"):
+        is_ours = any(isinstance(layer, Battle) for layer in layers(env))
+        stepped_by = f"simulator: {'maqac' if is_ours else 'jaxmarl'}"
+    parts = [f"Device: {kind}", stepped_by, f"preset: {plan.preset}{envs}"]
     parts += [f"precision: {_precision(plan)}", *(["deterministic"] * plan.deterministic)]
     return "; ".join(parts) + _unused(plan)
+
+
+def recommendation(plan: Plan) -> str:
+    """For a run whose user named no learner, and got another than the usual one."""
+    network = getattr(plan.trainer.algorithm, "network", "mlp")
+    return (
+        f"Learner: {plan.algorithm_name} with network={network} and this task's tuned settings, "
+        "the best that we measured; --algo names another"
+    )
 
 
 def _unused(plan: Plan) -> str:
