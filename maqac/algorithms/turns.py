@@ -73,7 +73,7 @@ def take_turns(
                 solo.actor(team, params, seen, agent), own_noise, seen, discrete=discrete
             )
 
-        def pursued(choice: _Choice) -> Array:
+        def pursued(choice: _Choice) -> Any:
             """[C or 1, B, 1]: the agent's value, up to a term that its action cannot change."""
             if choice.probability is not None:
                 each = critics.value(agent, shift)
@@ -82,7 +82,7 @@ def take_turns(
             own = critics.value(agent, shift + critics.shift(agent, choice.played - old.played))
             return mean + own_share * (own - solo.part_of(q, agent, 2)) if is_mean else own
 
-        def own_loss(params: ArrayTree) -> Array:
+        def own_loss(params: ArrayTree) -> Any:
             choice = choose(params)
             value = losses.soft_value(pursued(choice), own_share * choice.log_prob, alpha)
             return -(own_weight * value).sum()

@@ -80,7 +80,8 @@ def draw(runs: list[Run]) -> bytes:
             (legend[learner],) = axes.plot(seconds / 60, score, style, color=colour, alpha=0.8)
         cores = "1 core" if row.cores == 1 else f"{row.cores} cores"
         axes.set_title(f"{row.task}, {cores}", fontsize=10)
-        axes.set(xlim=(0, row.minutes), ylabel="won" if is_battle(row.task) else "return")
+        axes.set_xlim(0, max(row.minutes, axes.dataLim.x1))  # a short run may overrun
+        axes.set_ylabel("won" if is_battle(row.task) else "return")
         if is_battle(row.task):
             axes.set_ylim(-0.02, 1.02)
         axes.grid(alpha=0.3)
