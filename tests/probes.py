@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 import maqac
 from maqac.algorithms import ALGORITHMS
-from maqac.envs import Env, EnvSpec, Observation, TimeStep
+from maqac.envs import Entities, Env, EnvSpec, Observation, TimeStep
 
 CHEETAH = "mamujoco-halfcheetah-2x3"
 
@@ -107,6 +107,49 @@ class Recall(Probe):
         return jnp.full(self.agents, self.ends(state) * right.mean(dtype=jnp.float32))
 
 
+@dataclasses.dataclass(frozen=True)
+class Orchard(Probe):
+    """Each agent sees its cue and four fruits (worth, x, y), and earns the worth of its pick.
+
+    A worth is 0 to 1, so picking at random pays 0.5 and picking the best 0.8. The first action and
+    the last pick nothing. `units` multiplies all that is seen.
+    """
+
+    actions: int = 6
+    length: int = 1
+    terminates: bool = True
+    discrete: bool = True
+    units: float = 1.0
+
+    @property
+    def spec(self):
+        fruit = {"name": "fruit", "count": 4, "size": 3}
+        first = 1 if self.discrete else None
+        return dataclasses.replace(
+            super().spec,
+            discrete=self.discrete,
+            entities=[Entities(start=1, offset=(1, 2), first_action=first, **fruit)],
+            global_entities=[Entities(start=0, **fruit)],
+        )
+
+    def reset(self, key):
+        fruit, cue = jnp.split(jax.random.uniform(key, (12 + self.agents,), jnp.float32), [12])
+        state = {"cue": cue, "fruit": fruit, "step": jnp.int32(0)}
+        return state, self.timestep(state, jnp.zeros(self.agents, jnp.float32))
+
+    def features(self, state):
+        return self.units * jnp.c_[state["cue"], jnp.tile(state["fruit"], (self.agents, 1))]
+
+    def timestep(self, state, reward):
+        timestep = super().timestep(state, reward)
+        obs = timestep.obs.replace(global_state=self.units * state["fruit"][None])
+        return timestep.replace(obs=obs)
+
+    def reward(self, state, action):
+        picks = action if self.discrete else action.argmax(-1)
+        return jnp.full(self.agents, jnp.pad(state["fruit"][::3], 1)[picks].mean())
+
+
 class Poisoned(Matching):
     """Pays NaN from step 40 on."""
 
@@ -120,7 +163,8 @@ def small_trainer(env, algorithm=None, **overrides):
 
 
 def small(name="masac", **overrides):
-    return ALGORITHMS[name](actor_width=32, actor_depth=1, critic_width=32, **overrides)
+    critic = {"critic_width": 32} if hasattr(ALGORITHMS[name], "critic_width") else {}
+    return ALGORITHMS[name](actor_width=32, actor_depth=1, **critic, **overrides)
 
 
 SMALL = {

@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 
 import maqac
-from maqac import settings
+from maqac import recipes, settings
 from maqac.algorithms import ALGORITHMS
-from maqac.tuned import TUNED, TUNED_ON_POLICY, TUNED_WITH_MEMORY
 from tests.di_engine import Recording
 
 ROOT = Path(__file__).parent.parent
@@ -42,11 +41,19 @@ def test_the_docs_list_every_setting_with_its_default():
 
 
 def test_the_docs_list_the_tuned_settings():
-    page = (ROOT / "docs" / "training.md").read_text("utf-8")
-    tables = re.findall(r"\| Task \| Settings \|\n(.*?)\n\n", page, re.S)
-    for table, tuned in zip(tables, (TUNED, TUNED_WITH_MEMORY, TUNED_ON_POLICY), strict=True):
-        rows = re.findall(r"^\| `(.*?)` \| (.*)", table, re.M)
-        listed = {task: dict(re.findall(r"`(\w+)=(.*?)`", row)) for task, row in rows}
+    page = (ROOT / "docs" / "tuned-settings.md").read_text("utf-8")
+    tables = re.findall(r"\| Tasks \| Settings \|\n(.*?)\n\n", page, re.S)
+    names = ["", "_WITH_ENTITIES", "_CONTINUOUS", "_FOR_VALUES", "_ON_POLICY", "_WITH_MEMORY"]
+    for table, name in zip(tables, names, strict=True):
+        tuned, rows = (
+            getattr(recipes, f"TUNED{name}"),
+            re.findall(r"^\| (`.*?`) \| (.*)", table, re.M),
+        )
+        listed = {
+            task: dict(re.findall(r"`(\w+)=(.*?)`", row))
+            for tasks, row in rows
+            for task in re.findall("`(.*?)`", tasks)
+        }
         assert listed == {task: {k: str(v) for k, v in x.items()} for task, x in tuned.items()}
 
 

@@ -3,17 +3,62 @@ import numpy as np
 import pytest
 
 import maqac
-from maqac import envs, hardware, settings
+from maqac import envs, hardware, recipes, settings
 from maqac.runs.plan import make_plan
 from maqac.tuned import TUNED
 
 
-@pytest.mark.parametrize("task", TUNED)
-def test_every_tuned_value_reaches_the_trainer(task, monkeypatch):
+def used(trainer):
+    return settings.values(trainer) | settings.values(trainer.algorithm)
+
+
+@pytest.mark.parametrize(
+    ("table", "given"),
+    [
+        (TUNED, {"algorithm": "masac", "network": "mlp"}),
+        (recipes.TUNED_WITH_ENTITIES, {"algorithm": "masac"}),
+        (recipes.TUNED_FOR_VALUES, {"algorithm": "qmix"}),
+        (recipes.TUNED_ON_POLICY, {"algorithm": "mappo"}),
+    ],
+)
+def test_every_tuned_value_reaches_the_trainer(table, given, monkeypatch):
     monkeypatch.setattr(hardware, "has_bfloat16", lambda: True)
-    trainer = maqac.make_trainer(task)
-    used = settings.values(trainer) | settings.values(trainer.algorithm)
-    assert used | TUNED[task] == used
+    for task, entry in table.items():
+        found = used(maqac.make_trainer(task, **given))
+        assert found | entry == found, task
+
+
+def test_continuous_actions_have_settings_of_their_own():
+    for task, entry in recipes.TUNED_CONTINUOUS.items():
+        found = used(maqac.make_trainer(envs.make(task, action_type="continuous")))
+        assert found | entry == found, task
+
+
+def test_a_new_map_gets_its_best_learner_and_a_released_one_keeps_masac():
+    def learner(*arguments, **options):
+        plan = make_plan(*arguments, overrides={}, env_options=options)
+        return plan.algorithm_name, plan.trainer.algorithm.network
+
+    assert learner("smax-6h_vs_8z") == ("qmix", "entities")
+    assert learner("smax-6h_vs_8z", "ippo")[0] == "ippo"
+    assert learner("smax-5m_vs_6m") == ("masac", "entities")
+    continuous = envs.make("smax-3s_vs_5z", action_type="continuous")
+    assert type(maqac.make_trainer(continuous).algorithm) is maqac.MASAC
+
+
+def test_tuned_entities_yield_to_whatever_may_move_them():
+    class Mine(envs.Wrapper):
+        pass
+
+    env, key = envs.make("smax-3m", simulator="maqac"), jax.random.key(0)
+    assert used(maqac.make_trainer(envs.TimeLimit(env, 20)))["network"] == "entities"
+    for trainer in (maqac.make_trainer(Mine(env)), maqac.make_trainer(env, history=2)):
+        assert used(trainer) | TUNED["smax-3m"] | {"network": "mlp"} == used(trainer)
+    assert used(maqac.make_trainer(env, "qmix", history=2))["network"] == "mlp"
+    for network in ("mlp", "entities"):
+        source = maqac.make_trainer(env, network=network)
+        params = jax.eval_shape(source.start, key).learner.params
+        assert used(maqac.make_trainer(env, initial_params=params)) == used(source)
 
 
 def test_what_the_user_gives_wins_over_tuned_values():
@@ -26,7 +71,11 @@ def test_what_the_user_gives_wins_over_tuned_values():
     assert algorithm.critic_action == maqac.MASAC.critic_action
     trainer = maqac.make_trainer(env, maqac.MASAC())
     assert trainer.algorithm == maqac.MASAC()
-    assert trainer.num_envs == TUNED["smax-3m"]["num_envs"] != maqac.Trainer.num_envs
+    assert (
+        trainer.num_envs
+        == recipes.TUNED_WITH_ENTITIES["smax-3m"]["num_envs"]
+        != maqac.Trainer.num_envs
+    )
 
 
 def test_the_tuned_sizes_yield_to_pixels_a_small_replay_and_a_long_warmup():

@@ -25,6 +25,8 @@ LEARNERS = {
     "mappo, gru": (small("mappo", **GRU), False),
     "ippo": (small("ippo"), False),
     "ippo, gru, discrete": (small("ippo", **GRU), True),
+    "vdn, discrete": (small("vdn", epsilon_updates=500.0), True),
+    "qmix, gru, discrete": (small("qmix", epsilon_updates=500.0, **RUNS), True),
     "bc, discrete": (maqac.BC(actor_width=16), True),
 }
 

@@ -21,7 +21,7 @@ from maqac.runs.plan import Plan
 from maqac.runs.storage import checkpoints, chunked_arrays
 from maqac_envs.files import write_atomically
 from tests.probes import Probe, small_trainer
-from tests.runs import samples, samples_v3
+from tests.runs import samples, samples_v3, samples_v5
 
 DATA = Path(__file__).parent.parent / "data"
 
@@ -68,6 +68,13 @@ def test_format_4_acts_as_it_did_and_resumes():
     frozen = json.loads((DATA / "run_v4" / "action.json").read_text())
     folder = Path(shutil.copytree(DATA / "run_v4" / "run", "run"))
     np.testing.assert_allclose(samples_v3.action(folder), frozen, atol=1e-5)
+    assert maqac.train(out=folder, resume=True, steps=220, progress=False).steps == 220
+
+
+def test_format_5_acts_as_it_did_and_resumes():
+    frozen = json.loads((DATA / "run_v5" / "values.json").read_text())
+    folder = Path(shutil.copytree(DATA / "run_v5" / "run", "run"))
+    np.testing.assert_allclose(samples_v5.values(folder), frozen, atol=1e-5)
     assert maqac.train(out=folder, resume=True, steps=220, progress=False).steps == 220
 
 
