@@ -136,7 +136,7 @@ def test_a_released_config_runs_again_and_refuses_an_edit_to_its_spec(rerun):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_config_that_an_editor_saved_again_means_the_same(rerun, encoding):
-    config = json.loads(written(), parse_int=float) | {"format_version": 5}
+    config = json.loads(written(), parse_int=float)
     text = json.dumps(config, sort_keys=True, indent="\t").replace("\n", " \r\n")
     assert rerun(text.encode(encoding)) == json.loads(written())
     assert has_config(Path())

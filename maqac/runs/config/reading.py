@@ -39,7 +39,7 @@ def read_stored(path: Path) -> dict[str, Any]:
     text = contents(path)
     with parsing(path):
         stored = json_object(text)
-        version = field(stored, "format_version", int, "an integer")
+        version = field(numbers.whole(stored), "format_version", int, "an integer")
         if version <= FORMAT_VERSION:
             return in_present_format(stored)
     raise ValueError(
@@ -50,7 +50,7 @@ def read_stored(path: Path) -> dict[str, Any]:
 
 def in_present_format(written: dict[str, Any]) -> dict[str, Any]:
     _require_structure(written)
-    stored = copy.deepcopy(written)
+    stored = copy.deepcopy(written) | {"format_version": numbers.whole(written["format_version"])}
     migrate(stored)
     numbers.restore_counts(stored)
     return stored

@@ -202,9 +202,9 @@ def _arguments(
         env_options = dict(env.options)
         arguments.setdefault("engine", env_options.pop("engine", "auto"))
         arguments["env_options"] = env_options | given.get("env_options", {})
-    elif not env.is_bare_task and not isinstance(name := given.get("env"), Env):
+    elif not env.is_bare_task and not isinstance(named := given.get("env"), Env):
         engine, env_options = (arguments.pop(key, None) for key in ("engine", "env_options"))
-        arguments["env"] = env.make(str(path), name, engine, env_options)
+        arguments["env"] = env.make(str(path), named, engine, env_options)
 
     chosen = given.get("algorithm")
     learner = algorithm.require_class(str(path)) if chosen is None else registry.resolve(chosen)
