@@ -4,6 +4,11 @@ from typing import Any
 
 from maqac_envs.smax import MAPS
 
+_BATTLES = [f"smax-{name}" for name in MAPS]
+_FIRST_BATTLES = ("smax-3m", "smax-2s3z", "smax-3s5z", "smax-5m_vs_6m")
+_CROWDS = ("smax-25m", "smax-27m_vs_30m", "smax-smacv2_20_units")
+_CROWDED: dict[str, Any] = {"replay_size": 10_000}  # since one of their rows has up to 80 kB
+
 _DISCRETE: dict[str, Any] = {
     "num_envs": 64,
     "updates_per_step": 2,
@@ -72,6 +77,11 @@ TUNED: dict[str, dict[str, Any]] = {
     "smax-2s3z": _LARGE_SMAX,
     "smax-3s5z": _LARGE_SMAX | {"replay_size": 50_000},
     "smax-5m_vs_6m": _LARGE_SMAX,
+    **{
+        id: _LARGE_SMAX | (_CROWDED if id in _CROWDS else {"replay_size": 50_000})
+        for id in _BATTLES
+        if id not in _FIRST_BATTLES
+    },
     "mpe-simple-spread": _DISCRETE | {"gamma": 0.9, "value_per": "team"},
     # A slot means nothing, so nothing may depend on it. The observation is scaled already.
     "traffic": {
@@ -85,56 +95,105 @@ TUNED: dict[str, dict[str, Any]] = {
     },
 }
 
-# For a learner that asks for `Sequences`, these go on top of the above.
+# For a learner that asks for `Sequences`, these go on top of any other table.
 TUNED_WITH_MEMORY: dict[str, dict[str, Any]] = {
     "smax-3m": {"sequence_length": 8, "burn_in": 4, "memory_width": 32, "actor_average": 1000},
 }
 
-# With the default bonus for entropy, the team settles early on tactics that lose one fight in five.
-_SMAX_ON_POLICY: dict[str, Any] = {
-    "num_envs": 64,
-    "entropy_weight": 0.03,
-    "actor_lr": 2e-3,
-    "critic_lr": 2e-3,
-    "rate_half_life": 4000.0,
+_BATTLE_ON_POLICY: dict[str, Any] = {
+    "network": "entities",
+    "num_envs": 128,
+    "rollout_steps": 16,
+    "epochs": 1,
+    "minibatches": 8,
+    "gamma": 0.98,
+    "gae_lambda": 0.8,
+    "entropy_weight": 0.01,
+    "critic_width": 64,
+    "actor_lr": 3e-3,
+    "critic_lr": 3e-3,
+    "rate_half_life": 10_000.0,
 }
 
-# For a learner that asks for `Rollouts`, these take the place of the above.
+# For a learner that asks for `Rollouts`, these take the place of `TUNED`.
 TUNED_ON_POLICY: dict[str, dict[str, Any]] = {
     "mamujoco-halfcheetah-2x3": {"num_envs": 64},
-    "smax-3m": _SMAX_ON_POLICY,
-    "smax-2s3z": _SMAX_ON_POLICY,
-    "smax-3s5z": _SMAX_ON_POLICY,
-    "smax-5m_vs_6m": _SMAX_ON_POLICY,
+    **dict.fromkeys(_BATTLES, _BATTLE_ON_POLICY),
     "traffic": {"agent_id": False, "normalize_observations": False, "num_envs": 8},
 }
 
-
-_BATTLES = [f"smax-{name}" for name in MAPS]
-# These had masac for their default before there was a better learner, and keep it.
-_FIRST_BATTLES = ("smax-3m", "smax-2s3z", "smax-3s5z", "smax-5m_vs_6m")
-
-BEST_LEARNER = {id: "qmix" for id in _BATTLES if id not in _FIRST_BATTLES}
-
-# With a discount of 0.99, the value of fleeing feeds on its own errors, and nobody fights.
-_SMAX_VALUES: dict[str, Any] = {
+_BATTLE: dict[str, Any] = {
     "network": "entities",
-    "num_envs": 128,
+    "entity_width": 16,
+    "num_envs": 64,
     "updates_per_step": 1,
+    "batch_size": 64,
     "n_step": 2,
     "replay_size": 50_000,
     "warmup_steps": 1280,
-    "gamma": 0.97,
     "tau": 0.1,
-    "final_epsilon": 0.02,
-    "epsilon_updates": 1000.0,
+    "rate_half_life": 10_000.0,
+}
+# Smaller batches make more updates in a minute.
+_CROWD = _CROWDED | {"num_envs": 32, "batch_size": 32}
+_SOFT_BATTLE = _BATTLE | {
+    "gamma": 0.98,
+    "n_step": 3,
+    "actor_lr": 3e-3,
+    "critic_lr": 3e-3,
+    "critic_width": 64,
+    "critic_action": "own",
+    "twin_critic": False,
+    "initial_temperature": 0.02,
+    "actor_average": 300,
 }
 
+# For an off-policy actor-critic that can read the entities, these take the place of `TUNED`.
+TUNED_WITH_ENTITIES: dict[str, dict[str, Any]] = {
+    id: _SOFT_BATTLE | (_CROWD if id in _CROWDS else {}) for id in _BATTLES
+}
+
+# For a task whose discrete actions were swapped for continuous ones, these do.
+TUNED_CONTINUOUS: dict[str, dict[str, Any]] = {
+    "mpe-simple-spread": {
+        "num_envs": 64,
+        "updates_per_step": 2,
+        "n_step": 1,
+        "gamma": 0.9,
+        "tau": 0.2,
+        "value_per": "team",
+        "actor_depth": 3,
+        "critic_depth": 3,
+        "twin_critic": False,
+        "actor_lr": 3e-3,
+        "critic_lr": 3e-3,
+        "rate_half_life": 10_000.0,
+        "target_entropy_per_dim": -1.0,
+        "actor_average": 500,
+    }
+}
+
+# With a discount of 0.99, the value of fleeing feeds on its own errors, and nobody fights.
+_VALUES = _BATTLE | {"gamma": 0.97, "final_epsilon": 0.02, "epsilon_updates": 1000.0}
+_WIDE = _VALUES | {"entity_width": 32, "num_envs": 128, "batch_size": 128}
+_RANDOM = {"entity_width": 32, "actor_lr": 3e-3, "rate_half_life": 4000.0, "actor_average": 1000}
+# Outnumbered marines win by tactics that pay late. With 0.97 they stay at a fifth of the battles.
+_MARINES = _VALUES | {"gamma": 0.99}
+
 # For VDN and QMIX, these take the place of `TUNED`.
-TUNED_FOR_VALUES: dict[str, dict[str, Any]] = dict.fromkeys(_BATTLES, _SMAX_VALUES)
+TUNED_FOR_VALUES: dict[str, dict[str, Any]] = {
+    **dict.fromkeys(("smax-3m", "smax-2s3z", "smax-3s5z", "smax-8m"), _VALUES),
+    "smax-5m_vs_6m": _MARINES | {"num_envs": 128, "batch_size": 96},
+    "smax-10m_vs_11m": _MARINES,
+    **dict.fromkeys(("smax-25m", "smax-27m_vs_30m"), _VALUES | _CROWD),
+    **dict.fromkeys(("smax-3s_vs_5z", "smax-6h_vs_8z", "smax-3s5z_vs_3s6z"), _WIDE),
+    "smax-smacv2_5_units": _WIDE | _RANDOM,
+    "smax-smacv2_10_units": _VALUES | _RANDOM,
+    "smax-smacv2_20_units": _VALUES | _CROWD,
+}
 
-# For an off-policy actor-critic that can read the task's entities, these take the place of `TUNED`.
-TUNED_WITH_ENTITIES: dict[str, dict[str, Any]] = {}
-
-# For a task whose discrete actions were swapped for continuous ones, these take the place of all.
-TUNED_CONTINUOUS: dict[str, dict[str, Any]] = {}
+# The default learner, where that is not masac. A task that has had a default keeps it.
+BEST_LEARNER = {
+    **{id: "qmix" for id in _BATTLES if id not in _FIRST_BATTLES},
+    "smax-10m_vs_11m": "vdn",
+}

@@ -41,7 +41,7 @@ def add_arguments(
         type=code_name,
         help=f"one of: {', '.join(ALGORITHMS)}; or a learner of your own, by its registered name "
         f"or as MODULE:ATTR; with --help, its settings are shown (default: {DEFAULT_ALGORITHM}, "
-        "or qmix on the SMAX maps for which the manual lists it)",
+        "or on most SMAX maps the learner that does best there)",
     )
     add("--data", metavar="DIR", help="a dataset, for bc to clone or to start the replay with")
     add("--init", metavar="RUN", help="a run folder whose actor the learner starts from")

@@ -190,7 +190,15 @@ class MAQAC(nn.Module):
 
     @property
     def _sees_agent_state(self) -> bool:
-        return self.critic_sees_agent_state
+        """Pooled global entities do not say which agent is where, nor whom an action targets."""
+        is_pooled = self.global_entities or any(group.actions for group in self.entities)
+        is_needed = bool(is_pooled) and self.global_entities != self.entities
+        return self.critic_sees_agent_state or (is_needed and self._values_agents)
+
+    @property
+    def _values_agents(self) -> bool:
+        """Whether the critic must tell the agents apart."""
+        return True
 
     def _agent_state_if_seen(self, critics: Critics, inputs: Inputs) -> list[Array]:
         return [self._seen_by(critics, inputs, "agent_state")] if self._sees_agent_state else []
@@ -240,12 +248,6 @@ class DiscreteMAQAC(MAQAC):
             chosen = jax.nn.one_hot(inputs.get("action"), actions, dtype=jnp.float32)
             features.append(joint_actions(jnp.zeros_like(chosen), chosen))
         return {"q_value": _values(critics, features, layout)}
-
-    @property
-    def _sees_agent_state(self) -> bool:
-        """The value of targeting an entity is scored from that entity."""
-        own, shared = (any(x.actions for x in y) for y in (self.entities, self.global_entities))
-        return self.critic_sees_agent_state or (own and not shared)
 
     def _blank_action(self, leading: tuple[int, ...]) -> Array:
         return jnp.zeros(leading, jnp.int32)
@@ -325,6 +327,10 @@ class ActorValue(MAQAC):
         else:
             features, layout = self._agent_views(critics, inputs, for_each_agent(state, leading))
         return {"value": _values(critics, features, layout)[..., 0]}
+
+    @property
+    def _values_agents(self) -> bool:
+        return self.value_per == "agent"
 
     def _blank_action(self, leading: tuple[int, ...]) -> Array:
         return jnp.zeros(leading, jnp.int32)

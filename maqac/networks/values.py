@@ -45,5 +45,9 @@ class ActionValues(MAQAC):
         hidden = jax.nn.elu((utility[..., None] * first).sum(axis=-2) + bias)
         return {"q_value": value + (hidden * jnp.abs(second)).sum(axis=-1, keepdims=True)}
 
+    @property
+    def _values_agents(self) -> bool:
+        return False
+
     def _blank_action(self, leading: tuple[int, ...]) -> Array:
         return jnp.zeros(leading, jnp.int32)

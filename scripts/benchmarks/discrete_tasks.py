@@ -25,9 +25,8 @@ TASKS = {
     "smax-27m_vs_30m": Task(15, None),
     "smax-smacv2_20_units": Task(15, None),
     # Mava's simple_spread_3ag, the task of Sable's table, sums the agents' mean reward, as our
-    # return does, over the same 26 steps. Its actions are not kept to the env's range of [0, 1]:
-    # they span [-1, 1], which allows twice the force that ours have.
-    "mpe-simple-spread": Task(5, -5.5, {"action_type": "continuous"}),
+    # return does, over the same 26 steps. Its actions span [-1, 1], not the env's [0, 1].
+    "mpe-simple-spread": Task(5, -5.5, {"action_type": "continuous", "signed_actions": "true"}),
 }
 
 # JaxMARL's learners, each with its name for `peer_jaxmarl_wins.py`. They play SMAX alone.

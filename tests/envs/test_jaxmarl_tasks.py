@@ -272,3 +272,16 @@ def test_a_mistake_is_refused_before_jaxmarl_loads(id, options, message, monkeyp
     with pytest.raises(ValueError, match=message) as caught:
         envs.make(id, **options)
     assert "\n" not in str(caught.value)
+
+
+def test_signed_actions_reach_jaxmarl_as_they_are():
+    env = envs.make("mpe-simple-spread", action_type="continuous", signed_actions=True)
+    oracle, key = jaxmarl.make("MPE_simple_spread_v3", action_type="Continuous"), jax.random.key(0)
+    action = np.linspace(-1, 1, 15, dtype=np.float32).reshape(3, 5)
+    seen = env.step(key, env.reset(key)[0], action)[1].obs.agent_state
+    theirs = oracle.step_env(
+        key, oracle.reset(key)[1], dict(zip(oracle.agents, action, strict=True))
+    )
+    np.testing.assert_allclose(seen, [theirs[0][agent] for agent in oracle.agents], atol=1e-6)
+    with pytest.raises(ValueError, match="signed_actions goes with action_type=continuous"):
+        envs.make("mpe-simple-spread", signed_actions=True)

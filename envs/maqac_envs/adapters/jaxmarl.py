@@ -90,7 +90,12 @@ def make_built_in(id: str, **options: Any) -> Env:
     can_do_without = SIMULATOR in options and not unusual
     jaxmarl = _import_jaxmarl(", or give it the option simulator=maqac" if can_do_without else "")
     env = jaxmarl_tasks.build(jaxmarl, id, **options)
-    return _adapted(env, options.get("shared_reward"), options.get("shaped_reward", 0.0))
+    adapted = _adapted(env, options.get("shared_reward"), options.get("shaped_reward", 0.0))
+    if not options.get("signed_actions"):
+        return adapted
+    if not isinstance(adapted, ActionScale):
+        raise ValueError("signed_actions goes with action_type=continuous")
+    return adapted.env  # which gets [-1, 1] as it is, and not mapped onto its own range
 
 
 def _first_step(key: jax.Array, env: Env) -> Any:

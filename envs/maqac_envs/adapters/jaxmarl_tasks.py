@@ -9,7 +9,12 @@ from maqac_envs.adapters import jaxmarl_options
 from maqac_envs.smax import MAPS
 
 SIMULATOR = "simulator"  # the option of a SMAX task that says whose code plays the battle
-_OURS = (SIMULATOR, "shared_reward", "shaped_reward")  # JaxMARL takes all other options
+_OURS = (
+    SIMULATOR,
+    "shared_reward",
+    "shaped_reward",
+    "signed_actions",
+)  # JaxMARL takes all other options
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +63,9 @@ _KITCHENS = ("cramped_room", "asymm_advantages", "coord_ring", "forced_coord", "
 
 RECIPES = {
     "mpe-simple": _mpe("simple_v3", num_landmarks=1),
-    "mpe-simple-spread": _mpe("simple_spread_v3", num_agents=3, num_landmarks=3, local_ratio=0.5),
+    "mpe-simple-spread": _mpe(
+        "simple_spread_v3", num_agents=3, num_landmarks=3, local_ratio=0.5, signed_actions=False
+    ),
     "mpe-simple-reference": _mpe("simple_reference_v3", local_ratio=0.5),
     "mpe-simple-speaker-listener": _mpe("simple_speaker_listener_v4"),
     "mpe-simple-tag": _mpe(
