@@ -183,7 +183,7 @@ _MARINES = _VALUES | {"gamma": 0.99}
 # For VDN and QMIX, these take the place of `TUNED`.
 TUNED_FOR_VALUES: dict[str, dict[str, Any]] = {
     **dict.fromkeys(("smax-3m", "smax-2s3z", "smax-3s5z", "smax-8m"), _VALUES),
-    "smax-5m_vs_6m": _MARINES | {"num_envs": 128, "batch_size": 96},
+    "smax-5m_vs_6m": _MARINES | {"num_envs": 128, "batch_size": 128},
     "smax-10m_vs_11m": _MARINES,
     **dict.fromkeys(("smax-25m", "smax-27m_vs_30m"), _VALUES | _CROWD),
     **dict.fromkeys(("smax-3s_vs_5z", "smax-6h_vs_8z", "smax-3s5z_vs_3s6z"), _WIDE),

@@ -24,8 +24,9 @@ def entities_to_json(spec: EnvSpec) -> dict[str, Any]:
 
 
 def spec_from_json(spec: dict[str, Any], entities: dict[str, Any] | None) -> EnvSpec:
-    groups = {name: [Entities(**x) for x in entities[name]] for name in _ENTITIES if entities}
-    return EnvSpec(**spec | groups)
+    if entities is not None:
+        spec = spec | {name: [Entities(**x) for x in entities[name]] for name in _ENTITIES}
+    return EnvSpec(**spec)
 
 
 def features(state: ArrayTree) -> int:

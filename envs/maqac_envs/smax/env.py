@@ -34,7 +34,7 @@ class Battle(Env):
         self.name, self.map = name, MAPS[name]
 
     @functools.cached_property
-    def spec(self) -> EnvSpec:  # type: ignore[override]
+    def spec(self) -> EnvSpec:
         allies, enemies = self.map.allies, self.map.enemies
         return EnvSpec(
             num_agents=allies,
@@ -75,7 +75,8 @@ class Battle(Env):
         map, before, action = self.map, state.inner.state, jnp.asarray(action)
         require_shape("action", action, (map.allies,))
         stats = stats_of(before.unit_types)
-        bodies = Bodies(*before.unit_positions.T, before.unit_health, before.unit_weapon_cooldowns)
+        x, y = before.unit_positions.T
+        bodies = Bodies(x, y, before.unit_health, before.unit_weapon_cooldowns)
         bodies, intentions, orders, actions = with_lanes_last(
             _played,
             *(bodies, stats, state.inner.enemy_policy_state, action.astype(jnp.int32)),

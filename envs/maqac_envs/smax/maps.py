@@ -56,7 +56,7 @@ class Map:
 def _fixed(allies: dict[str, int], enemies: dict[str, int] | None = None) -> Map:
     sides = allies, enemies or allies
     types = [list(UNITS).index(kind) for x in sides for kind in x for _ in range(x[kind])]
-    return Map(*(sum(side.values()) for side in sides), tuple(types))  # type: ignore[call-arg, arg-type]
+    return Map(sum(sides[0].values()), sum(sides[1].values()), tuple(types))
 
 
 MAPS = {

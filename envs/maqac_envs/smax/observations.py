@@ -21,7 +21,7 @@ _KNOWN = 4 + len(UNITS)  # health, position, cooldown and type
 
 def observe(map: Map, units: Units, active: Array) -> Observation:
     arrays = with_lanes_last(functools.partial(_observed, map), units, stats_of(units.unit_types))
-    return Observation(*arrays, active=active)  # type: ignore[misc]
+    return Observation(*arrays, active=active)
 
 
 def _observed(map: Map, units: Units, stats: Stats) -> tuple[Array, Array, Array]:

@@ -16,7 +16,7 @@ def draw(key: Array, map: Map) -> tuple[Array, Array]:
     key, allies_key, enemies_key = jax.random.split(jax.random.split(key)[1], 3)
     if map.types is not None:
         sides = [(allies_key, map.allies, SIDE / 4), (enemies_key, map.enemies, 3 * SIDE / 4)]
-        groups = [_scattered(own, count) + np.float32([x, SIDE / 2]) for own, count, x in sides]
+        groups = [_scattered(own, count) + np.array([x, SIDE / 2], "f4") for own, count, x in sides]
         return jnp.concatenate(groups), jnp.array(map.types, jnp.uint8)
     key, positions_key = jax.random.split(key)
     types = _any_of(jax.random.split(jax.random.split(key)[1])[1], len(UNITS), map.allies)
@@ -31,7 +31,7 @@ def draw(key: Array, map: Map) -> tuple[Array, Array]:
 
 def _mirrored(key: Array, count: int) -> Array:
     """The allies anywhere in the west, and the enemies at their mirror images."""
-    half = np.float32([SIDE / 2, SIDE])
+    half = np.array([SIDE / 2, SIDE], np.float32)
     allies = jax.random.uniform(jax.random.split(key)[1], (count, 2), jnp.float32, 0, half)
     return jnp.concatenate([allies, allies.at[:, 0].set(SIDE - allies[:, 0])])
 

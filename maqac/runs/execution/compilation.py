@@ -17,18 +17,24 @@ _DETERMINISTIC = {
 
 
 def compile_in_background(
-    lowered: jax.stages.Lowered, *, hastily: bool = False, deterministic: bool = False
+    lowered: jax.stages.Lowered,
+    *,
+    hastily: bool = False,
+    plainly: bool = False,
+    deterministic: bool = False,
 ) -> Future[Any]:
     """XLA compiles without the GIL, so the next program can be traced meanwhile.
 
-    On a CPU, a program compiled `hastily` takes a quarter of the time, and runs slower. On a
-    GPU, a `deterministic` one sums in a fixed order, in kernels that were not chosen by timing.
+    On a CPU, a program compiled `hastily` takes a quarter of the time, and runs slower. One
+    compiled `plainly` takes two thirds, and runs a little slower. On a GPU, a `deterministic` one
+    sums in a fixed order, in kernels that were not chosen by timing.
     """
     options: dict[str, Any] = dict(_DETERMINISTIC) if deterministic else {}
     if hastily and jax.default_backend() == "cpu":
         options["xla_backend_optimization_level"] = 0
-        if jax.__version_info__ < (0, 11):  # which still has the older, quicker code generator
-            options["xla_cpu_use_fusion_emitters"] = False
+    # Before jax 0.11 there is still the older, quicker code generator.
+    if (hastily or plainly) and jax.default_backend() == "cpu" and jax.__version_info__ < (0, 11):
+        options["xla_cpu_use_fusion_emitters"] = False
     return in_background(lambda: lowered.compile(options))
 
 

@@ -112,16 +112,16 @@ class Programs:
             scorer = jax.jit(self._lift(score), out_shardings=layout)
         weights = {"learner": like.learner, "normalizer": like.normalizer}
         on_host = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), weights)
-        waits_for_physics = isinstance(env, Task) and env.options.get("engine") == "c"
-        self._compile("score", scorer, 0, on_host, hastily=waits_for_physics)
+        engine = env.options.get("engine") if isinstance(env, Task) else None
+        # Evaluations are a small part of a run, and those on the C engine only wait for it.
+        self._compile("score", scorer, 0, on_host, hastily=engine == "c", plainly=engine is None)
 
-    def _compile(self, name: str, function: Any, *example: Any, hastily: bool = False) -> None:
+    def _compile(self, name: str, function: Any, *example: Any, **haste: bool) -> None:
         lowered = function.lower(*self._given, *example)
-        self._compiled[name] = self._begin_compiling(lowered, hastily=hastily)
+        self._compiled[name] = self._begin_compiling(lowered, **haste)
 
-    def _begin_compiling(self, lowered: jax.stages.Lowered, *, hastily: bool) -> Future[Any]:
-        deterministic = self._plan.deterministic
-        return compile_in_background(lowered, hastily=hastily, deterministic=deterministic)
+    def _begin_compiling(self, lowered: jax.stages.Lowered, **haste: bool) -> Future[Any]:
+        return compile_in_background(lowered, **haste, deterministic=self._plan.deterministic)
 
     def _call(self, name: str, *arguments: Any) -> Any:
         return self._compiled[name].result()(*self._given, *arguments)
