@@ -5,7 +5,8 @@ from typing import Any
 from maqac_envs.smax import MAPS
 
 _BATTLES = [f"smax-{name}" for name in MAPS]
-_FIRST_BATTLES = ("smax-3m", "smax-2s3z", "smax-3s5z", "smax-5m_vs_6m")
+# These have had defaults, masac and an MLP, on which programs rely.
+FIRST_BATTLES = ("smax-3m", "smax-2s3z", "smax-3s5z", "smax-5m_vs_6m")
 _CROWDS = ("smax-25m", "smax-27m_vs_30m", "smax-smacv2_20_units")
 _CROWDED: dict[str, Any] = {"replay_size": 10_000}  # since one of their rows has up to 80 kB
 
@@ -20,6 +21,7 @@ _LARGE_SMAX = _DISCRETE | {
     "n_step": 5,
     "tau": 0.02,
     "target_entropy_fraction": 0.2,
+    "actor_average": 500,
 }
 # On a CPU, collecting and learning then take about as long as each other.
 _ROBOT: dict[str, Any] = {
@@ -73,14 +75,14 @@ TUNED: dict[str, dict[str, Any]] = {
         "initial_temperature": 0.05,
         "share_actor": False,
     },
-    "smax-3m": _DISCRETE | {"n_step": 2, "gamma": 0.95},
+    "smax-3m": _DISCRETE | {"n_step": 2, "gamma": 0.95, "actor_average": 1000},
     "smax-2s3z": _LARGE_SMAX,
     "smax-3s5z": _LARGE_SMAX | {"replay_size": 50_000},
     "smax-5m_vs_6m": _LARGE_SMAX,
     **{
         id: _LARGE_SMAX | (_CROWDED if id in _CROWDS else {"replay_size": 50_000})
         for id in _BATTLES
-        if id not in _FIRST_BATTLES
+        if id not in FIRST_BATTLES
     },
     "mpe-simple-spread": _DISCRETE | {"gamma": 0.9, "value_per": "team"},
     # A slot means nothing, so nothing may depend on it. The observation is scaled already.
@@ -97,7 +99,7 @@ TUNED: dict[str, dict[str, Any]] = {
 
 # For a learner that asks for `Sequences`, these go on top of any other table.
 TUNED_WITH_MEMORY: dict[str, dict[str, Any]] = {
-    "smax-3m": {"sequence_length": 8, "burn_in": 4, "memory_width": 32, "actor_average": 1000},
+    "smax-3m": {"sequence_length": 8, "burn_in": 4, "memory_width": 32},
 }
 
 _BATTLE_ON_POLICY: dict[str, Any] = {
@@ -192,8 +194,8 @@ TUNED_FOR_VALUES: dict[str, dict[str, Any]] = {
     "smax-smacv2_20_units": _VALUES | _CROWD,
 }
 
-# The default learner, where that is not masac. A task that has had a default keeps it.
+# The default learner, where that is not masac.
 BEST_LEARNER = {
-    **{id: "qmix" for id in _BATTLES if id not in _FIRST_BATTLES},
+    **{id: "qmix" for id in _BATTLES if id not in FIRST_BATTLES},
     "smax-10m_vs_11m": "vdn",
 }

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from maqac import hardware, recipes, registry, settings
-from maqac.algorithms import ALGORITHMS, VDN, Algorithm
+from maqac.algorithms import ALGORITHMS, ISAC, MATD3, VDN, Algorithm
 from maqac.algorithms.actor_critic import ActorCritic
 from maqac.algorithms.base import experience_of
 from maqac.algorithms.model_checks import MODEL_SETTINGS
@@ -25,6 +25,8 @@ DEFAULT_ENV = "mamujoco-halfcheetah-2x3"
 DEFAULT_ALGORITHM = "masac"
 
 _FEWEST_ROWS = 32  # of replay for each env
+# With another value for this setting, the learner would be another method.
+_ESSENTIAL = ((ISAC, "value_per"), (MATD3, "twin_critic"))
 
 
 def make_trainer(
@@ -57,8 +59,9 @@ def make_trainer(
         _require_setting(name, registry.class_of(algorithm))
     learner = registry.build(algorithm, overrides)
     settings.validate(learner)
-    tuned = _tuned_for(env, learner, preset, overrides)
-    if not isinstance(algorithm, Algorithm):
+    is_given = isinstance(algorithm, Algorithm)
+    tuned = _tuned_for(env, learner, preset, overrides, is_given=is_given)
+    if not is_given:
         inherited = {name: tuned[name] for name in registry.inherited(algorithm) if name in tuned}
         learner = registry.build(algorithm, inherited | overrides)
     trainer = Trainer(env, learner, **_those_of(Trainer, tuned | overrides))
@@ -106,11 +109,12 @@ def fit_warmup(trainer: Trainer, steps: int, overrides: dict[str, Any]) -> Train
 
 
 def table_entry(
-    env_id: str, learner: Algorithm, *, entities: bool = True, continuous: bool = False
+    env_id: str, learner: Algorithm, *, entities: bool | None = None, continuous: bool = False
 ) -> dict[str, Any]:
-    """The task's settings for a learner of this kind, which may or may not read `entities`."""
+    """The task's settings for a learner of this kind; by default the task decides on `entities`."""
     experience = experience_of(learner)
     own = getattr(experience, "own", experience)
+    takes_entities = env_id not in recipes.FIRST_BATTLES if entities is None else entities
     tables = [TUNED]
     if isinstance(own, Rollouts):
         tables = [recipes.TUNED_ON_POLICY]
@@ -118,15 +122,17 @@ def table_entry(
         tables.insert(0, recipes.TUNED_FOR_VALUES)
     elif continuous and env_id in recipes.TUNED_CONTINUOUS:
         tables = [recipes.TUNED_CONTINUOUS]
-    elif entities and not continuous and isinstance(learner, ActorCritic):
+    elif not continuous and isinstance(learner, ActorCritic) and takes_entities:
         tables.insert(0, recipes.TUNED_WITH_ENTITIES)
     entry = next((table[env_id] for table in tables if env_id in table), {})
-    entry = {name: x for name, x in entry.items() if entities or name != "network"}
+    unfit = [name for kind, name in _ESSENTIAL if isinstance(learner, kind)]
+    unfit += ["network"] if entities is False else []
+    entry = {name: x for name, x in entry.items() if name not in unfit}
     return entry | (recipes.TUNED_WITH_MEMORY.get(env_id, {}) if isinstance(own, Sequences) else {})
 
 
 def _tuned_for(
-    env: Env, learner: Algorithm, preset: str, overrides: dict[str, Any]
+    env: Env, learner: Algorithm, preset: str, overrides: dict[str, Any], *, is_given: bool
 ) -> dict[str, Any]:
     """The task's settings, without those that the device or the user's choices rule out."""
     if (task := tuned_task(env)) is None:
@@ -142,8 +148,10 @@ def _tuned_for(
     biases = ("actor.output.bias", "actor.params.output.bias")
     if any(np.ndim(x) == 1 for name, x in given.items() if name.endswith(biases)):
         unfit += ["share_actor"]
-    entities = _suits_entities(env, learner, overrides)
-    if given:
+    entities = None if _suits_entities(env, learner, overrides) else False
+    if is_given or "network" in overrides:
+        entities = learner.reads_entities
+    elif given:
         entities = any(".embed_" in name for name in given)
     continuous = not env.spec.discrete and task.options.get("action_type") is not None
     entry = table_entry(str(task.tuned_as), learner, entities=entities, continuous=continuous)
@@ -152,11 +160,10 @@ def _tuned_for(
 
 def _suits_entities(env: Env, learner: Algorithm, overrides: dict[str, Any]) -> bool:
     """Whether the learner can be trusted to see the env's entities where its spec has them."""
-    if "network" in overrides:
-        return learner.reads_entities
+    maker = getattr(getattr(type(learner), "make_model", None), "__module__", "")
     is_ours = all(type(layer).__module__.startswith("maqac_envs.") for layer in layers(env))
     is_viewed = overrides.get("views") is not None or overrides.get("history", 1) != 1
-    has_model = getattr(learner, "model", None) is not None
+    has_model = getattr(learner, "model", None) is not None or not maker.startswith("maqac.")
     return bool(env.spec.entities) and is_ours and not is_viewed and not has_model
 
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import maqac
-from maqac import rollout
+from maqac import envs, rollout
 from maqac.cli import main
-from tests.probes import Probe, Uneven, zero_policy
+from tests.probes import Orchard, Probe, Uneven, zero_policy
 from tests.trivial import Trivial
 
 KEY = jax.random.key(0)
@@ -77,3 +77,27 @@ def test_the_commands_show_each_teams_return(trivial, capsys):
     assert capsys.readouterr().out.endswith(f"By team: {shown}\n")
     assert main(["eval", "run", *env, "--episodes", "2", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["return_blue"] == -20
+
+
+def test_a_wrapper_that_drops_agents_or_features_need_not_mend_what_it_inherits():
+    class Wide(Orchard):
+        @property
+        def spec(self):
+            return dataclasses.replace(super().spec, teams=("red", "blue"))
+
+    class First(envs.Wrapper):
+        @property
+        def spec(self):
+            return dataclasses.replace(self.env.spec, num_agents=1)
+
+        def on_reset(self, state, timestep):
+            cut = jax.tree.map(lambda x: x[:1] if x.ndim else x, timestep)
+            return state, cut.replace(obs=cut.obs.replace(agent_state=cut.obs.agent_state[:, :1]))
+
+        def step(self, key, state, action):
+            return self.on_reset(*self.env.step(key, state, action.repeat(2)))
+
+    env = First(Wide())
+    envs.check(env)
+    played = rollout.evaluate(jax.random.key(0), env, lambda _, obs: obs.active.astype(int))
+    assert played.metrics == {}

@@ -16,7 +16,7 @@ def used(trainer):
     ("table", "given"),
     [
         (TUNED, {"algorithm": "masac", "network": "mlp"}),
-        (recipes.TUNED_WITH_ENTITIES, {"algorithm": "masac"}),
+        (recipes.TUNED_WITH_ENTITIES, {"algorithm": "masac", "network": "entities"}),
         (recipes.TUNED_FOR_VALUES, {"algorithm": "qmix"}),
         (recipes.TUNED_ON_POLICY, {"algorithm": "mappo"}),
     ],
@@ -34,6 +34,25 @@ def test_continuous_actions_have_settings_of_their_own():
         assert found | entry == found, task
 
 
+def test_tuning_turns_no_baseline_into_another_method():
+    env = envs.make("mpe-simple-spread", action_type="continuous")
+    assert maqac.make_trainer(env, "isac").algorithm.value_per == "agent"
+    assert maqac.make_trainer(env, "matd3").algorithm.twin_critic
+
+
+def test_a_clone_starts_qmix_and_only_its_like_start_from_that():
+    def policy(trainer):
+        shapes = jax.eval_shape(trainer.start, jax.random.key(0)).replace(key=None)
+        return trainer.policy(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
+
+    clone = policy(maqac.make_trainer("smax-3m", "masac", network="entities", replay_size=640))
+    trainer = make_plan("smax-3m", "qmix", overrides={}, init=clone).trainer
+    assert (trainer.algorithm.epsilon_updates, trainer.algorithm.actor_layer_norm) == (0, False)
+    values = policy(maqac.make_trainer("smax-3m", "vdn", replay_size=640))
+    with pytest.raises(ValueError, match=r"layer norms.*--no-actor-layer-norm"):
+        make_plan("smax-3m", "masac", overrides={}, init=values)
+
+
 def test_a_new_map_gets_its_best_learner_and_a_released_one_keeps_masac():
     def learner(*arguments, **options):
         plan = make_plan(*arguments, overrides={}, env_options=options)
@@ -41,7 +60,8 @@ def test_a_new_map_gets_its_best_learner_and_a_released_one_keeps_masac():
 
     assert learner("smax-6h_vs_8z") == ("qmix", "entities")
     assert learner("smax-6h_vs_8z", "ippo")[0] == "ippo"
-    assert learner("smax-5m_vs_6m") == ("masac", "entities")
+    assert learner("smax-5m_vs_6m") == ("masac", "mlp")
+    assert learner("smax-8m", "masac") == ("masac", "entities")
     continuous = envs.make("smax-3s_vs_5z", action_type="continuous")
     assert type(maqac.make_trainer(continuous).algorithm) is maqac.MASAC
 
@@ -50,15 +70,24 @@ def test_tuned_entities_yield_to_whatever_may_move_them():
     class Mine(envs.Wrapper):
         pass
 
-    env, key = envs.make("smax-3m", simulator="maqac"), jax.random.key(0)
+    class Plain(maqac.MASAC):
+        def make_model(self, spec, obs):
+            return maqac.networks.DiscreteMAQAC(101, 96, 10)
+
+    env, key = envs.make("smax-3s_vs_5z", simulator="maqac"), jax.random.key(0)
     assert used(maqac.make_trainer(envs.TimeLimit(env, 20)))["network"] == "entities"
-    for trainer in (maqac.make_trainer(Mine(env)), maqac.make_trainer(env, history=2)):
-        assert used(trainer) | TUNED["smax-3m"] | {"network": "mlp"} == used(trainer)
+    for trainer in (
+        maqac.make_trainer(Mine(env)),
+        maqac.make_trainer(env, "masac", history=2),
+        maqac.make_trainer(env, Plain),
+    ):
+        assert used(trainer) | TUNED[env.id] | {"network": "mlp"} == used(trainer)
+    assert maqac.make_trainer(env, maqac.MASAC()).n_step == TUNED[env.id]["n_step"]
     assert used(maqac.make_trainer(env, "qmix", history=2))["network"] == "mlp"
     for network in ("mlp", "entities"):
-        source = maqac.make_trainer(env, network=network)
+        source = maqac.make_trainer(env, "masac", network=network)
         params = jax.eval_shape(source.start, key).learner.params
-        assert used(maqac.make_trainer(env, initial_params=params)) == used(source)
+        assert used(maqac.make_trainer(env, "masac", initial_params=params)) == used(source)
 
 
 def test_what_the_user_gives_wins_over_tuned_values():
@@ -71,11 +100,7 @@ def test_what_the_user_gives_wins_over_tuned_values():
     assert algorithm.critic_action == maqac.MASAC.critic_action
     trainer = maqac.make_trainer(env, maqac.MASAC())
     assert trainer.algorithm == maqac.MASAC()
-    assert (
-        trainer.num_envs
-        == recipes.TUNED_WITH_ENTITIES["smax-3m"]["num_envs"]
-        != maqac.Trainer.num_envs
-    )
+    assert trainer.num_envs == TUNED["smax-3m"]["num_envs"] != maqac.Trainer.num_envs
 
 
 def test_the_tuned_sizes_yield_to_pixels_a_small_replay_and_a_long_warmup():

@@ -1,5 +1,6 @@
 """Test an env against the contract."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ from jax import Array
 
 from maqac_envs import entities, layouts
 from maqac_envs.sampling import random_action
+from maqac_envs.tasks import is_inherited, teams_of
 from maqac_envs.types import ArrayTree, Env, EnvSpec, Observation, TimeStep
 from maqac_envs.validation import require_integer
 
@@ -26,7 +28,10 @@ def check(env: Env, *, steps: int | None = None, seed: int = 0) -> None:
     """
     check_structure(env)
     spec = env.spec
-    check_entities(spec, jax.eval_shape(lambda: env.reset(jax.random.key(0)))[1].obs)
+    # What a wrapper passes on unasked is checked only when an entity network is to read it.
+    passed_on = {name: () for name in ("entities", "global_entities") if is_inherited(env, name)}
+    obs = jax.eval_shape(lambda: env.reset(jax.random.key(0)))[1].obs
+    check_entities(dataclasses.replace(spec, **passed_on), obs)  # type: ignore[arg-type]
     steps = (spec.max_steps or _DEFAULT_STEPS) if steps is None else steps
     require_integer("steps", steps)
     keys = jax.random.split(jax.random.key(seed), _LANES)
@@ -76,10 +81,7 @@ def _check_spec(env: Env) -> None:
     require_integer("spec.action_size", spec.action_size)
     if spec.max_steps is not None:
         require_integer("spec.max_steps", spec.max_steps)
-    _require(
-        len(spec.teams) in (0, spec.num_agents),
-        f"spec.teams must name a team for each of {spec.num_agents} agents, not {len(spec.teams)}",
-    )
+    teams_of(env)
 
 
 def _trace(env: Env, method: str, *args: Any) -> tuple[ArrayTree, TimeStep]:

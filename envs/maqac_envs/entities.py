@@ -54,10 +54,11 @@ Layout = tuple[Entities, ...]
 
 
 def as_layout(name: str, groups: Any) -> Layout:
-    """`groups` as a tuple, if it is a sequence of `Entities`."""
-    if not isinstance(groups, tuple | list) or not all(isinstance(x, Entities) for x in groups):
+    """`groups` as a tuple, if it is a sequence of `Entities` or of their fields as dicts."""
+    kinds = Entities | dict
+    if not isinstance(groups, tuple | list) or not all(isinstance(x, kinds) for x in groups):
         raise ValueError(f"{name} must be a list of maqac.envs.Entities, not {groups!r}")
-    return tuple(groups)
+    return tuple(Entities(**x) if isinstance(x, dict) else x for x in groups)
 
 
 def require_fit(name: str, layout: Layout, features: int, actions: int) -> None:

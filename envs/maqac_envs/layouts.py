@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from maqac_envs.entities import Entities
 from maqac_envs.types import ArrayTree, EnvSpec
 
 _ENTITIES = ("entities", "global_entities")
@@ -24,9 +23,7 @@ def entities_to_json(spec: EnvSpec) -> dict[str, Any]:
 
 
 def spec_from_json(spec: dict[str, Any], entities: dict[str, Any] | None) -> EnvSpec:
-    if entities is not None:
-        spec = spec | {name: [Entities(**x) for x in entities[name]] for name in _ENTITIES}
-    return EnvSpec(**spec)
+    return EnvSpec(**spec | (entities or {}))
 
 
 def features(state: ArrayTree) -> int:

@@ -91,7 +91,9 @@ def _mamujoco(robot: Callable[..., Robot], *parts: Sequence[int], steps: int = 1
 
 def _jaxmarl(id: str) -> _Entry:
     build, defaults = functools.partial(make_built_in, id), jaxmarl_tasks.RECIPES[id].defaults
-    return _Entry(build, defaults, recorded=functools.partial(jaxmarl_tasks.recorded, id))
+    portable = functools.partial(jaxmarl_tasks.simulator_note, id)
+    recorded = functools.partial(jaxmarl_tasks.recorded, id)
+    return _Entry(build, defaults, portable=portable, recorded=recorded)
 
 
 _locomotion = functools.partial(_newt, steps=500, returns=(0, 5000), repeats=2)

@@ -54,6 +54,22 @@ def name_of(env: Env) -> str:
     return short_name(inner.id) if ":" in inner.id else inner.id
 
 
+def is_inherited(env: Env, name: str) -> bool:
+    """Whether a wrapper only passes on this field of the spec, which it may have made untrue."""
+    _, *inner = layers(env)
+    return any(getattr(layer.spec, name) == getattr(env.spec, name) for layer in inner)
+
+
+def teams_of(env: Env) -> tuple[str, ...]:
+    """Those of the spec; none if a wrapper has changed the agents and not their teams."""
+    teams, agents = env.spec.teams, env.spec.num_agents
+    if len(teams) in (0, agents):
+        return teams
+    if any(len(teams) == x.spec.num_agents and x.spec.teams == teams for x in layers(env)):
+        return ()
+    raise ValueError(f"spec.teams must name a team for each of {agents} agents, not {len(teams)}")
+
+
 def is_built_in(env: Env) -> bool:
     """Whether `env` is one of maqac's tasks, with nothing around it."""
     return isinstance(env, Task) and env.source is None

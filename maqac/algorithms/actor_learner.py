@@ -174,8 +174,8 @@ class ActorLearner(Algorithm, kw_only=True):
     def _entity_options(self, spec: EnvSpec, obs: Observation) -> dict[str, Any]:
         if not spec.entities:
             raise ValueError(
-                "network=entities needs an env that lists its entities in spec.entities, as the "
-                "smax tasks and mpe-simple-spread do; declare them there, or use network=mlp"
+                "network=entities needs an env that lists its entities in spec.entities, as "
+                "standard SMAX and mpe-simple-spread do; declare them there, or use network=mlp"
             )
         is_local = obs.global_state is obs.agent_state  # as an independent learner's critics see it
         check_entities(dataclasses.replace(spec, global_entities=()) if is_local else spec, obs)

@@ -19,10 +19,7 @@ from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Batch
 
-ACTOR_SETTINGS = (
-    *("actor_width", "actor_depth", "share_actor", "agent_id"),
-    *("encoder_width", "network", "entity_width"),
-)
+ACTOR_SETTINGS = ("actor_width", "actor_depth", "share_actor", "agent_id", "encoder_width")
 
 
 class CloneState(flax.struct.PyTreeNode):
@@ -96,6 +93,8 @@ class BC(Algorithm, kw_only=True):
         """The learner whose actor this is. A setting left alone must not clash with a `model`."""
         defaults = settings.declared(self)
         chosen = {name: getattr(self, name) for name in ACTOR_SETTINGS}
+        if isinstance(self.network, str) and self.network == "entities":  # a subclass's may not be
+            chosen |= {"network": self.network, "entity_width": self.entity_width}
         if self.model is not None:
             chosen = {name: x for name, x in chosen.items() if x != defaults[name].default}
         return MASAC(model=self.model, **chosen)

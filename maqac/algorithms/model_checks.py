@@ -32,6 +32,7 @@ MODEL_SETTINGS = (
     "network",
     "entity_width",
     "mixer_width",
+    "actor_layer_norm",
 )
 
 
@@ -71,6 +72,8 @@ def first_params(
     The critics' are None if they are not among the `parts`.
     """
     data = team.data(obs, random_action(key, team.spec, obs))
+    if parts != remembering:  # the critic is a mixer
+        data["utility"] = jnp.zeros(obs.active.shape, jnp.float32)
     key = key if is_users else keys.philox(key)
     memories = {}
     if team.memory_width:
@@ -147,6 +150,15 @@ def require_q(team: Team, params: ArrayTree, obs: Observation) -> None:
             f"for a batch of 1, the model's q_value must have shape "
             f"{' or '.join(map(str, allowed))} after any axis of critics, not {shape[1:]}"
         )
+
+
+def require_mixer(team: Team, params: ArrayTree, obs: Observation) -> None:
+    """Raise ValueError unless the critic mixes the agents' utilities into one value."""
+    problem = "the model's critic must mix data['utility'] into a 'q_value' of shape (1, 1)"
+    if isinstance(team.model, ActorValue | DiscreteMAQAC):
+        raise ValueError(f"{problem}, as that of ActionValues does")
+    if (found := jax.eval_shape(team.mixed, params, obs, 0.0 * obs.active).shape) != (1, 1):
+        raise ValueError(f"for a batch of 1, {problem}, not {found}")
 
 
 def require_value(team: Team, params: ArrayTree, obs: Observation) -> None:

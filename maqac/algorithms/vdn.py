@@ -75,7 +75,8 @@ class VDN(ActorLearner, kw_only=True):
                 f"{name} needs discrete actions, and this env's are continuous; "
                 "use masac, matd3 or mappo"
             )
-        if len(set(spec.teams)) > 1 and self._has_one_value(spec):
+        has_rivals = len(spec.teams) == spec.num_agents and len(set(spec.teams)) > 1
+        if has_rivals and self._has_one_value(spec):
             raise ValueError(
                 f"{name} learns one value for all agents, and this env's teams oppose each other; "
                 "use vdn with value_per=agent, masac or mappo"
@@ -83,7 +84,10 @@ class VDN(ActorLearner, kw_only=True):
         team = self._team(spec, obs)
         actor, mixer = self._first_params(key, team, obs)
         model_checks.require_actor(self, team, "discrete", actor, as_batch(obs))
-        critic = None if mixer is None else self._trainable("critic", mixer)
+        critic = None
+        if mixer is not None:
+            model_checks.require_mixer(team, mixer, as_batch(obs))
+            critic = self._trainable("critic", mixer)
         state = ValueState(team, self._trainable("actor", actor), critic, {}, jnp.int32(0))
         average = actor if self.actor_average else None
         targets, average = jax.tree.map(jnp.copy, (state.online, average))  # donated only once

@@ -136,7 +136,8 @@ def _tuned(run: Run, name: str) -> str | None:
     has_memory = "memory" in declared and run.settings.get("memory") == "gru"
     learner = kind().replace(memory="gru") if has_memory else kind()
     continuous = run.setup.env.options.get("action_type") == "continuous"
-    tuned = table_entry(run.setup.env_id or "", learner, continuous=continuous)
+    entities = None if name == "network" else run.settings.get("network") == "entities"
+    tuned = table_entry(run.setup.env_id or "", learner, entities=entities, continuous=continuous)
     return show(tuned.get(name, declared[name].default))
 
 

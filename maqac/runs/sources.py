@@ -26,7 +26,7 @@ Folder = str | os.PathLike[str]
 _CRITIC_WARMUP = 5000
 _MEMORY_SETTINGS = ("memory", "memory_width")
 # Options that change what an action means but no shape, so that a mismatch would go unnoticed.
-_ACTION_OPTIONS = ("max_acceleration", "partition")
+_ACTION_OPTIONS = ("max_acceleration", "partition", "signed_actions")
 
 
 class _Origin(NamedTuple):
@@ -122,8 +122,12 @@ def init_settings(
         declared = settings.declared(algorithm)
         shared = (*_MEMORY_SETTINGS, *(ACTOR_SETTINGS if overrides.get("model") is None else ()))
         chosen |= {name: source[name] for name in shared if name in source and name in declared}
-        if "critic_warmup" in registry.inherited(algorithm):
-            chosen["critic_warmup"] = _CRITIC_WARMUP
+        suited: dict[str, Any] = {"critic_warmup": _CRITIC_WARMUP, "epsilon_updates": 0.0}
+        if overrides.get("model") is None:
+            suited["network"] = "entities" if policy.algorithm.reads_entities else "mlp"
+            suited["actor_layer_norm"] = source.get("actor_layer_norm", False)
+            suited |= {name: source[name] for name in source.keys() & {"entity_width"}}
+        chosen |= {name: x for name, x in suited.items() if name in registry.inherited(algorithm)}
     return chosen
 
 

@@ -79,6 +79,11 @@ def adopted(
         )
     average = getattr(source.learner, "average", None)
     params = _converted(average or source.learner.actor.params, learner.actor.params)
+    if "norm_1" in params and "norm_1" not in learner.actor.params:
+        raise ValueError(
+            f"the initial actor has layer norms, which that of {type(algorithm).__name__} lacks; "
+            "start vdn or qmix from it, or train it with --no-actor-layer-norm"
+        )
     require_like(learner.actor.params, params, "the initial actor's weights do not fit")
     actor = learner.actor.replace(params=params)
     if isinstance(algorithm, ActorLearner | BC):  # an optimiser may keep a copy of the weights

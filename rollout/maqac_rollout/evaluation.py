@@ -6,7 +6,8 @@ import numpy as np
 from flax.struct import PyTreeNode
 from jax import Array
 
-from maqac_envs import Env, EnvSpec, EpisodeStatistics, TimeStep
+from maqac_envs import Env, EpisodeStatistics, TimeStep
+from maqac_envs.tasks import teams_of
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
 from maqac_rollout.acting import Player
@@ -33,7 +34,7 @@ def evaluate(key: Array, env: Env, policy: PolicyFn, *, episodes: int = 10) -> E
     max_steps = env.spec.max_steps
     if max_steps is None:
         raise ValueError("evaluation needs episodes that end: wrap the env in TimeLimit")
-    counted, teams = EpisodeStatistics(env), _members(env.spec)
+    counted, teams = EpisodeStatistics(env), _members(teams_of(env))
     Carry = tuple[Array, ArrayTree, TimeStep, Player, dict[str, Array]]
 
     def step(carry: Carry) -> Carry:
@@ -68,13 +69,8 @@ def evaluate(key: Array, env: Env, policy: PolicyFn, *, episodes: int = 10) -> E
     return jax.vmap(play)(jax.random.split(key, episodes))
 
 
-def _members(spec: EnvSpec) -> dict[str, np.ndarray]:
+def _members(teams: tuple[str, ...]) -> dict[str, np.ndarray]:
     """The agents of each team, by the key of its return."""
-    if len(spec.teams) not in (0, spec.num_agents):
-        raise ValueError(
-            f"spec.teams must name a team for each of {spec.num_agents} agents, "
-            f"not {len(spec.teams)}"
-        )
-    for name in sorted({"mean", "std"}.intersection(spec.teams)):
+    for name in sorted({"mean", "std"}.intersection(teams)):
         raise ValueError(f"a team cannot be called {name!r}, since return_{name} is of all agents")
-    return {TEAM_RETURN + name: np.flatnonzero(np.array(spec.teams) == name) for name in spec.teams}
+    return {TEAM_RETURN + name: np.flatnonzero(np.array(teams) == name) for name in teams}

@@ -27,9 +27,9 @@ def none(num_envs: int) -> Array:
 
 
 def noted(fault: Array, row: Row) -> Array:
-    """One env's `fault` after `row`. What belongs to an absent agent does not count."""
+    """One env's `fault` after `row`. What an absent agent sees or does is not read."""
     timestep, obs = row.timestep, row.timestep.obs
-    earned = (timestep.step > 0) & (obs.active | timestep.terminated)
+    earned = jnp.full_like(obs.active, timestep.step > 0)  # by the dead too, in a team
     counts = obs.active if row.action.ndim == 1 else obs.active[:, None] & obs.action_mask
     found = jnp.stack(
         [

@@ -67,9 +67,12 @@ def require_values(rows: Row, source: str = "the data") -> None:
 
     for name, x in _states(rows).items():
         if _is_real(x):
-            counts = active if x.shape[2] == active.shape[2] else active.any(axis=2)
+            counts = active if x.shape[2] == active.shape[2] else active.any(axis=2) | ~last
             require(name, x, -_LARGEST, _LARGEST, counts, "finite in float32")
-    earned = active | np.asarray(timestep.terminated, bool)
+    terminated = np.asarray(timestep.terminated, bool)
+    # An agent that has died without terminating goes on earning its team's reward.
+    earned = active | terminated | (_latest(active) > _latest(terminated | last[..., None]))
+    earned &= np.asarray(timestep.step)[..., None] > 0
     require("timestep.reward", timestep.reward, -_LARGEST, _LARGEST, earned, "finite in float32")
     acts = active & ~last[..., None]
     if _is_real(rows.action):
@@ -78,6 +81,12 @@ def require_values(rows: Row, source: str = "the data") -> None:
     else:
         highest = obs.action_mask.shape[3] - 1
         require("action", rows.action, 0, highest, acts, f"from 0 to {highest}")
+
+
+def _latest(flags: np.ndarray) -> np.ndarray:
+    """For `flags` [E, T, A]: the last row before each one in which the flag is set, or -1."""
+    rows = np.maximum.accumulate(np.where(flags, np.arange(flags.shape[1])[:, None], -1), axis=1)
+    return np.concatenate([np.full_like(rows[:, :1], -1), rows[:, :-1]], axis=1)
 
 
 def _states(rows: Row) -> dict[str, Any]:

@@ -68,10 +68,24 @@ def require_fit(rows: Row, env: Env, *, exact: bool = False) -> Row:
             f"the data has {describe(rows)}, but the env has {describe(like)}; use the env and "
             "the options that the data was recorded with"
         )
-    leaves = zip(jax.tree.leaves(fitted), jax.tree.leaves(like), strict=True)
-    cast = [x.astype(y.dtype) if x.dtype != y.dtype else x for x, y in leaves]
+    leaves = zip(jax.tree.leaves_with_path(fitted), jax.tree.leaves(like), strict=True)
+    cast = [_cast(jax.tree_util.keystr(path)[1:], x, y.dtype) for (path, x), y in leaves]
     converted: Row = jax.tree.unflatten(jax.tree.structure(like), cast)
     return converted
+
+
+def _cast(name: str, x: Any, dtype: Any) -> Any:
+    """Floats may be rounded, but whole numbers must stay what they are."""
+    if x.dtype == dtype:
+        return x
+    with np.errstate(invalid="ignore"):
+        cast = x.astype(dtype)
+    if not isinstance(x, jax.core.Tracer) and jnp.issubdtype(dtype, jnp.integer):
+        for at in np.argwhere(np.asarray(cast) != np.asarray(x))[:1].tolist():
+            raise ValueError(
+                f"in the data, {name}{at} is {x[*at]:g}, which the env's {dtype} cannot hold"
+            )
+    return cast
 
 
 def describe(rows: Row) -> str:

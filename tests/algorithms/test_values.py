@@ -138,6 +138,11 @@ def test_only_qmix_represents_a_matrix_game_that_is_no_sum(name, risky, choice, 
     assert action[0] == choice
 
 
+def test_qmix_refuses_a_model_whose_critic_is_no_mixer():
+    with pytest.raises(ValueError, match=r"must mix data\['utility'\].*ActionValues"):
+        made_up(maqac.QMIX(model=maqac.networks.DiscreteMAQAC(5, 5, 4)))
+
+
 @pytest.mark.parametrize("name", ["vdn", "qmix"])
 def test_an_env_that_does_not_fit_is_refused_with_the_alternatives(name):
     env = Probe(actions=2)

@@ -127,11 +127,16 @@ def test_what_an_edit_outdates_is_renewed(rerun):
     assert shorter["env"]["spec"]["max_steps"] == 20
 
 
-def test_a_released_config_runs_again_and_refuses_an_edit_to_its_spec(rerun):
+def test_a_released_config_runs_again_and_warns_of_an_edit_to_its_spec(rerun):
     text = (DATA / "run_v3/run/config.json").read_bytes()
     assert rerun(text)["env"]["spec"] == json.loads(text)["env"]["spec"]
-    with pytest.raises(ValueError, match=r"env\.spec\.max_steps 20"):
+    with pytest.warns(UserWarning, match=r"env\.spec\.max_steps 20, and the run uses 50"):
         rerun(edited(text, {"env.spec.max_steps": 20}))
+    shorter = [{"source": "maqac_envs.wrappers:TimeLimit", "options": {"max_steps": 20}}]
+    config = json.loads(text)
+    config["env"]["wrappers"] = shorter
+    with pytest.warns(UserWarning, match="max_steps 50, and the run uses 20"):
+        assert rerun(json.dumps(config).encode())["env"]["spec"]["max_steps"] == 20
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

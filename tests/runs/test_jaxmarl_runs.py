@@ -11,6 +11,7 @@ from maqac import envs
 from maqac.cli import main
 from maqac.runs.config import reruns
 from maqac.runs.config.description import describe, write_limits
+from maqac.runs.config.migrations import migrate
 from maqac.runs.config.reading import Config
 from maqac.runs.plan import make_plan
 from maqac_envs.smax import Battle
@@ -87,3 +88,11 @@ def test_a_checkpoint_goes_on_in_the_other_simulator():
     more = ["--out", "run", "--resume", "--steps", "800", "--env-option", "simulator=auto"]
     assert main(["train", *more]) == 0
     assert json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])["step"] == 800
+
+
+def test_a_run_that_began_on_jaxmarl_stays_there():
+    stored = json.loads(describe(make_plan(envs.make("smax-3m"), overrides={})))
+    assert stored["env"]["options"] == {"simulator": "jaxmarl"}
+    stored |= {"format_version": 4, "env": stored["env"] | {"options": {}}}
+    migrate(stored)
+    assert stored["env"]["options"] == {"simulator": "jaxmarl"}

@@ -67,7 +67,8 @@ def from_jaxmarl(
     for name in kin:
         usual = jaxmarl_tasks.build(jaxmarl, name)
         if jaxmarl_tasks.is_same(env, usual) and adapted.spec == _adapted(usual, None).spec:
-            return Task(task, name, {})  # a run from before it had this id knows the inner one
+            # A run from before it had this id knows the inner task.
+            return Task(task, name, {}, portable=jaxmarl_tasks.simulator_note(name, {}))
     return task
 
 

@@ -110,6 +110,13 @@ def recorded(id: str, options: dict[str, Any]) -> dict[str, Any]:
     return {k: x for k, x in changed.items() if (k, x) != (SIMULATOR, "maqac")}
 
 
+def simulator_note(id: str, options: dict[str, Any]) -> dict[str, Any]:
+    """What keeps a standard battle that JaxMARL plays there, when training makes it again."""
+    is_open = SIMULATOR in RECIPES[id].defaults and not recorded(id, options)
+    is_theirs = is_open and checked(id, options)[SIMULATOR] == "auto"
+    return {SIMULATOR: "jaxmarl"} if is_theirs else {}
+
+
 def unusual(id: str, options: dict[str, Any]) -> dict[str, Any]:
     """The options that make it another problem than the plain task."""
     return {name: x for name, x in recorded(id, options).items() if name != SIMULATOR}

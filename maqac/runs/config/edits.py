@@ -1,6 +1,7 @@
 """Refuse, by its name, an edit to `config.json` that can have no effect."""
 
 import json
+import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -42,8 +43,12 @@ def require_effect(path: Path, plan: Plan, given: Collection[str]) -> None:
     is_same_env = not {"env", "env_options"} & {*given} and all(
         at(stored, name) == at(planned, name) for name in ("env.agent_state", "env.global_state")
     )
-    if "env.spec" not in is_edited and is_same_env:  # an older format, so nothing else explains it
-        edited.add("env.spec")
+    if "env.spec" not in is_edited and is_same_env:  # an older format
+        # It has no checksums, so the edit may as well have been to the id, options or wrappers.
+        specs = at(stored, "env.spec"), at(planned, "env.spec")
+        for leaf, theirs, ours in _differences(*specs, "env.spec"):
+            message = f"{path} has {leaf} {_text(theirs)}, and the run uses {_text(ours)}"
+            warnings.warn(f"{message}, as its id, options and wrappers give", stacklevel=1)
     for name in sorted(edited & {*ENV}):
         refuse_difference(name, "it only records what the env's id, options and wrappers give")
     for name in sorted(edited & {*MACHINE}):

@@ -10,7 +10,7 @@ from maqac import plain_fields, registry, settings
 from maqac.algorithms import ALGORITHMS, Algorithm
 from maqac.algorithms.model_checks import MODEL_SETTINGS
 from maqac.networks import ActionValues, ActorValue, ContinuousMAQAC, DiscreteMAQAC
-from maqac_envs import Entities, records
+from maqac_envs import records
 from maqac_envs.validation import require_known
 
 MODELS = {
@@ -135,6 +135,4 @@ def _parse_model(model: dict[str, Any] | None) -> Any:
     if not model or model["name"] is None:
         return None
     require_known("model", model["name"], MODELS)
-    options = records.from_json(model["options"], None)
-    options |= {name: [Entities(**x) for x in options[name]] for name in _LAYOUTS}
-    return MODELS[model["name"]](**options)
+    return MODELS[model["name"]](**records.from_json(model["options"], None))

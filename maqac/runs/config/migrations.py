@@ -42,8 +42,10 @@ def _from_3(stored: dict[str, Any]) -> None:
 
 
 def _from_4(stored: dict[str, Any]) -> None:
-    """A learner of format 4 knows of no entities."""
+    """A learner of format 4 knows of no entities, and JaxMARL plays its battles."""
     stored["env"]["layout"], stored["checksums"] = None, {}
+    if stored["env"]["id"] in ("smax-3m", "smax-2s3z", "smax-3s5z", "smax-5m_vs_6m"):
+        stored["env"]["options"]["simulator"] = "jaxmarl"
     algorithm = stored["algorithm"]
     own = algorithm["settings"]
     if own.keys() >= {"actor_width", "actor_depth", "share_actor", "agent_id", "encoder_width"}:

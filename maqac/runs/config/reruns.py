@@ -254,7 +254,9 @@ def _settings(stored: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
     env, algorithm = stored["env"], stored["algorithm"]
     model = dict(algorithm["model"] or {})
     description = {"model": model.pop("description")} if "description" in model else {}
-    shapes = {name: env[name] for name in ("spec", "agent_state", "global_state")}
+    shapes = {"spec": env["spec"]}
+    for name in ("agent_state", "global_state"):  # whose width `jax_enable_x64` may change
+        shapes[name] = json.loads(json.dumps(env[name]).replace("64[", "32["))
     if algorithm["settings"].get("network") == "entities":
         shapes["layout"] = env["layout"]
     parts = {

@@ -73,6 +73,7 @@ class Loop:
             self.state = self.programs.start(path)
             position.reached = None
             folder.set_limits(plan)
+            config = folder.read_config()
             folder.tidy(checkpoints_to_keep=2)
             folder.write_metrics(position.records)  # later lines will be made again
         position.config = config

@@ -38,7 +38,7 @@ def recommendation(plan: Plan) -> str:
     network = getattr(plan.trainer.algorithm, "network", "mlp")
     return (
         f"Learner: {plan.algorithm_name} with network={network} and this task's tuned settings, "
-        "the best that we measured; --algo names another"
+        "the best that we measured on it or on similar maps; --algo names another"
     )
 
 
