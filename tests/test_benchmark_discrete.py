@@ -63,7 +63,7 @@ def test_runs_are_recorded_and_never_repeated(measure):
     assert measure(flags)[1] == [
         "--env smax-3m --algo vdn --seed 1 --minutes 2.0 --eval-episodes 256",
         "--env mpe-simple-spread --algo vdn --seed 1 --minutes 5.0 --eval-episodes 256 "
-        "--env-option action_type=continuous",
+        "--env-option action_type=continuous --env-option signed_actions=true",
         "mappo 3m 1 120.0",
     ]
     spread, _, ours = json.loads(RECORD.read_text())["runs"]

@@ -137,7 +137,7 @@ def put(value, at=(1, 0, 1)):
         ("action", put(np.nan), r".* is nan"),
         ("action", lambda x: x[..., 0], r" has shape \[4, 30, 2\].* = \[4, 30, 2, 1\]"),
         ("action", lambda x: x.tolist(), " must be an array of numbers, not list"),
-        ("timestep.reward", put(-np.inf), r"\[1, 1, 1\] is -inf"),
+        ("timestep.reward", put(-np.inf, (1, 1, 1)), r"\[1, 1, 1\] is -inf"),
         ("timestep.reward", lambda x: x[..., 0], r" has shape \[4, 30\].*\[envs, steps, agents\]"),
         ("timestep.terminated", lambda x: x[..., :1], " has shape"),
         ("timestep.step", lambda x: x[:, 1:], r" has shape \[4, 29\]"),
