@@ -51,12 +51,12 @@ class Entities:
 
 
 Layout = tuple[Entities, ...]
+_GIVEN = (Entities, dict)
 
 
 def as_layout(name: str, groups: Any) -> Layout:
     """`groups` as a tuple, if it is a sequence of `Entities` or of their fields as dicts."""
-    kinds = Entities | dict
-    if not isinstance(groups, tuple | list) or not all(isinstance(x, kinds) for x in groups):
+    if not isinstance(groups, tuple | list) or not all(isinstance(x, _GIVEN) for x in groups):
         raise ValueError(f"{name} must be a list of maqac.envs.Entities, not {groups!r}")
     return tuple(Entities(**x) if isinstance(x, dict) else x for x in groups)
 

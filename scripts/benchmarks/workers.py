@@ -207,10 +207,12 @@ def mappo_rates(scenario: str, seconds: float) -> dict[str, float]:
     sizes = {"num_envs": 128, "rollout_steps": 128, "epochs": 4, "minibatches": 4, "burn_in": 0}
     sizes |= dict.fromkeys(("actor_width", "critic_width", "memory_width"), 128)
     sizes |= {"actor_depth": 1, "critic_depth": 1}
-    overrides, iterations = {**sizes, "memory": "gru", "precision": "float32"}, 2
+    overrides, iterations = {**sizes, "memory": "gru", "network": "mlp", "precision": "float32"}, 2
+    theirs = {"simulator": "jaxmarl"}  # so that only the learners differ
 
     def advancer(name: str) -> Callable[[], None]:
-        programs = make_programs(make_plan(f"smax-{scenario}", name, overrides=overrides))
+        plan = make_plan(f"smax-{scenario}", name, overrides=overrides, env_options=theirs)
+        programs = make_programs(plan)
         state = programs.start(None)
         programs.wait()
 
