@@ -1,6 +1,7 @@
 """A trained policy as a pure function."""
 
 import dataclasses
+from typing import TYPE_CHECKING
 
 import flax.struct
 import jax
@@ -15,6 +16,9 @@ from maqac_envs.branching import select
 from maqac_envs.types import ArrayTree
 from maqac_rollout.history import History
 from maqac_rollout.views import Views
+
+if TYPE_CHECKING:
+    from maqac_envs.hosted.interface import Interface
 
 
 class Policy(Node):
@@ -34,6 +38,8 @@ class Policy(Node):
     explore: bool = flax.struct.field(pytree_node=False, default=False)
     _: dataclasses.KW_ONLY
     views: Views | None = flax.struct.field(pytree_node=False, default=None)
+    # The spaces of the Gymnasium or PettingZoo env that it was trained on, if it was.
+    interface: "Interface | None" = flax.struct.field(pytree_node=False, default=None)
 
     @jax.jit
     def __call__(self, key: Array, obs: Observation | History) -> Array:
