@@ -50,17 +50,37 @@ class ActorCritic(TeamLearner, kw_only=True):
     critics, and then moves the targets. A subclass says how to act and what a state is worth.
     """
 
-    tau: float = settings.real(0.05, settings.FRACTION, "how far the targets move per update")
+    tau: float = settings.real(
+        0.05,
+        settings.FRACTION,
+        "the fraction of the way that each update moves the target networks towards the trained "
+        "ones",
+    )
     actor_average: int = settings.count(
-        0, "recent updates whose mean actor plays when not exploring; 0 takes the last", minimum=0
+        0,
+        "evaluate with a moving average of the actor's weights over about this many updates, such "
+        "as 2000, which gives steadier returns. The saved policy uses it too, and training does "
+        "not; 0 uses the latest weights",
+        minimum=0,
     )
-    actor_delay: int = settings.count(2, "critic steps per actor step")
-    twin_critic: bool = settings.switch(True, "train two critics and trust the lower")
+    actor_delay: int = settings.count(2, "update the actor once for every N updates of the critics")
+    twin_critic: bool = settings.switch(
+        True, "train two critics, and use the lower of their two estimates"
+    )
     critic_action: str = settings.choice(
-        ("joint", "own"), "what a critic sees: the joint or own action"
+        ("joint", "own"),
+        "joint shows a critic the actions of all agents, and own only that of the agent whose "
+        "value it estimates",
     )
-    critic_warmup: int = settings.count(0, "updates before the actor's first step", minimum=0)
-    sequence_length: int = settings.count(16, "steps in a row that a memory learns from")
+    critic_warmup: int = settings.count(
+        0,
+        "train only the critics for this many updates at the start, which protects an actor from "
+        "--init",
+        minimum=0,
+    )
+    sequence_length: int = settings.count(
+        16, "with --memory gru: the length, in steps, of the sequences that an update learns from"
+    )
 
     _action_space: ClassVar[str]  # of the ContinuousMAQAC that the learner trains
 

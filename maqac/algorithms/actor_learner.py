@@ -27,34 +27,59 @@ from maqac_envs.types import ArrayTree
 class ActorLearner(Algorithm, kw_only=True):
     """A learner whose agents act by an "actor" network. Its state has that, and its `team`."""
 
-    actor_lr: float = settings.real(2e-3, settings.NON_NEGATIVE, "the actor's Adam rate")
+    actor_lr: float = settings.real(2e-3, settings.NON_NEGATIVE, "the actor's learning rate")
     rate_half_life: float = settings.real(
-        0.0, settings.NON_NEGATIVE, "updates until the rates have halved; 0 keeps them fixed"
+        0.0,
+        settings.NON_NEGATIVE,
+        "lower the actor's and the critics' learning rates to a half after this many updates, to a "
+        "third after twice as many, and so on; 0 keeps them fixed",
     )
     value_per: str = settings.choice(
-        ("auto", "team", "agent"), "whose value is learned: team, agent, or auto to follow the env"
+        ("auto", "team", "agent"),
+        "team learns one value for the whole team, and agent learns one for each agent; auto is "
+        "team if the agents share their reward",
     )
     actor_width: int = settings.count(64, "units in each of the actor's hidden layers")
-    actor_depth: int = settings.count(2, "the actor's hidden layers")
-    share_actor: bool = settings.switch(True, "one actor for all agents, or else one each")
-    agent_id: bool = settings.switch(True, "tell the networks which agent they serve")
+    actor_depth: int = settings.count(2, "how many hidden layers the actor has")
+    share_actor: bool = settings.switch(
+        True, "let all agents use the same actor weights; without this, each agent has its own"
+    )
+    agent_id: bool = settings.switch(
+        True,
+        "add the agent's one-hot id to the networks' inputs, so that agents which share weights "
+        "can still act differently",
+    )
     network: str = settings.choice(
         ("mlp", "entities"),
-        "mlp, or entities to share weights among the things that agents see",
+        "mlp reads an observation as one flat vector; entities uses the same weights for all "
+        "things of one kind, such as every enemy, if the env declares them",
     )
-    entity_width: int = settings.count(32, "units in the embedding of each entity")
+    entity_width: int = settings.count(
+        32, "with --network entities: units in the embedding of each entity"
+    )
     encoder_width: int = settings.count(
-        16, "channels of the convolutions that read images; 0 flattens them", minimum=0
+        16,
+        "channels of the convolutions that read image observations; 0 reads an image as a flat "
+        "vector",
+        minimum=0,
     )
     precision: str = settings.choice(
-        PRECISIONS, "what matrix products read in updates: float32, tensorfloat32 or bfloat16"
+        PRECISIONS,
+        "the number format of the matrix products in updates: float32 rounds nothing; bfloat16 and "
+        "tensorfloat32 round the inputs, which can be faster on hardware that supports them. "
+        "Weights and acting always use float32",
     )
     memory: str = settings.choice(
-        ("none", "gru"), "what actors and critics remember their episode with: none or gru"
+        ("none", "gru"),
+        "gru gives the actor and the critics a recurrent memory of the episode so far; none does "
+        "not",
     )
-    memory_width: int = settings.count(64, "units of each memory")
+    memory_width: int = settings.count(64, "with --memory gru: units in each GRU")
     burn_in: int = settings.count(
-        8, "steps that a memory replays before those that it learns from", minimum=0
+        8,
+        "with --memory gru: how many earlier steps are run through the GRU, without a gradient, "
+        "before the steps that it learns from",
+        minimum=0,
     )
     model: nn.Module | None = flax.struct.field(pytree_node=False, default=None)
     initial_params: ArrayTree = None  # for the model, in place of random ones

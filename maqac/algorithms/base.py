@@ -22,7 +22,7 @@ class Algorithm(Node, abc.ABC, kw_only=True):
     `init`, `act` and `update` are enough for a learner of single transitions.
     """
 
-    gamma: float = settings.real(0.99, settings.UNIT, "discount per step")
+    gamma: float = settings.real(0.99, settings.UNIT, "the discount factor for each step")
 
     def __init_subclass__(cls, **options: Any) -> None:
         plain_fields.declare(cls)

@@ -20,7 +20,10 @@ class MADDPG(ActorCritic, kw_only=True):
     actor_delay: int = settings.inherited(ActorCritic, "actor_delay", default=1)
     twin_critic: bool = settings.inherited(ActorCritic, "twin_critic", default=False)
     exploration_noise: float = settings.real(
-        0.2, settings.NON_NEGATIVE, "standard deviation of the noise on actions in training"
+        0.2,
+        settings.NON_NEGATIVE,
+        "standard deviation of the noise that is added to actions, which lie in [-1, 1], to "
+        "explore",
     )
 
     _action_space = "regression"

@@ -60,20 +60,36 @@ class MAPPO(TeamLearner, kw_only=True):
 
     actor_lr: float = settings.inherited(TeamLearner, "actor_lr", default=1e-3)
     critic_lr: float = settings.inherited(TeamLearner, "critic_lr", default=1e-3)
-    rollout_steps: int = settings.count(64, "steps of each env between two rounds of learning")
-    epochs: int = settings.count(4, "passes over each rollout")
-    minibatches: int = settings.count(4, "updates in each pass")
-    gae_lambda: float = settings.real(
-        0.9, settings.UNIT, "the weight of later rewards in an advantage, against the next value"
+    rollout_steps: int = settings.count(
+        64, "how many steps each env makes between two rounds of learning"
     )
-    clip: float = settings.real(0.2, settings.POSITIVE, "how far a probability ratio pays to move")
+    epochs: int = settings.count(4, "how many passes a round of learning makes over its rollout")
+    minibatches: int = settings.count(
+        4, "how many parts a pass splits the rollout into, with one update for each"
+    )
+    gae_lambda: float = settings.real(
+        0.9,
+        settings.UNIT,
+        "the lambda of generalised advantage estimation: 0 relies on the critic after one step, "
+        "and 1 on the rollout's real rewards",
+    )
+    clip: float = settings.real(
+        0.2,
+        settings.POSITIVE,
+        "PPO's clipping range: with 0.2, the loss stops rewarding a change in an action's "
+        "probability beyond a factor of 0.8 or 1.2",
+    )
     entropy_weight: float = settings.real(
-        0.005, settings.NON_NEGATIVE, "the bonus for the policy's entropy"
+        0.005, settings.NON_NEGATIVE, "the weight of the entropy bonus in the actor's loss"
     )
     max_grad_norm: float = settings.real(
-        0.5, settings.POSITIVE, "the norm to which each network's gradient is clipped"
+        0.5, settings.POSITIVE, "scale a network's gradient down if its norm is above this"
     )
-    normalize_values: bool = settings.switch(True, "let the critic learn standardised returns")
+    normalize_values: bool = settings.switch(
+        True,
+        "train the critic on returns that are standardised by their recent mean and standard "
+        "deviation",
+    )
 
     def init(self, key: Array, spec: EnvSpec, obs: Observation) -> PPOState:
         settings.validate(self)

@@ -22,14 +22,25 @@ class SoftActorCritic(ActorCritic, kw_only=True):
     """Stochastic actors that maximise Q plus entropy, with a learned temperature."""
 
     temperature_lr: float = settings.real(
-        2e-3, settings.NON_NEGATIVE, "the temperature's Adam rate; 0 keeps it fixed"
+        2e-3,
+        settings.NON_NEGATIVE,
+        "the learning rate of the temperature, which is the weight of the entropy bonus; 0 keeps "
+        "the temperature fixed",
     )
-    initial_temperature: float = settings.real(0.1, settings.POSITIVE, "the first entropy weight")
+    initial_temperature: float = settings.real(
+        0.1, settings.POSITIVE, "the weight of the entropy bonus when training starts"
+    )
     target_entropy_per_dim: float = settings.real(
-        -0.5, _REACHABLE, "the entropy to aim for, per continuous action dimension"
+        -0.5,
+        _REACHABLE,
+        "for continuous actions: the entropy that the temperature steers the policy to, for each "
+        "action dimension; higher explores more",
     )
     target_entropy_fraction: float = settings.real(
-        0.3, settings.UNIT, "the entropy to aim for, as a share of log(legal discrete actions)"
+        0.3,
+        settings.UNIT,
+        "for discrete actions: the entropy that the temperature steers the policy to, from 0 for a "
+        "deterministic policy to 1 for a uniform one",
     )
 
     _action_space = "reparameterization"

@@ -19,9 +19,13 @@ class MATD3(MADDPG, kw_only=True):
     actor_delay: int = settings.inherited(MADDPG, "actor_delay", default=2)
     twin_critic: bool = settings.inherited(MADDPG, "twin_critic", default=True)
     target_noise: float = settings.real(
-        0.2, settings.NON_NEGATIVE, "standard deviation of the noise on the target's actions"
+        0.2,
+        settings.NON_NEGATIVE,
+        "standard deviation of the noise that is added to the next action in the critics' target",
     )
-    target_noise_clip: float = settings.real(0.5, settings.NON_NEGATIVE, "that noise's bound")
+    target_noise_clip: float = settings.real(
+        0.5, settings.NON_NEGATIVE, "clip the noise of --target-noise to plus or minus this value"
+    )
 
     def _next_action(self, key: Array, state: LearnerState, obs: Observation) -> Array:
         noise = self.target_noise * normal_noise(key, obs)

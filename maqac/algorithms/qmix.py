@@ -17,11 +17,15 @@ class QMIX(VDN, kw_only=True):
     mixes them.
     """
 
-    value_per: str = settings.choice(("team",), "whose value is learned: the team's")
+    value_per: str = settings.choice(
+        ("team",), "always team, since QMIX learns one value for the whole team"
+    )
     critic_lr: float = settings.inherited(TeamLearner, "critic_lr", default=2e-3)
     critic_width: int = settings.inherited(TeamLearner, "critic_width", default=64)
     critic_depth: int = settings.inherited(TeamLearner, "critic_depth", default=1)
-    mixer_width: int = settings.count(16, "hidden units of the network that mixes the utilities")
+    mixer_width: int = settings.count(
+        16, "hidden units of the network that combines the agents' values into the team's"
+    )
 
     _parts = ("actor", "critic")
 

@@ -10,12 +10,14 @@ from maqac_envs import EnvSpec, Observation
 class TeamLearner(ActorLearner, kw_only=True):
     """A learner with an "actor" and a "critic". Its state has both, and their `team`."""
 
-    critic_lr: float = settings.real(2e-3, settings.NON_NEGATIVE, "the critics' Adam rate")
+    critic_lr: float = settings.real(2e-3, settings.NON_NEGATIVE, "the critics' learning rate")
     critic_width: int = settings.count(128, "units in each of a critic's hidden layers")
-    critic_depth: int = settings.count(2, "each critic's hidden layers")
-    critic_layer_norm: bool = settings.switch(True, "normalise hidden layers after the first")
+    critic_depth: int = settings.count(2, "how many hidden layers each critic has")
+    critic_layer_norm: bool = settings.switch(
+        True, "apply LayerNorm to each of a critic's hidden layers but the first"
+    )
     critic_sees_agent_state: bool = settings.switch(
-        False, "give critics the agents' observations beside the global state"
+        False, "give the critics the agents' own observations as well as the global state"
     )
 
     _parts = _remembering = ("actor", "critic")

@@ -56,15 +56,22 @@ class VDN(ActorLearner, kw_only=True):
     tau: float = settings.inherited(ActorCritic, "tau", default=0.05)
     actor_average: int = settings.inherited(ActorCritic, "actor_average", default=500)
     sequence_length: int = settings.inherited(ActorCritic, "sequence_length", default=16)
-    actor_layer_norm: bool = settings.switch(True, "normalise hidden layers after the first")
+    actor_layer_norm: bool = settings.switch(
+        True, "apply LayerNorm to each of the actor's hidden layers but the first"
+    )
     final_epsilon: float = settings.real(
-        0.05, settings.UNIT, "an agent's chance of a random legal action, once that has fallen"
+        0.05,
+        settings.UNIT,
+        "the value at which epsilon stops falling; epsilon is an agent's chance of taking a random "
+        "legal action in training",
     )
     epsilon_updates: float = settings.real(
-        3000.0, settings.NON_NEGATIVE, "updates over which that chance falls evenly from 1"
+        3000.0,
+        settings.NON_NEGATIVE,
+        "over how many updates epsilon falls linearly from 1 to --final-epsilon",
     )
     max_grad_norm: float = settings.real(
-        10.0, settings.POSITIVE, "the norm to which each network's gradient is clipped"
+        10.0, settings.POSITIVE, "scale a network's gradient down if its norm is above this"
     )
 
     def init(self, key: Array, spec: EnvSpec, obs: Observation) -> ValueState:

@@ -1,4 +1,4 @@
-"""Film a run's policy, as a GIF or an MP4."""
+"""Record a video of a run's policy, as a GIF or an MP4."""
 
 import argparse
 from pathlib import Path
@@ -28,17 +28,28 @@ _MAX_SECONDS = 600
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, default = parser.add_argument, "(default: %(default)s)"
     run_folder.add_arguments(parser)
-    add("--out", metavar="FILE", type=Path, help="a new .gif or .mp4 (default: DIR/policy.gif)")
-    add("--size", metavar="N", type=integer, default=320, help=f"side, in pixels {default}")
+    add(
+        "--out",
+        metavar="FILE",
+        type=Path,
+        help="the .gif or .mp4 to write, which must not exist yet (default: DIR/policy.gif)",
+    )
+    add(
+        "--size",
+        metavar="N",
+        type=integer,
+        default=320,
+        help=f"the video's width and height, in pixels {default}",
+    )
     add(
         "--seconds",
         metavar="S",
         type=float,
         default=10,
-        help=f"length, in real time; a new episode follows one that ends {default}",
+        help=f"the video's length; if an episode ends sooner, another one follows {default}",
     )
-    add("--engine", metavar="E", help="physics: auto, c, mjx or warp (default: c)")
-    add("--seed", metavar="K", type=integer, default=0, help=f"decides the episodes {default}")
+    add("--engine", metavar="E", help="MuJoCo's engine: auto, c, mjx or warp (default: c)")
+    add("--seed", metavar="K", type=integer, default=0, help=f"the episodes' random seed {default}")
 
 
 def run(arguments: dict[str, Any], started: float) -> None:

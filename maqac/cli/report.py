@@ -1,4 +1,4 @@
-"""Compare runs: the IQM with intervals, curves with bands, and exports."""
+"""Compare runs: print scores with confidence intervals, and write learning curves and CSV files."""
 
 import argparse
 import json
@@ -21,13 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--metric",
         metavar="KEY",
         default="eval_return",
-        help="a key of metrics.jsonl, of which more is better (default: %(default)s)",
+        help="what to compare: a key of metrics.jsonl, such as eval_win; higher values count as "
+        "better (default: %(default)s)",
     )
     add(
         "--out",
         metavar="DIR",
         type=Path,
-        help="where the figures and exports go (default: a new folder under reports/)",
+        help="the folder for the figures and data files (default: a new one under reports/)",
     )
     add("--json", action="store_true", help="print the summary as one JSON object")
 

@@ -16,21 +16,32 @@ from maqac_envs.traffic.simulation.reopening import reopened
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run_dir", metavar="DIR", type=Path, help="the folder that `maqac train` wrote")
-    add("--data", metavar="DIR", help="traffic recordings to drive on (default: the run's own)")
-    add("--cell", metavar="K", type=integer, help="the cell of a sweep, counted from 0")
+    add(
+        "--data",
+        metavar="DIR",
+        help="for the traffic task: a dataset or track file to drive on (default: the run's own)",
+    )
+    add(
+        "--cell",
+        metavar="K",
+        type=integer,
+        help="for a run with --seeds or --sweep: which of its policies to use, counted from 0 as "
+        "`maqac train` lists them",
+    )
     add(
         "--algo",
         metavar="MODULE:ATTR",
         type=code_name,
-        help="the run's learner, if it is your own and not installed",
+        help="if the run used a learner of your own that is not installed, name it again here",
     )
     add(
         "--env",
         metavar="MODULE:ATTR",
         type=code_name,
-        help="the run's env, if it is your own and not installed; or another to play on",
+        help="if the run used an env of your own that is not installed, name it again here; or "
+        "name another env with the same observations and actions, to play on that",
     )
-    add_env_option(parser, "an option of the env, in place of the run's own")
+    add_env_option(parser, "a keyword argument for the env, which replaces the run's own value")
 
 
 def open_env(config: Config, arguments: dict[str, Any], engine: str | None) -> Env:

@@ -2,28 +2,39 @@
 
 import argparse
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from maqac import registry, settings
 from maqac.algorithms import ALGORITHMS
+from maqac.cli.setting_headings import HEADINGS, heading_of
 from maqac.cli.values import integer, json_or_text
 from maqac.runs.config.reading import FILENAME, read_learner
 from maqac.training.trainer import Trainer
 from maqac_envs import records
 from maqac_envs.files import user_path
 
-_TUNED = "A task's tuned values replace these defaults."
+_INTRODUCTION = """\
+The remaining flags are the settings of the trainer and the learners. Most
+built-in tasks have tuned values that replace the defaults shown here, and
+a run's config.json lists the values that it used. To see only the settings
+of one learner, name it: maqac train --algo mappo --help"""
 
 
 def add_flags(parser: argparse.ArgumentParser, learner: registry.Resolved | None) -> None:
     """With a `learner`, the help shows its settings alone, and the others' are there to refuse."""
-    _add_group(parser, "trainer settings", {"trainer": Trainer})
+    parser.add_argument_group("settings", _INTRODUCTION)
+    name = "" if learner is None else registry.label(registry.class_of(learner))
+    own = parser.add_argument_group(f"settings of {name}")  # argparse shows no empty group
+    groups = {heading: parser.add_argument_group(heading) for heading in HEADINGS}
+
+    for field, help in _described({"trainer": Trainer}):
+        _add_flag(groups[heading_of(field.name)], field, help)
+    for field, help in _described(ALGORITHMS if learner is None else {name: learner}):
+        is_built_in = learner is None or field.name in registry.inherited(learner)
+        _add_flag(groups[heading_of(field.name)] if is_built_in else own, field, help)
     if learner is None:
-        _add_group(parser, "algorithm settings", ALGORITHMS)
         return
-    name = registry.label(registry.class_of(learner))
-    _add_group(parser, f"settings of {name}", {name: learner})
     others = {k: f for kind in ALGORITHMS.values() for k, f in settings.declared(kind).items()}
     for key in others.keys() - settings.declared(learner).keys():
         _add_flag(parser, others[key], argparse.SUPPRESS)
@@ -43,10 +54,11 @@ def chosen_learner(
     return None
 
 
-def _add_group(parser: argparse.ArgumentParser, title: str, owners: Mapping[str, Any]) -> None:
-    group = parser.add_argument_group(title, _TUNED)
+def _described(owners: Mapping[str, Any]) -> Iterator[tuple[dataclasses.Field[Any], str]]:
+    """Each setting of `owners` once, with the help of the first that has it and all defaults."""
     declared = {key: settings.declared(owner) for key, owner in owners.items()}
-    for name, field in {k: v for fields in declared.values() for k, v in fields.items()}.items():
+    for name in dict.fromkeys(name for fields in declared.values() for name in fields):
+        field = next(fields[name] for fields in declared.values() if name in fields)
         users: dict[str, list[str]] = {}  # by their default
         for key, fields in declared.items():
             if name in fields:
@@ -57,7 +69,7 @@ def _add_group(parser: argparse.ArgumentParser, title: str, owners: Mapping[str,
         )
         is_required = any(name in registry.required(owners[key]) for key in owners)
         help = f"{field.metadata['help']} ({'required' if is_required else f'default: {shown}'})"
-        _add_flag(group, field, help.strip().replace("%", "%%"))
+        yield field, help.strip().replace("%", "%%")
 
 
 def _default(owner: Any, name: str) -> str:

@@ -1,4 +1,4 @@
-"""List the tasks."""
+"""List the tasks that --env can name, with their sizes and options."""
 
 import argparse
 import importlib.util

@@ -22,64 +22,31 @@ _OPTIONS = (
     *("preset", "deterministic"),
 )
 
+_DESCRIPTION = """\
+Train a policy, and write its settings, metrics and checkpoints to a run folder.
+
+examples:
+  Teach a two-agent HalfCheetah to run, in five minutes:
+    maqac train
+
+  Train on a Gymnasium env for 20,000 steps:
+    maqac train --env gymnasium:Pendulum-v1 --steps 20000
+
+  Train three seeds of QMIX on a SMAX battle, for `maqac report runs/qmix`:
+    maqac train --env smax-3m --algo qmix --steps 2e5 --seeds 3 --out runs/qmix"""
+
 
 def add_arguments(
     parser: argparse.ArgumentParser, learner: registry.Resolved | None = None
 ) -> None:
-    add = parser.add_argument
-    add(
-        "--env",
-        metavar="ID",
-        type=code_name,
-        help="a task from `maqac envs`, or MODULE:ATTR for a class or factory of your own "
-        f"(default: that of --data or --init, or {DEFAULT_ENV})",
-    )
-    add_env_option(parser, "an option of the task, such as obs=rgb, or a keyword of your factory")
-    add(
-        "--algo",
-        metavar="NAME",
-        type=code_name,
-        help=f"one of: {', '.join(ALGORITHMS)}; or a learner of your own, by its registered name "
-        f"or as MODULE:ATTR; with --help, its settings are shown (default: {DEFAULT_ALGORITHM}, "
-        "or on most SMAX maps the learner that does best there)",
-    )
-    add("--data", metavar="DIR", help="a dataset, for bc to clone or to start the replay with")
-    add("--init", metavar="RUN", help="a run folder whose actor the learner starts from")
-    add(
-        "--steps",
-        metavar="N",
-        type=integer,
-        help=f"stop after N env steps; for bc, N updates (default: {plans.DEFAULT_UPDATES})",
-    )
-    add(
-        "--minutes",
-        metavar="M",
-        type=float,
-        help="stop after M minutes of wall time, compilation included "
-        f"(default: {plans.DEFAULT_MINUTES:g}, unless --steps is given)",
-    )
-    add("--seed", metavar="K", type=integer, help="decides every draw (default: 0)")
-    add("--engine", metavar="E", help="physics: auto, c, mjx or warp (default: auto)")
-    add(
-        "--preset",
-        metavar="NAME",
-        help="whose tuned settings to use, on any device: auto, cpu or accelerator (default: auto)",
-    )
-    add("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
-    add(
-        "--eval-every",
-        metavar="N",
-        type=integer,
-        help="env steps between evaluations (default: 2000 for each env, and at least 100000; "
-        "less in a short run, and more where they would hold up an accelerator)",
-    )
-    add(
-        "--eval-episodes",
-        metavar="N",
-        type=integer,
-        help="episodes per evaluation (default: 10, or 256 if they have at most 200 steps)",
-    )
-    _add_experiments(parser)
+    parser.usage = "%(prog)s [--env ID] [--algo NAME] [--steps N] [--out DIR] [FLAG ...]"
+    parser.description = _DESCRIPTION
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    _add_common(parser.add_argument_group("common flags"))
+    _add_experiments(parser.add_argument_group("sweeps, reruns and starting points"))
+    _add_records(parser.add_argument_group("evaluation, checkpoints and logging"))
+    _add_devices(parser.add_argument_group("physics engines and devices"))
+    _add_hosts(parser.add_argument_group("training on several machines"))
     setting_flags.add_flags(parser, learner)
 
 
@@ -93,48 +60,157 @@ def peek(parser: argparse.ArgumentParser, words: Sequence[str]) -> registry.Reso
     return setting_flags.chosen_learner(found.algo, found.config, found.resume and found.out)
 
 
-def _add_experiments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("experiments").add_argument
-    add("--resume", action="store_true", help="go on with the run in --out")
-    add("--config", metavar="FILE", help="run a saved config.json again; flags overrule it")
-    add("--seeds", metavar="S", type=integer, help="train S seeds, from --seed on, as one program")
+def _add_common(group: Any) -> None:
+    add = group.add_argument
+    add(
+        "--env",
+        metavar="ID",
+        type=code_name,
+        help="what to train on: a task that `maqac envs` lists; gymnasium:ID for a Gymnasium env; "
+        "pettingzoo:MODULE for a PettingZoo env; or MODULE:ATTR for a class or function of your "
+        f"own that makes a maqac env (default: the env of --data or --init, or else {DEFAULT_ENV})",
+    )
+    add_env_option(
+        group, "a keyword argument for the env, such as obs=rgb; VALUE is JSON or plain text"
+    )
+    add(
+        "--algo",
+        metavar="NAME",
+        type=code_name,
+        help=f"the learner: {', '.join(ALGORITHMS)}; or one of your own, by its registered name or "
+        f"as MODULE:ATTR (default: {DEFAULT_ALGORITHM}, except that most SMAX maps get the learner "
+        "that does best on them)",
+    )
+    add(
+        "--steps",
+        metavar="N",
+        type=integer,
+        help="stop after N env steps, such as 1e6, counted over all copies of the env. For bc, "
+        f"which steps no env, N counts updates and is {plans.DEFAULT_UPDATES} by default",
+    )
+    add(
+        "--minutes",
+        metavar="M",
+        type=float,
+        help="stop after M minutes, compilation included. With --steps too, the run stops at "
+        f"whichever comes first (default: {plans.DEFAULT_MINUTES:g}, unless --steps is given)",
+    )
+    add("--seed", metavar="K", type=integer, help="the random seed (default: 0)")
+    add(
+        "--seeds",
+        metavar="S",
+        type=integer,
+        help="train S seeds side by side, counting up from --seed (default: 1)",
+    )
+    add("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
+    add(
+        "--resume",
+        action="store_true",
+        help="continue the run in --out from its newest checkpoint",
+    )
+
+
+def _add_experiments(group: Any) -> None:
+    add = group.add_argument
     add(
         "--sweep",
         metavar="NAME=V1,V2",
         type=swept_setting,
         action="append",
         default=[],
-        help="train every value of a traced setting, as one program; may be repeated",
+        help="train several values of one of the learner's float settings side by side, such as "
+        "tau=0.01,0.05; repeat the flag to train every combination of several settings",
+    )
+    add(
+        "--config",
+        metavar="FILE",
+        help="start a new run with the settings in an earlier run's config.json; other flags "
+        "override them",
+    )
+    add(
+        "--data",
+        metavar="DIR",
+        help="a dataset: bc imitates it, and off-policy learners start with it in their replay",
+    )
+    add("--init", metavar="RUN", help="start from the trained actor in this run folder")
+
+
+def _add_records(group: Any) -> None:
+    add = group.add_argument
+    add(
+        "--eval-every",
+        metavar="N",
+        type=integer,
+        help="env steps between evaluations (default: a tenth of --steps, but at least 10000, and "
+        "at most the larger of 100000 and 2000 times --num-envs; the accelerator preset may "
+        "evaluate less often)",
+    )
+    add(
+        "--eval-episodes",
+        metavar="N",
+        type=integer,
+        help="episodes in each evaluation (default: 10, or 256 if the env's time limit is at most "
+        "200 steps)",
     )
     add(
         "--checkpoint-every",
         metavar="N",
         type=integer,
-        help="steps between checkpoints (default: --eval-every; by the clock for an accelerator)",
+        help="env steps between checkpoints (default: the same as --eval-every; the accelerator "
+        "preset saves about once a minute)",
     )
-    add("--tensorboard", action="store_true", default=None, help="also log to OUT/tensorboard")
+    add(
+        "--tensorboard",
+        action="store_true",
+        default=None,
+        help="also write the metrics for TensorBoard, to tensorboard/ in the run folder",
+    )
 
-    add = parser.add_argument_group("devices and hosts").add_argument
+
+def _add_devices(group: Any) -> None:
+    add = group.add_argument
+    add(
+        "--engine",
+        metavar="E",
+        help="what simulates a MuJoCo task: c, mjx or warp (default: auto, which is c on a CPU and "
+        "mjx on a GPU or TPU)",
+    )
+    add(
+        "--preset",
+        metavar="NAME",
+        help="cpu takes the task's tuned settings as they are, and accelerator scales them up to "
+        "more envs; both run on any device (default: auto, which follows the device)",
+    )
     add(
         "--devices",
         metavar="N",
         type=integer,
-        help="devices to share the cells of a sweep (default: all), or one run's envs (default: 1)",
+        help="how many devices to use. With --seeds or --sweep, they share out the runs (default: "
+        "as many as divide them evenly); otherwise they share out the envs (default: 1)",
     )
     add(
         "--deterministic",
         action="store_true",
         default=None,
-        help="on a GPU, give up some speed so that a seed gives the same bits every time",
+        help="on a GPU, make the same seed give exactly the same result, at some cost in speed",
     )
+
+
+def _add_hosts(group: Any) -> None:
+    add = group.add_argument
     add(
         "--distributed",
         action="store_true",
-        help="join the other processes of this SLURM, Open MPI, TPU or Kubernetes job",
+        help="train one run together with the other processes of this SLURM, Open MPI, TPU or "
+        "Kubernetes job. Outside such a job, give the next three flags instead",
     )
-    add("--coordinator", metavar="HOST:PORT", help="without a cluster: where process 0 listens")
-    add("--processes", metavar="N", type=integer, help="without a cluster: how many take part")
-    add("--process-id", metavar="I", type=integer, help="without a cluster: this one, from 0")
+    add(
+        "--coordinator",
+        metavar="HOST:PORT",
+        help="the machine that runs process 0, and a free port on it",
+    )
+    add("--processes", metavar="N", type=integer, help="how many processes take part")
+    add("--process-id", metavar="I", type=integer, help="this process's number, from 0 to N - 1")
 
 
 def run(arguments: dict[str, Any], started: float) -> None:

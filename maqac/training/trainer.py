@@ -52,24 +52,43 @@ class Trainer(Node):
     env: Env = flax.struct.field(pytree_node=False)
     algorithm: Algorithm
     _: dataclasses.KW_ONLY
-    num_envs: int = settings.count(32, "envs stepped side by side")
-    updates_per_step: int = settings.count(4, "updates after each step of all envs")
-    batch_size: int = settings.count(128, "transitions per update")
-    n_step: int = settings.count(3, "rewards added up before bootstrapping")
-    replay_size: int = settings.count(100_000, "rows of replay, over all envs")
+    num_envs: int = settings.count(32, "how many copies of the env are stepped side by side")
+    updates_per_step: int = settings.count(
+        4, "how many updates are made each time that all the envs have made one step"
+    )
+    batch_size: int = settings.count(128, "how many transitions each update learns from")
+    n_step: int = settings.count(
+        3,
+        "how many real rewards a target adds up before it uses the critic's estimate for the rest",
+    )
+    replay_size: int = settings.count(
+        100_000, "how many env steps the replay buffer holds, over all envs together"
+    )
     warmup_steps: int = settings.count(
-        6400, "env steps with random actions before learning starts", minimum=0
+        6400, "env steps with random actions that fill the replay before learning starts", minimum=0
     )
     stagger_episodes: bool = settings.switch(
-        True, "cut the first episodes short, to break lockstep"
+        True,
+        "cut each env's first episode short at a different step, so that the envs do not all reset "
+        "at the same time",
     )
     ramp_steps: int = settings.count(
-        0, "env steps over which episodes grow from a twentieth to full length", minimum=0
+        0,
+        "start with training episodes of a twentieth of the time limit, and let them grow to the "
+        "full limit over this many env steps; 0 turns this off",
+        minimum=0,
     )
-    normalize_observations: bool = settings.switch(True, "standardise each feature")
-    normalize_rewards: bool = settings.switch(True, "divide rewards by their root mean square")
+    normalize_observations: bool = settings.switch(
+        True, "scale each observed feature to mean 0 and standard deviation 1"
+    )
+    normalize_rewards: bool = settings.switch(
+        True,
+        "learn from rewards divided by their root mean square; reported returns are not scaled",
+    )
     history: int = settings.count(
-        1, "newest observations that the learner sees, with the actions between them"
+        1,
+        "how many of its latest observations an agent sees: with 4, it sees the last four and the "
+        "three actions between them",
     )
     views: Views | None = flax.struct.field(pytree_node=False, default=None)
     data: Row | None = None
