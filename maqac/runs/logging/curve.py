@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-_MOST_LABELS = 10  # then the colours repeat
+_LEGEND_COLUMNS = 60  # letters in a line of a sweep's legend
 
 
 def draw_curve(records: list[dict[str, Any]], title: str, unit: str) -> bytes:
@@ -15,19 +15,28 @@ def draw_curve(records: list[dict[str, Any]], title: str, unit: str) -> bytes:
     from matplotlib.ticker import EngFormatter
 
     from maqac.runs.logging import lettering
+    from maqac.runs.logging.sweep_curves import draw_cells
 
     figure = Figure(figsize=(7, 4))
     figure.subplots_adjust(left=0.12, right=0.97, bottom=0.13, top=0.91)
     axes = figure.subplots()
-    (_draw_sweep if "cell" in records[0] else _draw_run)(axes, records)
+    if is_sweep := "cell" in records[0]:
+        entries = draw_cells(axes, records)
+        legend = axes.legend(
+            handles=entries, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8, frameon=False
+        )
+    else:
+        _draw_run(axes, records)
+        legend = axes.legend()
     lettering.write(axes.title, title)
-    axes.set(xlabel=unit, ylabel="episode return")
+    axes.set(xlabel=unit, ylabel="evaluation return" if is_sweep else "episode return")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
-    for label in axes.legend().get_texts():
-        lettering.write(label, label.get_text())
+    for label in legend.get_texts():
+        lettering.write(label, label.get_text(), columns=_LEGEND_COLUMNS)
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=120)
+    # A sweep's picture grows to hold the legend, which stands beside the lines.
+    figure.savefig(image, format="png", dpi=120, bbox_inches="tight" if is_sweep else None)
     return image.getvalue()
 
 
@@ -40,16 +49,3 @@ def _draw_run(axes: Any, records: list[dict[str, Any]]) -> None:
     axes.fill_between(steps, mean - spread, mean + spread, alpha=0.2, linewidth=0)
     if (known := np.isfinite(training)).any():
         axes.plot(steps[known], training[known], ".--", label="training (with exploration)")
-
-
-def _draw_sweep(axes: Any, records: list[dict[str, Any]]) -> None:
-    """A colour for each combination of values, and a line for each seed."""
-    groups: dict[str, dict[int, list[tuple[int, float | None]]]] = {}
-    for record in records:
-        label = ", ".join(f"{name}={value:g}" for name, value in record["sweep"].items())
-        seeds = groups.setdefault(label or "evaluation, by seed", {})
-        seeds.setdefault(record["seed"], []).append((record["step"], record["eval_return"]))
-    for index, (label, seeds) in enumerate(groups.items()):
-        for count, points in enumerate(seeds.values()):
-            shown = label if not count and index < _MOST_LABELS else None
-            axes.plot(*np.array(points, float).T, ".-", color=f"C{index}", alpha=0.8, label=shown)
