@@ -18,6 +18,7 @@ __all__ = [
     "VDN",
     "Algorithm",
     "Policy",
+    "StopTraining",
     "TrainResult",
     "TrainState",
     "Trainer",
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     )
     from maqac.registry import register
     from maqac.reports.report import report
+    from maqac.runs.execution.stopping import StopTraining
     from maqac.runs.loading import load
     from maqac.runs.training import TrainResult, train
     from maqac.training.policy import Policy
@@ -72,6 +74,7 @@ else:
         "VDN": "algorithms",
         "Algorithm": "algorithms",
         "Policy": "training.policy",
+        "StopTraining": "runs.execution.stopping",
         "TrainResult": "runs.training",
         "TrainState": "training.state",
         "Trainer": "training.trainer",

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +25,7 @@ from maqac.runs.logging.progress import Progress
 from maqac.runs.plan import Plan, make_plan
 from maqac.runs.storage import checkpoints
 from maqac.runs.storage.checkpoint_notes import Position
-from maqac.runs.storage.folder import RunFolder
+from maqac.runs.storage.folder import RunFolder, json_line
 from maqac.training.policy import Policy
 from maqac.tuned import DEFAULT_ALGORITHM
 from maqac_envs import Env
@@ -42,6 +43,10 @@ class TrainResult:
     policy: Policy
     steps: int
     eval_return: float  # the mean over the last evaluation's episodes, and over the cells left
+    _: dataclasses.KW_ONLY
+    # The lines of `metrics.jsonl`, those from before a resume included.
+    history: list[dict[str, Any]] = dataclasses.field(default_factory=list, repr=False)
+    stopped: bool = False  # whether it ended before its limit, as `StopTraining` makes it
 
 
 def train(
@@ -103,7 +108,8 @@ def train(
             accelerator preset saves by the clock.
         config: a saved `config.json` to run again. Other arguments overrule it.
         tensorboard: also log to `out/tensorboard`.
-        callback: gets each line of `metrics.jsonl`, as a dict, when it is written.
+        callback: gets each line of `metrics.jsonl`, as a dict, when it is written. It may raise
+            `maqac.StopTraining`, and then the run saves a checkpoint and returns its result.
         **settings: any setting of `Trainer` or of the algorithm, by name. The others take the
             values that `make_trainer` gives them.
 
@@ -162,7 +168,7 @@ def launch(
         with deferred_signals() as signals:
             loop.run(signals)
     policy = loop.programs.policy(loop.programs.weights(loop.state))
-    return _result(folder, loop.position, policy), plan, loop.position
+    return _result(folder, loop.position, policy, stopped=loop.is_interrupted), plan, loop.position
 
 
 def _open(
@@ -213,6 +219,10 @@ def _saved_policy(plan: Plan, folder: RunFolder) -> Policy:
     return programs.policy(programs.weights(state.replace(**parts)))
 
 
-def _result(folder: RunFolder, position: Position, policy: Policy) -> TrainResult:
+def _result(
+    folder: RunFolder, position: Position, policy: Policy, *, stopped: bool = False
+) -> TrainResult:
     returns = [record["eval_return"] for record in position.latest() if "failed" not in record]
-    return TrainResult(folder.path, policy, position.steps, float(np.mean(returns)))
+    history = [json.loads(json_line(record)) for record in position.records]
+    mean = float(np.mean(returns))
+    return TrainResult(folder.path, policy, position.steps, mean, history=history, stopped=stopped)

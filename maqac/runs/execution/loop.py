@@ -5,6 +5,7 @@ sums its metrics in the same order as one that never stopped. An evaluation on t
 training goes on, and is recorded before anything that follows it, so its timing changes no result.
 """
 
+import copy
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ import numpy as np
 
 from maqac.runs.execution import hosts
 from maqac.runs.execution.programs import Weights
+from maqac.runs.execution.stopping import StopTraining
 from maqac.runs.execution.two_threads import make_programs
 from maqac.runs.logging.progress import Progress
 from maqac.runs.logging.summaries import OVERFLOW, summarize_chunks, summarize_evaluation
@@ -83,6 +85,7 @@ class Loop:
         self.is_interrupted = self.is_time_to_save = False
         self.trained_when_saved = 0.0
         self.playing: _Playing | None = None
+        self.stop_reasons: list[str] = []  # one for each `StopTraining` that a listener raised
 
     def prepare(self) -> None:
         """Wait for the compiler. Up to here, a signal finds nothing that is worth saving."""
@@ -93,7 +96,7 @@ class Loop:
         self.programs.wait()
 
     def run(self, signals: list[int]) -> None:
-        """Train up to the plan's limit, or until `signals` gets an entry."""
+        """Train up to the plan's limit, or until a listener stops it or `signals` gets an entry."""
         plan, position = self.plan, self.position
         iterations = self._agree(signals)
         while iterations:
@@ -120,19 +123,22 @@ class Loop:
         self.folder.tidy(checkpoints_to_keep=1)
         self._show(final=True)
         if self.is_interrupted:
-            self.display.say(f"Stopped early; saved step {position.steps:,} in {self.folder.path}")
+            why = next((f" ({reason})" for reason in self.stop_reasons if reason), "")
+            saved = f"saved step {position.steps:,} in {self.folder.path}"
+            self.display.say(f"Stopped early{why}; {saved}")
 
     def _agree(self, signals: list[int]) -> int:
         """The iterations of the next chunk, the same on every process; 0 to stop."""
         unsaved = self.training_seconds - self.trained_when_saved
         wishes, stops, overdue, played = hosts.gather(
             self._next_chunk(),
-            len(signals),
+            len(signals) + len(self.stop_reasons),
             unsaved > max(_SECONDS_BETWEEN_SAVES, _TRAINING_PER_SAVE * self.saving_seconds),
             self.playing is not None and self.playing.result.done(),
         )
         if all(played):
             self._record_evaluation()
+            return self._agree(signals)  # a listener may have answered it with a stop
         self.is_time_to_save = all(overdue)
         self.is_interrupted = any(stops) and min(wishes) > 0
         return 0 if self.is_interrupted else min(wishes)
@@ -228,7 +234,10 @@ class Loop:
         self.folder.write_metrics(position.records)
         for listener in self.listeners:
             for record in records:
-                listener(dict(record))
+                try:
+                    listener(copy.deepcopy(record))
+                except StopTraining as stop:  # which `_agree` passes on to the other processes
+                    self.stop_reasons.append(str(stop))
 
     def _save(self) -> None:
         self._record_evaluation()
