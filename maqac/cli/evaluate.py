@@ -1,12 +1,11 @@
 """Score a run's policy over whole episodes."""
 
 import argparse
-import math
 from typing import Any
 
 import jax
 
-from maqac.cli import run_folder
+from maqac.cli import driving_table, each_car, run_folder
 from maqac.cli.values import integer
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.reading import Config
@@ -33,6 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=integer,
         help="episodes to play (default: 10, or 256 if they have at most 200 steps)",
     )
+    add(
+        "--each-car",
+        action="store_true",
+        help="for traffic: in place of episodes, drive every recorded car once, to its end",
+    )
     add("--engine", metavar="E", help="physics: auto, c, mjx or warp (default: the run's own)")
     add("--seed", metavar="K", type=integer, default=0, help=f"decides the episodes {default}")
     add("--json", action="store_true", help="print one JSON object")
@@ -43,6 +47,9 @@ def run(arguments: dict[str, Any], started: float) -> None:
     folder = user_path(folder)
     require_seed(seed)
     use_cache()
+    if arguments["each_car"]:
+        each_car.run(arguments)
+        return
     env = run_folder.open_env(Config.read(folder), arguments, arguments["engine"])
     episodes = default_episodes(env) if episodes is None else episodes
     require_integer("episodes", episodes)
@@ -55,7 +62,9 @@ def run(arguments: dict[str, Any], started: float) -> None:
     if described.is_bare_task and described.id == "traffic":
         contenders: dict[str, Any] = {"policy": policy} | {name: name for name in BASELINES}
         drivers = {
-            name: evaluate_driving(jax.random.key(seed), env, driver, episodes=episodes)
+            name: evaluate_driving(
+                jax.random.key(seed), env, driver, episodes=episodes, outcomes=True
+            )
             for name, driver in contenders.items()
         }
         summary |= drivers["policy"] | {"baselines": {name: drivers[name] for name in BASELINES}}
@@ -74,7 +83,7 @@ def run(arguments: dict[str, Any], started: float) -> None:
         f"{episodes} episodes of {summary['length_mean']:,.0f} steps on average"
     )
     if drivers:
-        _print_drivers(drivers)
+        driving_table.print_episodes(drivers)
         return
     if teams := format_teams([summary], prefix=""):
         print(f"By team: {teams}")
@@ -83,15 +92,3 @@ def run(arguments: dict[str, Any], started: float) -> None:
             print(f"{name.replace('_', ' ').capitalize()}: {summary[name]:.3g}")
     if summary.get("overflowed"):
         print(f"Some episodes were cut short: they {OVERFLOW}")
-
-
-def _print_drivers(drivers: dict[str, dict[str, float]]) -> None:
-    print(f"\n{'Driver':16}{'Success':>8}{'RMSE at 10 s':>15}{'Acceleration JSD':>19}")
-    for name, scores in drivers.items():
-        error = "n/a" if math.isnan(scores["rmse_10s_m"]) else f"{scores['rmse_10s_m']:.2f} m"
-        print(
-            f"{name.replace('_', ' '):16}{scores['success']:8.1%}{error:>15}"
-            f"{scores['acceleration_jsd']:19.3f}"
-        )
-    if math.isnan(drivers["policy"]["rmse_10s_m"]):
-        print("n/a: no car was recorded for 10 s within an episode")

@@ -21,6 +21,8 @@ def print_outcome(result: TrainResult, plan: Plan, position: Position, own: list
             shown = record.get("failed") or format_return(record["eval_return"])
             if not record.get("failed") and (teams := format_teams([record])):
                 shown += f" ({teams})"
+            if "eval_completed" in record:
+                shown += f", completed {record['eval_completed']:.1%}"
             print(f"  cell {index:<3} {cell!s:{width}}  {shown}")
     else:
         print(f"\nEvaluation return: {format_return(result.eval_return)} ({basis})")
@@ -44,6 +46,8 @@ def _print_scores(record: Record) -> None:
         print(f"By team:           {teams}")
     if "eval_sparse_return" in record:
         print(f"Without shaping:   {format_return(record['eval_sparse_return'])}")
+    if "eval_completed" in record:
+        print(f"Completed:         {record['eval_completed']:.1%} of the held-out cars' drives")
     if "eval_score" in record:
         print(f"Score:             {record['eval_score']:.3f}")
     elif "eval_success" in record:

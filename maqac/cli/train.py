@@ -19,7 +19,7 @@ from maqac.tuned import DEFAULT_ALGORITHM, DEFAULT_ENV
 _OPTIONS = (
     *("env", "engine", "data", "init", "out", "resume", "config", "steps", "minutes", "seed"),
     *("seeds", "eval_every", "eval_episodes", "checkpoint_every", "tensorboard", "devices"),
-    *("preset", "deterministic"),
+    *("preset", "deterministic", "held_out"),
 )
 
 _DESCRIPTION = """\
@@ -144,6 +144,12 @@ def _add_records(group: Any) -> None:
         help="env steps between evaluations (default: a tenth of --steps, but at least 10000, and "
         "at most the larger of 100000 and 2000 times --num-envs; the accelerator preset may "
         "evaluate less often)",
+    )
+    add(
+        "--held-out",
+        metavar="DATA",
+        help="for traffic, a dataset or a track file: each evaluation also drives all its cars, "
+        "as `maqac eval --each-car` does",
     )
     add(
         "--eval-episodes",

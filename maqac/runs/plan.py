@@ -12,6 +12,7 @@ from maqac.runs.cells import Cell, Sweep, checked_sweep, list_cells, swept_defau
 from maqac.runs.execution import scoring
 from maqac.runs.execution.devices import count_devices
 from maqac.runs.execution.memory import require_memory
+from maqac.runs.held_out import HeldOut
 from maqac.runs.logging.tensorboard import require_tensorboard
 from maqac.training import presets
 from maqac.training.policy import Policy
@@ -46,6 +47,7 @@ class Plan:
     init: str | None = None  # and its `initial_policy`
     preset: str = "cpu"
     deterministic: bool = False
+    held_out: HeldOut | None = None
 
     @property
     def cells(self) -> list[Cell]:
@@ -102,6 +104,7 @@ def make_plan(
     tensorboard: bool = False,
     data: sources.Folder | Row | None = None,
     init: sources.Folder | Policy | None = None,
+    held_out: Any = None,
     devices: int | None = None,
     usual_devices: int | None = None,  # a resumed run's, to use again as far as they are there
 ) -> Plan:
@@ -169,6 +172,7 @@ def make_plan(
         init=sources.where(init or trainer.initial_policy),
         preset=preset,
         deterministic=deterministic,
+        held_out=None if held_out is None else HeldOut(trainer.env, held_out),
     )
     cells = len(plan.cells) if plan.is_sweep else None
     devices = count_devices(trainer, cells, asked=devices, usual=usual_devices)

@@ -65,6 +65,7 @@ def train(
     progress: bool = True,
     data: Location | Row | None = None,
     init: Location | Policy | None = None,
+    held_out: Any = None,
     seeds: int | None = None,
     sweep: Mapping[str, Sequence[float]] | None = None,
     devices: int | None = None,
@@ -99,6 +100,8 @@ def train(
         data: a dataset's folder, or rows. BC clones it, and other learners start their replay
             with it.
         init: a run folder or a policy, whose actor the learner starts from.
+        held_out: traffic recordings, such as a dataset's folder or a track file. Every evaluation
+            also drives each of their cars once, and records `eval_completed` and the like.
         seeds: train this many seeds, from `seed` on, as one program.
         sweep: values of traced settings by name; every combination is trained with every seed.
         devices: how many devices share the cells of a sweep, or else the envs of one run.

@@ -7,6 +7,7 @@ from maqac_rollout.evaluation import Evaluation, evaluate
 from maqac_rollout.open_loop import Rollout, rollout
 from maqac_rollout.replay import Replay
 from maqac_rollout.sequences import SequenceBatch
+from maqac_rollout.traffic.each_car import evaluate_each_car
 from maqac_rollout.traffic.expert import generate_expert_data
 from maqac_rollout.traffic.loaders import load_expert_data, load_expert_data_raw
 from maqac_rollout.traffic.scores import evaluate_driving
@@ -26,6 +27,7 @@ __all__ = [
     "collect",
     "evaluate",
     "evaluate_driving",
+    "evaluate_each_car",
     "generate_expert_data",
     "load_dataset",
     "load_expert_data",

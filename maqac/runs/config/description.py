@@ -45,6 +45,7 @@ def describe(plan: Plan) -> bytes:
         "trainer": settings.values(plan.trainer),
         "views": None if inputs is None else views.to_json(inputs),
         **{name: value for name, value in vars(plan).items() if name != "trainer"},
+        "held_out": plan.held_out and plan.held_out.sources,
         "device": jax.local_devices()[0].device_kind,
         "versions": {
             "maqac": __version__,

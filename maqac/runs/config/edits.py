@@ -18,7 +18,7 @@ from maqac_envs import TimeLimit, records
 # The limits, what is watched and saved, and where files and the user's code have moved to.
 _FREE_ON_RESUME = (
     *("steps", "minutes", "eval_every", "eval_episodes", "checkpoint_every", "tensorboard"),
-    *("devices", "checksums", "env.source", "algorithm.source"),
+    *("held_out", "devices", "checksums", "env.source", "algorithm.source"),
 )
 _SHORTER = "for shorter episodes, put it back and add this to env.wrappers: " + json.dumps(
     {"source": records.source_of(TimeLimit), "options": {"max_steps": 20}}

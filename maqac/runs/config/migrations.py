@@ -43,7 +43,7 @@ def _from_3(stored: dict[str, Any]) -> None:
 
 def _from_4(stored: dict[str, Any]) -> None:
     """A learner of format 4 knows of no entities, and JaxMARL plays its battles."""
-    stored["env"]["layout"], stored["checksums"] = None, {}
+    stored["env"]["layout"], stored["checksums"], stored["held_out"] = None, {}, None
     if stored["env"]["id"] in ("smax-3m", "smax-2s3z", "smax-3s5z", "smax-5m_vs_6m"):
         stored["env"]["options"]["simulator"] = "jaxmarl"
     algorithm = stored["algorithm"]

@@ -33,7 +33,7 @@ _OPTIONS = (
     *_LIMITS,
     *_SOURCES,
     *("seed", "seeds", "sweep", "eval_every", "eval_episodes", "checkpoint_every", "tensorboard"),
-    *("preset", "deterministic"),
+    *("preset", "deterministic", "held_out"),
 )
 # What the machine was, and not what the experiment is.
 _CIRCUMSTANCES = ("format_version", "device", "devices", "versions", "checksums")

@@ -102,7 +102,10 @@ class Programs:
         def score(trainer: Trainer, key: Array, index: Array, weights: Weights) -> Evaluation:
             # A stream of its own, far from the indices that `split` uses for training's keys.
             key = jax.random.fold_in(jax.random.fold_in(key, 2**31 - 1), index)
-            return evaluate(key, env, _policy(trainer, weights), episodes=episodes)
+            policy, held_out = _policy(trainer, weights), self._plan.held_out
+            found = evaluate(key, env, policy, episodes=episodes)
+            more = {} if held_out is None else held_out.metrics(key, policy)
+            return found.replace(metrics=found.metrics | more)
 
         if self.scores_on_host:
             cpu = jax.sharding.SingleDeviceSharding(hardware.host_device())

@@ -9,7 +9,10 @@ _LEGEND_COLUMNS = 60  # letters in a line of a sweep's legend
 
 
 def draw_curve(records: list[dict[str, Any]], title: str, unit: str) -> bytes:
-    """A PNG of the evaluation and training returns against steps, which count `unit`."""
+    """A PNG of the evaluation and training returns against steps, which count `unit`.
+
+    A run with held-out recordings shows how their drives ended, in place of the returns.
+    """
     # Imported here because it takes a second, which `maqac eval` and errors need not wait for.
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
@@ -17,19 +20,22 @@ def draw_curve(records: list[dict[str, Any]], title: str, unit: str) -> bytes:
     from maqac.runs.logging import lettering
     from maqac.runs.logging.sweep_curves import draw_cells
 
+    has_drives = any("eval_completed" in record for record in records)
     figure = Figure(figsize=(7, 4))
     figure.subplots_adjust(left=0.12, right=0.97, bottom=0.13, top=0.91)
     axes = figure.subplots()
     if is_sweep := "cell" in records[0]:
-        entries = draw_cells(axes, records)
+        entries = draw_cells(axes, records, "eval_completed" if has_drives else "eval_return")
         legend = axes.legend(
             handles=entries, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8, frameon=False
         )
     else:
-        _draw_run(axes, records)
+        (_draw_drives if has_drives else _draw_run)(axes, records)
         legend = axes.legend()
     lettering.write(axes.title, title)
-    axes.set(xlabel=unit, ylabel="evaluation return" if is_sweep else "episode return")
+    names = ("completed share of held-out drives", "share of held-out drives")
+    names = names if has_drives else ("evaluation return", "episode return")
+    axes.set(xlabel=unit, ylabel=names[0] if is_sweep else names[1])
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
     for label in legend.get_texts():
@@ -49,3 +55,11 @@ def _draw_run(axes: Any, records: list[dict[str, Any]]) -> None:
     axes.fill_between(steps, mean - spread, mean + spread, alpha=0.2, linewidth=0)
     if (known := np.isfinite(training)).any():
         axes.plot(steps[known], training[known], ".--", label="training (with exploration)")
+
+
+def _draw_drives(axes: Any, records: list[dict[str, Any]]) -> None:
+    steps = [record["step"] for record in records]
+    for outcome, style in [("completed", "o-"), ("collided", ".--"), ("timed_out", ".:")]:
+        shares = np.array([record.get(f"eval_{outcome}") for record in records], float)
+        axes.plot(steps, shares, style, markersize=4, label=outcome.replace("_", " "))
+    axes.set_ylim(-0.02, 1.02)

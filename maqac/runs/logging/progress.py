@@ -65,6 +65,8 @@ class Progress:
             text += f" ({teams})"
         if "eval_win" in records[0]:
             text += f"  won {statistics.fmean(record['eval_win'] for record in records):.0%}"
+        if all("eval_completed" in record for record in records):
+            text += f"  completed {statistics.fmean(x['eval_completed'] for x in records):.0%}"
         self._bar.update(self._task, total=1, completed=fraction, description=text)
         if self._plain and (news or time.monotonic() >= self._next_line):
             self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES

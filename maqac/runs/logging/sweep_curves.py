@@ -31,13 +31,13 @@ class _Cell:
 _Group = list[_Cell]  # the cells that share a colour
 
 
-def draw_cells(axes: Axes, records: list[dict[str, Any]]) -> list[Line2D]:
-    """Draw each cell's evaluation return, and return the entries of the legend.
+def draw_cells(axes: Axes, records: list[dict[str, Any]], key: str = "eval_return") -> list[Line2D]:
+    """Draw each cell's return, or another `key`, and return the entries of the legend.
 
     If both settings and seeds vary, a combination of settings has a colour and a seed has a marker.
     Otherwise each cell has a look of its own. When the looks run out, only the best get one.
     """
-    cells = _cells(records)
+    cells = _cells(records, key)
     by_values = collections.defaultdict(list)
     for cell in cells:
         by_values[tuple(cell.values.values())].append(cell)
@@ -49,20 +49,20 @@ def draw_cells(axes: Axes, records: list[dict[str, Any]]) -> list[Line2D]:
         groups = ranked[: len(_COLOURS)]
         rest = [cell for group in ranked[len(_COLOURS) :] for cell in group]
         _draw_faintly(axes, rest, _GREY, alpha=0.6)
-        label = f"{len(rest):,} other cells, whose latest return is lower"
+        label = f"{len(rest):,} other cells, whose latest {key.removeprefix('eval_')} is lower"
         others = [Line2D([], [], color=_GREY, label=label)]
     return (_draw_groups if is_grouped else _draw_singles)(axes, groups) + others
 
 
-def _cells(records: list[dict[str, Any]]) -> list[_Cell]:
+def _cells(records: list[dict[str, Any]], key: str) -> list[_Cell]:
     cells: dict[int, _Cell] = {}
     for record in records:
         cell = cells.setdefault(
             record["cell"], _Cell(record["cell"], record["seed"], record["sweep"])
         )
         cell.has_failed |= "failed" in record
-        if record["eval_return"] is not None and np.isfinite(record["eval_return"]):
-            cell.returns[record["step"]] = record["eval_return"]
+        if record.get(key) is not None and np.isfinite(record[key]):
+            cell.returns[record["step"]] = record[key]
     return [cells[index] for index in sorted(cells)]
 
 

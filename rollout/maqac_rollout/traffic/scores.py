@@ -10,49 +10,29 @@ from numpy.typing import NDArray
 
 from maqac_envs import Env, TimeStep
 from maqac_envs.branching import select
-from maqac_envs.traffic.simulation import observations
 from maqac_envs.traffic.simulation.env import Traffic
-from maqac_envs.traffic.simulation.slots import TrafficState
+from maqac_envs.traffic.simulation.slots import END_MARGIN, TrafficState
 from maqac_envs.traffic.simulation.snapshots import inner_state, traffic_of
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer, require_known
 from maqac_rollout.acting import Player
+from maqac_rollout.traffic.accelerations import divergence, histogram
+from maqac_rollout.traffic.baselines import constant_speed, idm
 from maqac_rollout.types import PolicyFn
 
 HORIZON = 10.0  # s
-_BIN_EDGES = np.arange(-3.875, 4, 0.25)  # m/s^2; 0 is mid-bin, and the outer bins are open
-
-
-def constant_speed(env: Traffic, state: TrafficState) -> Array:
-    """Accelerations [A] that keep every car at the speed with which it appeared."""
-    return jnp.zeros(env.spec.num_agents)
-
-
-def idm(env: Traffic, state: TrafficState) -> Array:
-    """Accelerations [A] of the Intelligent Driver Model, behind the next car on the own path.
-
-    a = a_max (1 - (v / v_0)^4 - ((s_0 + max(0, v T + v dv / (2 sqrt(a_max b)))) / gap)^2)
-    """
-    desired_speed, standing_gap, headway, acceleration, braking = 8.0, 2.0, 1.2, 1.5, 2.0
-    gap, closing = env.look(state, observations.leader, observations.NEAR_PATH)
-    speed = state.speed[: env.spec.num_agents]
-    dynamic = speed * headway + speed * closing / (2 * (acceleration * braking) ** 0.5)
-    pressure = ((standing_gap + jnp.maximum(dynamic, 0)) / jnp.maximum(gap, 0.1)) ** 2
-    free = 1 - (speed / desired_speed) ** 4
-    wish: Array = acceleration * (free - jnp.where(gap < observations.SIGHT, pressure, 0))
-    return wish
-
-
 BASELINES = {"idm": idm, "constant_speed": constant_speed}
 
 
 def evaluate_driving(
-    key: Array, env: Env, policy: PolicyFn | str, *, episodes: int = 64
+    key: Array, env: Env, policy: PolicyFn | str, *, episodes: int = 64, outcomes: bool = False
 ) -> dict[str, float]:
     """`success`, `rmse_10s_m` and `acceleration_jsd` of `policy` on a `traffic` env.
 
     `policy` may also be the baseline "idm" or "constant_speed". One key gives every policy the
     same episodes, which are also those of `evaluate`. A score that no car qualifies for is NaN.
+    With `outcomes`, the shares `completed`, `collided` and `timed_out` come first: `success`
+    counts the first and the last alike, so a driver that stands still scores well on it.
     This compiles its own rollout and finishes on the host, so do not jit it.
     """
     require_integer("episodes", episodes)
@@ -62,7 +42,7 @@ def evaluate_driving(
     play = jax.jit(jax.vmap(lambda key: _play(key, env, policy)))
     states: Any = jax.device_get(play(jax.random.split(key, episodes)))
     trips = _trips(traffic, states)
-    return {
+    return (_outcomes(traffic, states) if outcomes else {}) | {
         "success": float(1 - states.failed[:, -1].sum() / states.entered[:, -1].sum()),
         "rmse_10s_m": _position_error(traffic, states, trips),
         "acceleration_jsd": jensen_shannon(*_accelerations(traffic, states, trips)),
@@ -73,12 +53,7 @@ def jensen_shannon(first: NDArray[Any], second: NDArray[Any]) -> float:
     """The divergence in bits, from 0 to 1, between the histograms of two sets of accelerations."""
     if not len(first) or not len(second):
         return float("nan")
-    p, q = (
-        np.bincount(np.digitize(sample, _BIN_EDGES), minlength=len(_BIN_EDGES) + 1) / len(sample)
-        for sample in (first, second)
-    )
-    mean = (p + q) / 2
-    return float(sum(x[x > 0] @ np.log2(x[x > 0] / mean[x > 0]) for x in (p, q)) / 2)
+    return float(divergence(histogram(first), histogram(second)))
 
 
 def _play(key: Array, env: Env, policy: PolicyFn | str) -> TrafficState:
@@ -110,6 +85,20 @@ def _play(key: Array, env: Env, policy: PolicyFn | str) -> TrafficState:
         lambda x, xs: jnp.concatenate([x[None], xs]), inner_state(state), rest
     )
     return states
+
+
+def _outcomes(env: Traffic, states: Any) -> dict[str, float]:
+    """The shares of the controlled cars that reached their goal, collided, and did neither."""
+    entered, collided = (int(count[:, -1].sum()) for count in (states.entered, states.failed))
+    car, then = states.car[:, :-1], states.car[:, 1:]
+    left = (states.present & states.controlled)[:, :-1] & (then != car)
+    left &= np.asarray(env.tables.cars.route_length)[car] > END_MARGIN  # not just parked
+    crashed = states.crashed[:, :-1] | (states.crashed[:, 1:] & (then < 0))
+    # Within one step of `ActionRepeat`, a car may collide, leave and pass its slot on unseen.
+    completed = min(int((left & ~crashed).sum()), entered - collided)
+    counts = {"completed": completed, "collided": collided}
+    counts["timed_out"] = entered - completed - collided
+    return {name: count / entered for name, count in counts.items()}
 
 
 class _Trips(NamedTuple):

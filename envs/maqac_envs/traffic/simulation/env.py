@@ -81,12 +81,15 @@ class Traffic(Env):
     def _count_slots(self, asked: int | None) -> int:
         busiest = max(self.scenes, key=lambda scene: scene.slots.max())
         needed, name = int(busiest.slots.max()) + 1, busiest.recording.name
-        slots = min(needed + max(needed // 4, 2), MAX_SLOTS) if asked is None else int(asked)
+        slots = self._usual_slots(needed) if asked is None else int(asked)
         if needed > MAX_SLOTS:
             raise ValueError(f"{name} has {needed} cars at once, and the limit is {MAX_SLOTS}")
         if not needed <= slots <= MAX_SLOTS:
             raise ValueError(f"{name} needs slots from {needed} to {MAX_SLOTS}, not {slots}")
         return slots
+
+    def _usual_slots(self, needed: int) -> int:
+        return min(needed + max(needed // 4, 2), MAX_SLOTS)
 
     @property
     def spec(self) -> EnvSpec:
@@ -96,15 +99,20 @@ class Traffic(Env):
         )
 
     def reset(self, key: Array) -> tuple[TrafficState, TimeStep]:
+        index = jax.random.randint(key, (), 0, len(self.tables.starts.frame), jnp.int32)
+        state = self._place(index)
+        return state, TimeStep.first(self.observe(state), metrics=_metrics(state))
+
+    def _place(self, index: Array) -> TrafficState:
+        """The cars as recorded at one of the timetable's starts."""
         tables, slot = self.tables, jnp.arange(self.slots, dtype=jnp.int32)
-        index = jax.random.randint(key, (), 0, len(tables.starts.frame), jnp.int32)
         start = jax.tree.map(lambda column: column[index], tables.starts)
         present = slot < start.count
         car = tables.by_frame[start.offset + jnp.minimum(slot, start.count - 1)]
         if self.one_car:  # the agent's car takes slot 0
             car = jnp.where(car == start.ego, car[0], car).at[0].set(start.ego)
         row = tables.cars.row(car, start.frame)
-        state = TrafficState(
+        return TrafficState(
             scene=start.scene,
             frame=start.frame,
             step=jnp.int32(0),
@@ -119,7 +127,6 @@ class Traffic(Env):
             entered=jnp.int32(1) if self.one_car else start.count,
             failed=jnp.int32(0),
         )
-        return state, TimeStep.first(self.observe(state), metrics=_metrics(state))
 
     def step(self, key: Array, state: ArrayTree, action: Array) -> tuple[TrafficState, TimeStep]:
         agents, tables, before = self.spec.num_agents, self.tables, state

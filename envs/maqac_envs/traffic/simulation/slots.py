@@ -7,7 +7,7 @@ from jax import Array
 from maqac_envs.traffic.simulation.boxes import AnyArray, boxes_overlap
 from maqac_envs.traffic.simulation.cars import Bodies, Cars
 
-_END_MARGIN = 0.5  # m
+END_MARGIN = 0.5  # m
 _ON_SCHEDULE = 1.0  # m from the recorded progress
 _ENTRY_BRAKING = 4.0  # m/s^2 with which a newcomer must be able to stop
 _ENTRY_MARGIN = 1.0  # m before and behind it
@@ -62,7 +62,7 @@ def move(state: TrafficState, cars: Cars, acceleration: Array, dt: Array) -> Tra
     progress, speed = advance(state.progress, state.speed, acceleration, dt)
     # A track may end at a standstill, so the margin lets a car that keeps to the recording leave
     # on the recorded frame: neither by a slight overshoot before, nor never.
-    finished = progress > cars.route_length[car] + jnp.where(overdue, -_END_MARGIN, _END_MARGIN)
+    finished = progress > cars.route_length[car] + jnp.where(overdue, -END_MARGIN, END_MARGIN)
     left = state.present & jnp.where(state.controlled, finished, overdue)
     driven = state.present & state.controlled
     replayed = state.present & ~state.controlled
@@ -91,21 +91,27 @@ def assign(state: TrafficState, cars: Cars, free: Array, end: Array) -> TrafficS
     )
 
 
+def strayed(state: TrafficState, cars: Cars) -> Array:
+    """bool [A]: this car is not where its recording has it now."""
+    car = jnp.maximum(state.car, 0)
+    error = jnp.abs(state.progress - cars.progress[cars.row(car, state.frame)])
+    off: Array = (error > _ON_SCHEDULE) | (state.frame > cars.last[car])
+    return off
+
+
 def blocked(state: TrafficState, cars: Cars, bodies: Bodies) -> Array:
     """bool [A]: another car is where this one would enter, or within its braking distance.
 
     Two cars that both keep to the recording never block each other, however close they were.
     """
-    car = jnp.maximum(state.car, 0)
-    error = jnp.abs(state.progress - cars.progress[cars.row(car, state.frame)])
-    strayed = (error > _ON_SCHEDULE) | (state.frame > cars.last[car])
+    off = strayed(state, cars)
     x, y, heading, length, width = bodies.boxes.T
     braking = state.speed**2 / (2 * _ENTRY_BRAKING)
     x, y = x + braking / 2 * jnp.cos(heading), y + braking / 2 * jnp.sin(heading)
     needed = jnp.stack([x, y, heading, length + braking + 2 * _ENTRY_MARGIN, width], axis=-1)
     goes_first = state.present | ((state.car >= 0) & (state.car < state.car[:, None]))
     in_the_way = boxes_overlap(needed[:, None], bodies.boxes) & goes_first
-    held: Array = (in_the_way & (strayed | strayed[:, None])).any(axis=1)
+    held: Array = (in_the_way & (off | off[:, None])).any(axis=1)
     return held
 
 
