@@ -178,6 +178,44 @@ def test_duplicates_are_dropped_if_they_agree(rows):
     assert recording.repairs == {"duplicate_rows": 5}
     message = refusal([*rows, rows[3] | {"vy": "0.5"}])
     assert f"line {len(rows) + 2}, column vy" in message and "on line 5" in message
+    others = [rows[3] | {"vy": "0.5"}, rows[3] | {"vy": "0.6"}, rows[4], rows[9] | {"x": "1000"}]
+    assert "rows conflict like this in 2 places" in refusal(rows + others)
+
+
+@pytest.mark.parametrize(
+    "label", [{"frame_id": 40}, {"frame_id": ""}, {"timestamp_ms": 410}, {"agent_type": "truck"}]
+)
+def test_duplicates_under_another_label_are_counted_apart(label):
+    rows = car(range(1, 30))
+    repeated = [*rows, rows[3] | label, rows[3], rows[5] | {"agent_type": " Car"}]
+    for order in (repeated, repeated[::-1]):
+        recording = read(order)
+        assert_holds(recording, rows)
+        assert recording.repairs == {"conflicting_rows": 1, "duplicate_rows": 2}
+
+
+@settings(max_examples=40)
+@given(
+    renamed=st.sets(st.sampled_from(["track_id", *MEASURES]), min_size=1),
+    timed=st.booleans(),
+    delimiter=st.sampled_from(",;\t|"),
+    top=st.sampled_from(["", "Drone 2, morning\n\n"]),
+)
+def test_a_header_with_other_names_is_told_what_it_lacks_and_has(renamed, timed, delimiter, top):
+    renamed = renamed | (set() if timed else {"frame_id", "timestamp_ms", "agent_type"})
+    rows = [{f"My{k}" if k in renamed else k: x for k, x in row.items()} for row in car(range(5))]
+    lacks, has, _ = refusal(top + as_text(rows, delimiter=delimiter)).split("; ")
+    missing = lacks.partition("has no column ")[2].replace(" (or", ",")
+    assert set(missing.replace(")", "").split(", ")) == renamed - {"agent_type"}
+    assert has == "its header has " + ", ".join(map(repr, rows[0]))
+
+
+def test_a_header_with_no_known_name_is_found_above_its_units():
+    text = "Site A\nid,time,east,north\n-,s,m,m\n1,0.1,900.0,1000.0\n"
+    message = refusal(text)
+    assert "has no column track_id, timestamp_ms (or frame_id), x, y, vx, vy, psi_rad," in message
+    assert "its header has 'id', 'time', 'east', 'north';" in message
+    assert "with commas, semicolons, tabs or |" in refusal(text.replace(",", " "))
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from maqac_envs.traffic.recording import Track, wrap_angle
 MAX_AT_ONCE = 200
 MAX_EXTENT = 10_000.0  # m; single precision still resolves a millimetre
 MAX_GAP = 1.0  # seconds of missing rows that are interpolated
+_LABELS = ("agent_type", "frame_id", "timestamp_ms")  # in which two rows of one frame may differ
 _SIZE_SLACK = 0.2  # the share by which a vehicle's size may vary
 _FORWARD_SPEED = 3.0  # m/s; nothing reverses this fast in traffic
 _LONGEST_REVERSAL = 2.0  # m
@@ -22,7 +23,8 @@ def clean_scene(rows: Rows, repairs: Counter[str]) -> tuple[tuple[Track, ...], f
     """The tracks, the seconds between frames and the number of rows kept. Adds to `repairs`."""
     # Sorting first makes every sum, and so every bit of the result, independent of row order.
     clock = "timestamp_ms" if "timestamp_ms" in rows.columns else "frame_id"
-    rows = rows.take(np.lexsort((rows[clock], rows["track_id"])))
+    labels = [rows[name] for name in _LABELS if name in rows.columns]
+    rows = rows.take(np.lexsort((*labels, rows["track_id"])))
     frames, dt = number_frames(rows)
     rows = Rows(rows.path, rows.lines, {**rows.columns, "frame": frames.astype(np.float64)})
     rows = _without_duplicates(rows, repairs)
@@ -37,17 +39,30 @@ def clean_scene(rows: Rows, repairs: Counter[str]) -> tuple[tuple[Track, ...], f
 
 
 def _without_duplicates(rows: Rows, repairs: Counter[str]) -> Rows:
+    """Keep one row for each vehicle and frame, provided that all its rows measure the same."""
     again = (np.diff(rows["track_id"]) == 0) & (np.diff(rows["frame"]) == 0)
-    for name in MEASURES:
-        for row in np.flatnonzero(again & (np.diff(rows[name]) != 0))[:1]:
-            raise rows.refusal(
-                row + 1,
-                name,
-                f"vehicle {rows['track_id'][row]:.0f} has {rows[name][row + 1]:.15g} here and "
-                f"{rows[name][row]:.15g} on line {rows.lines[row]}, at the same time; delete one",
-            )
-    repairs["duplicate_rows"] += int(again.sum())
+    disputed = again & _changes(rows, MEASURES)
+    for row in np.flatnonzero(disputed.any(axis=0))[:1]:
+        name = MEASURES[disputed[:, row].argmax()]
+        places = len(np.unique(np.cumsum(~again)[disputed.any(axis=0)]))
+        raise rows.refusal(
+            row + 1,
+            name,
+            f"vehicle {rows['track_id'][row]:.0f} has {rows[name][row + 1]:.15g} here and "
+            f"{rows[name][row]:.15g} on line {rows.lines[row]}, at the same time; delete one"
+            + (f" (rows conflict like this in {places:,} places)" if places > 1 else ""),
+        )
+    relabelled = _changes(rows, _LABELS).any(axis=0)
+    repairs["duplicate_rows"] += int((again & ~relabelled).sum())
+    repairs["conflicting_rows"] += int((again & relabelled).sum())
     return rows.take(np.append(True, ~again))
+
+
+def _changes(rows: Rows, names: tuple[str, ...]) -> NDArray[np.bool_]:
+    """[columns, n - 1]: whether the next row has another value. Unreadable cells are all alike."""
+    values = np.nan_to_num([rows[name] for name in names if name in rows.columns], nan=-np.inf)
+    changed: NDArray[np.bool_] = values[:, 1:] != values[:, :-1]
+    return changed
 
 
 def _check_motion(rows: Rows, clock: str, dt: float) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import zlib
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,7 @@ _RANGES = {
     "length": (0.1, 100),
     "width": (0.1, 100),
 }
+_SHOWN_COLUMNS = 30
 _VEHICLES = ("car", "truck", "bus")
 _NOT_A_VEHICLE = re.compile(r"pedestrian|person|bicycl|^\s*(cyclist|bike)", re.IGNORECASE)
 
@@ -44,7 +46,7 @@ class Rows:
 
     path: Path
     lines: NDArray[np.int64]  # [n]
-    columns: dict[str, Floats]  # [n] each
+    columns: dict[str, Floats]  # [n] each; `agent_type` is a number that stands for its text
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -79,12 +81,19 @@ def read_rows(path: Path) -> tuple[Rows, Counter[int | None], int]:
         notes += block.notes
         if not walking.all():
             _check(path, block, columns, ~walking)
+            if "agent_type" in block.cells:
+                columns["agent_type"] = _codes(block.cells["agent_type"])
             parts.append(Rows(path, block.lines, columns).take(~walking))
     if not parts:
         content = "only pedestrians and bicycles" if pedestrians else "a header and no rows"
         raise ValueError(f"{path} has {content}; give a vehicle_tracks_NNN.csv with vehicles")
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0].columns}
     return Rows(path, np.concatenate([part.lines for part in parts]), columns), pedestrians, notes
+
+
+def _codes(kinds: tuple[str, ...]) -> Floats:
+    codes = {kind: zlib.crc32(kind.strip().lower().encode()) for kind in set(kinds)}
+    return np.array([codes[kind] for kind in kinds], np.float64)
 
 
 def _pedestrians(block: Block, columns: dict[str, Floats]) -> NDArray[np.bool_]:
@@ -109,8 +118,12 @@ def _check(
     clock = next((name for name in ("timestamp_ms", "frame_id") if name in columns), "timestamp_ms")
     needed = ["track_id", clock, *MEASURES]
     if missing := [name for name in needed if name not in columns]:
+        names = ", ".join(missing).replace("timestamp_ms", "timestamp_ms (or frame_id)")
+        found = [_shown(name.strip()) for name in block.header if name.strip()]
+        more = f" and {left:,} more" if (left := len(found) - _SHOWN_COLUMNS) > 0 else ""
         raise ValueError(
-            f"{path} has no column {', '.join(missing)}; its header must have {', '.join(needed)}"
+            f"{path} has no column {names}; its header has {', '.join(found[:_SHOWN_COLUMNS])}"
+            f"{more}; rename or add the columns, with values in m, m/s, radians and ms"
         )
     if "case_id" in columns:
         needed.insert(0, "case_id")
@@ -129,7 +142,7 @@ def _check(
 def _problem(name: str, cell: str, value: float) -> str:
     if not cell:
         return "the cell is empty, or the file is cut off here; fill it in or delete the line"
-    shown = repr(cell if len(cell) <= 30 else cell[:27] + "...")
+    shown = _shown(cell)
     if np.isnan(value) and re.fullmatch(r"[-+]?[0-9]*[.,][0-9.,]+", cell):
         return f"{shown} is ambiguous; use one decimal mark throughout, and none for thousands"
     low, high = _RANGES[name]
@@ -137,3 +150,7 @@ def _problem(name: str, cell: str, value: float) -> str:
     if np.isfinite(value):
         kind += f" from {low:,.15g} to {high:,.15g}"
     return f"{shown} is not {kind}; correct it or delete the line"
+
+
+def _shown(cell: str) -> str:
+    return repr(cell if len(cell) <= 30 else cell[:27] + "...")

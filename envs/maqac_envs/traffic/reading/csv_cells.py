@@ -17,6 +17,7 @@ MAX_BYTES = 250_000_000
 MAX_ROWS = 2_000_000
 HEADER_LINES = 100  # the header is among the first so many
 _DELIMITERS = ",;\t|"
+_FEWEST_NAMES = 3  # known columns that make a line the header, whatever follows it
 _MAX_COLUMNS = 16_384  # as in a spreadsheet
 _NUMBER = re.compile(r"\W*\d")
 _BLOCK_ROWS = 256  # small enough to stay in the cache, which reads twice as fast as 4,096
@@ -34,6 +35,7 @@ class Block:
     lines: NDArray[np.int64]  # [n]: where each row starts in the file, from 1
     cells: dict[str, tuple[str, ...]]  # [n] for each known column that the file has
     notes: int  # rows left out for holding text and no numbers
+    header: list[str]  # the names of all the file's columns, as it writes them
 
 
 def read_blocks(path: Path, known: Collection[str]) -> Iterator[Block]:
@@ -42,7 +44,7 @@ def read_blocks(path: Path, known: Collection[str]) -> Iterator[Block]:
         with _open(path) as text:
             top = list(itertools.islice(text, HEADER_LINES))
             line, delimiter, header = _find_header(path, top, known)
-            places = {name: header.index(name) for name in known if name in header}
+            places = _places(path, line, header, known)
             rows = _rows(path, itertools.chain(top[line:], text), line, delimiter)
             while True:
                 block = list(itertools.islice(rows, _BLOCK_ROWS))
@@ -76,22 +78,50 @@ def _column_name(cell: str) -> str:
 
 
 def _find_header(path: Path, top: list[str], known: Collection[str]) -> tuple[int, str, list[str]]:
-    """The line and delimiter that show the most known columns. A title may name some, too."""
-    found, line, delimiter, header = 2, 0, "", []
-    for (number, content), between in itertools.product(enumerate(top, 1), _DELIMITERS):
-        start = content[: csv.field_size_limit()]
-        cells = next(csv.reader([start], delimiter=between, skipinitialspace=True), [])
-        names = [_column_name(cell) for cell in cells[:_MAX_COLUMNS]]
-        if (count := len(set(names).intersection(known))) > found:
-            found, line, delimiter, header = count, number, between, names
-    if not header:
-        filled = any(content.strip() for content in top)
-        problem = f"has no header in its first {HEADER_LINES} lines" if filled else "is empty"
-        raise ValueError(f"{path} {problem}; give a track file, with track_id, x, y and the rest")
+    """The line and delimiter that show the most known columns. A title may name some, too.
+
+    If none shows enough of them, it is the line with the most names above a row of numbers.
+    """
+    lines = [
+        (number, between, _cells(content, between))
+        for (number, content), between in itertools.product(enumerate(top, 1), _DELIMITERS)
+    ]
+
+    def known_names(line: tuple[int, str, list[str]]) -> int:
+        return len({_column_name(cell) for cell in line[2]}.intersection(known))
+
+    def names(line: tuple[int, str, list[str]]) -> int:
+        return len(set(line[2]) - {""})
+
+    if lines and known_names(best := max(lines, key=known_names)) >= _FEWEST_NAMES:
+        return best
+    numeric = {between: number for number, between, cells in lines if _numbers(cells) > 1}
+    named = [x for x in lines if x[0] < numeric.get(x[1], 0) and not _numbers(x[2])]
+    if named and names(best := max(named, key=names)) > 1:
+        return best
+    if not any(content.strip() for content in top):
+        raise ValueError(f"{path} is empty; give a track file, with track_id, x, y and the rest")
+    raise ValueError(
+        f"{path} has no header in its first {HEADER_LINES} lines; give a track file whose header "
+        "names track_id, x, y and the rest, with commas, semicolons, tabs or | between them"
+    )
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    start = line[: csv.field_size_limit()]
+    return next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])[:_MAX_COLUMNS]
+
+
+def _numbers(cells: list[str]) -> int:
+    return sum(bool(_NUMBER.match(cell)) for cell in cells)
+
+
+def _places(path: Path, line: int, header: list[str], known: Collection[str]) -> dict[str, int]:
+    names = [_column_name(cell) for cell in header]
     for name in known:
-        if header.count(name) > 1:
+        if names.count(name) > 1:
             raise refusal(path, line, name, "the header has it twice; delete one")
-    return line, delimiter, header
+    return {name: names.index(name) for name in known if name in names}
 
 
 def _rows(
@@ -112,7 +142,7 @@ def _block(
     path: Path, block: list[tuple[int, list[str]]], header: list[str], places: dict[str, int]
 ) -> Block:
     lines, rows, notes = [], [], 0
-    width, probe = len(header), max(places.values())
+    width, probe = len(header), max(places.values(), default=0)
     for line, row in block:
         # Nearly every row has a digit at the end of its last known column.
         if len(row) != width or not row[probe][-1:].isdigit():
@@ -134,7 +164,8 @@ def _block(
         lines.append(line)
         rows.append(row)
     columns = list(zip(*rows, strict=True)) or [()] * width
-    return Block(np.array(lines, np.int64), {n: columns[i] for n, i in places.items()}, notes)
+    cells = {name: columns[place] for name, place in places.items()}
+    return Block(np.array(lines, np.int64), cells, notes, header)
 
 
 def _is_note(filled: list[str], names: Collection[str]) -> bool:
