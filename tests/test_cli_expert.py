@@ -2,10 +2,12 @@ import dataclasses
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from maqac import rollout
+from maqac import envs, rollout
 from maqac.cli import main
+from maqac_envs.traffic.simulation.scene_loading import load_scenes
 from maqac_envs.traffic.writer import write_recording
 from tests.envs.traffic.handmade import drive, recording
 
@@ -77,6 +79,49 @@ def test_collisions_warn_unless_strict(expert):
     assert status == 0 and warning.startswith("maqac: warning: crash has 1 collision")
 
 
+def write_town(start):
+    """A car that drives east beside a kerb, which begins at 49.01 N on its zone's meridian."""
+    write_recording(recording(drive(1, 1, [8] * 50, start=start)), "town.csv")
+    Path("town.osm").write_text(
+        '<osm><node id="1" lat="49.01" lon="9"/><node id="2" lat="49.01" lon="9.001"/>'
+        '<way id="3"><nd ref="1"/><nd ref="2"/><tag k="type" v="curbstone"/></way></osm>'
+    )
+
+
+@pytest.mark.parametrize(
+    ("flag", "origin", "start"), [("49,9", (49, 9), (0, 1111.7)), ("UTM", "utm", (5e5, 5428567.5))]
+)
+def test_a_map_in_true_degrees_is_placed_by_its_origin(expert, flag, origin, start):
+    write_town(start)
+    status, _, errors = expert("town.csv", f"--map-origin={flag}")
+    assert (status, errors) == (0, [])
+    for scene in load_scenes(["expert_data", *envs.read_recordings("town.csv", map_origin=origin)]):
+        (kerb,) = scene.road_map.lines["curbstone"]
+        np.testing.assert_allclose(kerb - start, [[0, 0], [73.1, 0]], atol=0.2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"), [([], "lies 5,5"), (["--map-origin=9,49"], "with the origin (9.0, 49.0)")]
+)
+def test_a_map_far_from_its_tracks_is_refused_with_advice(expert, flags, message):
+    write_town((0, 1111.7))
+    status, _, (warning,) = expert("town.csv", *flags)
+    assert status == 0 and "saved without its map" in warning
+    assert message in warning and "--map-origin=LAT,LON" in warning
+    assert load_scenes("expert_data")[0].road_map is None
+    with pytest.raises(ValueError, match=r"town\.osm lies .* km from its tracks"):
+        assert load_scenes("town.csv")[0].road_map
+
+
+def test_a_far_map_that_is_stored_already_is_left_out_of_pictures(expert, monkeypatch):
+    write_town((0, 1111.7))
+    with monkeypatch.context() as earlier:
+        earlier.setattr("maqac_envs.traffic.reading.lanelet._FARTHEST", np.inf)
+        assert expert("town.csv")[2] == []
+    with pytest.warns(UserWarning, match="map stored with town lies"):
+        assert load_scenes("expert_data")[0].road_map is None
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -91,6 +136,9 @@ def test_collisions_warn_unless_strict(expert):
         ("--count 1e9", "--count must be from"),
         ("--track -1", "track must be"),
         ("--controller smoth", "did you mean 'smooth'"),
+        ("--map-origin 49", "a latitude and a longitude"),
+        ("--map-origin 151,-33", "latitude from -80 to 84"),
+        ("--map-origin 49,8", "has no map file to place"),
         ("--mu 0.01", "exact controller"),
         ("--controller exact --mu nan", "mu must be"),
         ("--env-option slot=3", "did you mean 'slots'"),

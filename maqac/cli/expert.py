@@ -8,53 +8,121 @@ from pathlib import Path
 from typing import Any
 
 from maqac.cli.values import add_env_option, integer
+from maqac_envs.traffic.recording import Origin
 from maqac_rollout.traffic.expert import Expert, choose_sources
 from maqac_rollout.traffic.replay_summaries import Summary, describe_collisions
 
 _MAX_COUNT = 100_000
+_EPILOG = """\
+Every car is driven along its recorded route, and the accelerations that keep it
+on schedule become the labels for a learner. Each recording becomes one file in
+the dataset's folder, and an existing file is never replaced.
+
+examples:
+  maqac expert --count 12                       twelve synthetic recordings
+  maqac expert vehicle_tracks_000.csv           one track file
+  maqac expert --root INTERACTION --all-tracks  all recordings of one roundabout
+  maqac expert town.csv --map-origin=49.0,8.4   tracks with the map town.osm
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, default = parser.add_argument, "(default: %(default)s)"
+    parser.epilog, parser.formatter_class = _EPILOG, argparse.RawDescriptionHelpFormatter
+    add = parser.add_argument_group("which recordings to replay").add_argument
     add(
         "files",
         metavar="TRACKS.csv",
         type=Path,
         nargs="*",
-        help="INTERACTION track files (default: a synthetic recording, unless --root is given)",
+        help="track files in the format of the INTERACTION dataset, or an earlier dataset to label "
+        "again; with neither these nor --root, the recordings are synthetic",
     )
-    add("--root", metavar="DIR", type=Path, help="the folder that holds recorded_trackfiles/")
-    add("--loc", metavar="L", help="a location under --root, by name or 0 to 4 (default: 0)")
+    add(
+        "--root",
+        metavar="DIR",
+        type=Path,
+        help="your copy of the INTERACTION dataset: the folder that holds recorded_trackfiles/",
+    )
+    add(
+        "--loc",
+        metavar="NAME",
+        help="the location under --root: its folder's name, or 0 to 4 for one of the five "
+        "roundabouts (default: 0, which is DR_USA_Roundabout_FT)",
+    )
     add(
         "--track",
         metavar="N",
         type=integer,
-        help="the track file under --root, or else the first synthetic seed (default: 0)",
+        help="the number of the location's track file, or without --root the seed of the first "
+        "synthetic recording (default: 0)",
     )
-    add("--all-tracks", action="store_true", help="every track file of the location")
-    add("--count", metavar="N", type=integer, help="synthetic recordings to make (default: 1)")
-    add("--out", metavar="DIR", type=Path, default="expert_data", help=f"the dataset {default}")
+    add("--all-tracks", action="store_true", help="take every track file of the location")
+    add(
+        "--count",
+        metavar="N",
+        type=integer,
+        help="how many synthetic recordings to make (default: 1)",
+    )
+    add(
+        "--map-origin",
+        metavar="LAT,LON",
+        type=_origin,
+        help="for a map in true degrees, the latitude and longitude at which the tracks have "
+        "x = y = 0, or utm if x and y are UTM coordinates; south of the equator, write it as "
+        "--map-origin=-33.9,151.2 (default: 0,0, as in INTERACTION's maps)",
+    )
+
+    add = parser.add_argument_group("how to label them").add_argument
     add(
         "--controller",
-        metavar="C",
+        metavar="NAME",
         default="smooth",
-        help=f"smooth for labels to learn from, or exact for intersim's {default}",
+        help="smooth filters the tracker's noise out, and gives labels to learn from; exact "
+        "follows every raw position, as the intersim simulator does (default: %(default)s)",
     )
     add(
         "--mu",
         metavar="X",
         type=float,
         default=0.0,
-        help=f"the exact controller's penalty on acceleration {default}",
+        help="how much the exact controller avoids large accelerations (default: %(default)s)",
     )
-    add_env_option(parser, "an option of the traffic env, such as control=one")
-    add("--strict", action="store_true", help="refuse a recording whose replay has a collision")
-    add("--json", action="store_true", help="print one JSON object a line for each recording")
+    add(
+        "--strict",
+        action="store_true",
+        help="do not save a recording in whose replay cars collide; by default that is a warning",
+    )
+
+    add = parser.add_argument_group("what to write").add_argument
+    add(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        default="expert_data",
+        help="the dataset's folder, to which files are added (default: %(default)s)",
+    )
+    add("--json", action="store_true", help="print each recording's summary as one line of JSON")
+    add_env_option(
+        parser, "an option of the traffic env whose observations are stored, such as control=one"
+    )
+
+
+def _origin(text: str) -> Origin:
+    if text.lower() == "utm":
+        return "utm"
+    try:
+        latitude, longitude = map(float, text.split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected a latitude and a longitude in degrees, like 49.01,8.4, or utm, not {text!r}"
+        ) from None
+    return latitude, longitude
 
 
 def run(arguments: dict[str, Any], started: float) -> None:
     out, controller, mu, strict = (arguments[key] for key in ("out", "controller", "mu", "strict"))
-    expert = Expert(out, controller, mu, strict, dict(arguments["env_option"]))
+    options = dict(arguments["env_option"])
+    expert = Expert(out, controller, mu, strict, options, arguments["map_origin"])
     saved, errors = 0, []
     for outcome in expert.run(_sources(arguments)):
         if isinstance(outcome, ValueError):

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Origin = tuple[float, float] | Literal["utm"]
+"""The latitude and longitude at which x = y = 0, or "utm" if x and y are UTM's own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +42,7 @@ class Recording:
     rows: int  # vehicle rows kept
     repairs: dict[str, int] = field(default_factory=dict)  # what was skipped or repaired
     map_path: Path | None = None
+    map_origin: Origin | None = field(default=None, kw_only=True)  # by default INTERACTION's: 0, 0
 
     @property
     def first_frame(self) -> int:

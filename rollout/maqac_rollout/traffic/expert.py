@@ -13,6 +13,8 @@ from maqac_envs.archives import SUFFIX
 from maqac_envs.files import require_new, user_path
 from maqac_envs.registry import make
 from maqac_envs.traffic.reading.locations import track_files
+from maqac_envs.traffic.reading.projection import checked_origin
+from maqac_envs.traffic.recording import Origin
 from maqac_envs.traffic.simulation import observations
 from maqac_envs.traffic.simulation.cars import Bodies
 from maqac_envs.traffic.simulation.env import DEFAULTS, check_options
@@ -41,6 +43,7 @@ def generate_expert_data(
     controller: str = "smooth",
     mu: float = 0.0,
     strict: bool = False,
+    map_origin: Origin | None = None,
     **env_options: Any,
 ) -> list[dict[str, Any]]:
     """Add an entry for each recording to the dataset `out`, and return their summaries.
@@ -58,9 +61,11 @@ def generate_expert_data(
         controller: "smooth" for labels to learn from, or "exact" for `intersim`'s.
         mu: the exact controller's penalty on acceleration.
         strict: refuse a recording whose replay has a collision, instead of warning.
+        map_origin: for a map in true degrees, the latitude and longitude at which x = y = 0, or
+            "utm" if x and y are UTM coordinates.
         **env_options: those of `make("traffic")`, which shape the stored timesteps.
     """
-    expert = Expert(Path(out), controller, mu, strict, env_options)
+    expert = Expert(Path(out), controller, mu, strict, env_options, map_origin)
     summaries, errors = [], []
     for outcome in expert.run(choose_sources(recordings, root, loc, track, all_tracks)):
         if isinstance(outcome, ValueError):
@@ -111,9 +116,11 @@ class Expert:
     mu: float
     strict: bool
     env_options: Mapping[str, Any]
+    map_origin: Origin | None = None
 
     def __post_init__(self) -> None:
         check_controller(self.controller, self.mu)
+        checked_origin(self.map_origin)
         options = {name: value for name, value in DEFAULTS.items() if name != "recordings"}
         for name in self.env_options:
             require_known("env option", name, options)
@@ -139,8 +146,15 @@ class Expert:
 
     def _save(self, scene: Scene) -> Summary:
         recording, out = scene.recording, user_path(self.out)
+        if self.map_origin is not None:
+            if recording.map_path is None:
+                raise ValueError(
+                    f"{recording.name} has no map file to place; give its track file, with "
+                    f"{recording.location}.osm beside it, or leave the map's origin out"
+                )
+            recording = dataclasses.replace(recording, map_origin=self.map_origin)
         require_new(out / f"{recording.name}{SUFFIX}")
-        scene = dataclasses.replace(scene, chords=self.controller == "exact")
+        scene = dataclasses.replace(scene, recording=recording, chords=self.controller == "exact")
         env = make("traffic", recordings=scene, **self.env_options)
         motion = replay(scene, self.controller, self.mu)
         bodies = scene.cars.bodies(scene.row_car, motion.progress, motion.speed)

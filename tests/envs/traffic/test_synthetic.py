@@ -144,7 +144,7 @@ def test_a_recording_from_elsewhere_has_its_own_map_or_none():
     assert road_map(recording) is None
     path = Path("town.osm")
     path.write_text(
-        "<osm><node id='1' lat='0' lon='0'/><way><nd ref='1'/><nd ref='1'/></way></osm>"
+        "<osm><node id='1' lat='.009' lon='.009'/><way><nd ref='1'/><nd ref='1'/></way></osm>"
     )
     assert set(road_map(dataclasses.replace(recording, map_path=path)).lines) == {"unknown"}
 

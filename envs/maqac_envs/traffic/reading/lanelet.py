@@ -1,4 +1,4 @@
-"""The lines of a Lanelet2 map, as the INTERACTION dataset places them."""
+"""The lines of a Lanelet2 map, in the metres of its tracks."""
 
 import os
 from dataclasses import dataclass, field
@@ -7,11 +7,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from maqac_envs.traffic.recording import Floats
+from maqac_envs.traffic.reading.projection import project
+from maqac_envs.traffic.recording import Floats, Origin, Recording
 
-# The maps lie beside latitude 0, longitude 0, where their UTM projection is as good as linear.
-METRES_PER_DEGREE = (111428.684, 110681.831)
 MAX_BYTES = 50_000_000
+_FARTHEST = 100.0  # m between a map and tracks that belong on it
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,10 +24,12 @@ class RoadMap:
     lanes: tuple[Floats, ...] = field(default=(), repr=False)  # outlines [n, 2] of the surface
 
 
-def read_map(path: str | os.PathLike[str]) -> RoadMap:
-    """Read a Lanelet2 `.osm` file."""
+def read_map(path: str | os.PathLike[str], origin: Origin | None = None) -> RoadMap:
+    """Read a Lanelet2 `.osm` file, by default with INTERACTION's origin of 0, 0."""
     root = _parse(Path(path))
-    points = {node.get("id"): _point(path, node) for node in _living(root, "node")}
+    nodes = {node.get("id"): _degrees(path, node) for node in _living(root, "node")}
+    metres = project(np.array(list(nodes.values())), origin) if nodes else np.zeros((0, 2))
+    points = dict(zip(nodes, metres, strict=True))
     ways: dict[str | None, Floats] = {}
     lines: dict[str, list[Floats]] = {}
     for way in _living(root, "way"):
@@ -59,6 +61,22 @@ def read_map(path: str | os.PathLike[str]) -> RoadMap:
     return RoadMap({kind: tuple(found) for kind, found in lines.items()}, tuple(lanes))
 
 
+def require_near(road_map: RoadMap, recording: Recording) -> None:
+    """Refuse a map that lies elsewhere than the recording's tracks."""
+    road = np.concatenate([line for lines in road_map.lines.values() for line in lines])
+    cars = np.concatenate([track.position for track in recording.tracks])
+    apart = np.maximum(road.min(axis=0) - cars.max(axis=0), cars.min(axis=0) - road.max(axis=0))
+    if (distance := np.hypot(*apart.clip(0))) > _FARTHEST:
+        given = recording.map_origin
+        tried = "" if given is None else f" with the origin {given!r}"
+        raise ValueError(
+            f"the map {recording.map_path or f'stored with {recording.name}'} lies "
+            f"{distance / 1000:,.1f} km from its tracks{tried}; give `maqac expert` the track file "
+            "and --map-origin=LAT,LON (map_origin in Python), the degrees at which x = y = 0, or "
+            "--map-origin=utm if x and y are UTM coordinates"
+        )
+
+
 def _parse(path: Path) -> ElementTree.Element:
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -78,7 +96,7 @@ def _tags(element: ElementTree.Element) -> dict[str, str]:
     return {tag.get("k", ""): tag.get("v", "") for tag in element.iter("tag")}
 
 
-def _point(path: str | os.PathLike[str], node: ElementTree.Element) -> tuple[float, float]:
+def _degrees(path: str | os.PathLike[str], node: ElementTree.Element) -> tuple[float, float]:
     try:
         longitude, latitude = float(node.get("lon", "")), float(node.get("lat", ""))
     except ValueError:
@@ -88,7 +106,7 @@ def _point(path: str | os.PathLike[str], node: ElementTree.Element) -> tuple[flo
             f"{path}: node {node.get('id')} has lon={node.get('lon')!r} and "
             f"lat={node.get('lat')!r}; both must be numbers of degrees"
         )
-    return METRES_PER_DEGREE[0] * longitude, METRES_PER_DEGREE[1] * latitude
+    return latitude, longitude
 
 
 def _outline(left: Floats, right: Floats) -> Floats:

@@ -9,16 +9,22 @@ from maqac_envs.files import user_path
 from maqac_envs.traffic.reading.cleaning import clean_scene
 from maqac_envs.traffic.reading.columns import Rows, read_rows
 from maqac_envs.traffic.reading.locations import find_map, identify
-from maqac_envs.traffic.recording import Recording
+from maqac_envs.traffic.reading.projection import checked_origin
+from maqac_envs.traffic.recording import Origin, Recording
 
 
-def read_recordings(path: str | os.PathLike[str]) -> list[Recording]:
+def read_recordings(
+    path: str | os.PathLike[str], *, map_origin: Origin | None = None
+) -> list[Recording]:
     """The scene in a `vehicle_tracks_NNN.csv`, or one scene for each `case_id`, in order.
 
     `Recording.repairs` counts what was skipped or repaired. What is ambiguous raises a ValueError
     that names the file, the line and the column.
+
+    A map in true degrees needs `map_origin`: the latitude and longitude at which x = y = 0, or
+    "utm" if x and y are UTM coordinates.
     """
-    path = user_path(path)
+    path, map_origin = user_path(path), checked_origin(map_origin)
     rows, pedestrians, notes = read_rows(path)
     name, location, track = identify(path)
     map_path = find_map(path, location)
@@ -40,6 +46,7 @@ def read_recordings(path: str | os.PathLike[str]) -> list[Recording]:
             rows=kept,
             repairs={kind: count for kind, count in sorted(repairs.items()) if count},
             map_path=map_path,
+            map_origin=map_origin,
         )
         recordings.append(recording)
         repairs.clear()

@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 import heapq
+import warnings
 
 import numpy as np
 from numpy.typing import NDArray
 
-from maqac_envs.traffic.reading.lanelet import RoadMap
+from maqac_envs.traffic.reading.lanelet import RoadMap, require_near
 from maqac_envs.traffic.recording import Floats, Recording, Track
 from maqac_envs.traffic.simulation.boxes import boxes_overlap
 from maqac_envs.traffic.simulation.cars import Cars
@@ -28,7 +29,14 @@ class Scene:
 
     @functools.cached_property
     def road_map(self) -> RoadMap | None:
-        return self.stored_map or road_map(self.recording)
+        if self.stored_map is None:
+            return road_map(self.recording)
+        try:
+            require_near(self.stored_map, self.recording)
+        except ValueError as error:  # earlier versions stored such maps, and their runs still play
+            warnings.warn(f"a map is left out: {error}", stacklevel=1)
+            return None
+        return self.stored_map
 
     @functools.cached_property
     def tracks(self) -> list[Track]:

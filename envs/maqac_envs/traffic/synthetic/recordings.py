@@ -5,7 +5,8 @@ import numbers
 
 import numpy as np
 
-from maqac_envs.traffic.reading.lanelet import RoadMap, read_map
+from maqac_envs.traffic.reading.lanelet import RoadMap, read_map, require_near
+from maqac_envs.traffic.reading.projection import checked_origin
 from maqac_envs.traffic.recording import Floats, Recording, Track, recording_name, wrap_angle
 from maqac_envs.traffic.synthetic.drivers import DT, Car, drive
 from maqac_envs.traffic.synthetic.roundabout import synthetic_map
@@ -85,5 +86,7 @@ def _reversals(speed: Floats, random: np.random.Generator) -> Floats:
 def road_map(recording: Recording) -> RoadMap | None:
     """The map that was found with a recording, or the synthetic roundabout for one made here."""
     if recording.map_path is not None:
-        return read_map(recording.map_path)
+        found = read_map(recording.map_path, checked_origin(recording.map_origin))
+        require_near(found, recording)
+        return found
     return synthetic_map() if recording.location == LOCATION else None
