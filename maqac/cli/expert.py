@@ -10,7 +10,8 @@ from typing import Any
 from maqac.cli.values import add_env_option, integer
 from maqac_envs.traffic.recording import Origin
 from maqac_rollout.traffic.expert import Expert, choose_sources
-from maqac_rollout.traffic.replay_summaries import Summary, describe_collisions
+from maqac_rollout.traffic.labels import describe_noise
+from maqac_rollout.traffic.replay_summaries import Summary, list_warnings
 
 _MAX_COUNT = 100_000
 _EPILOG = """\
@@ -130,10 +131,8 @@ def run(arguments: dict[str, Any], started: float) -> None:
             continue
         saved += outcome["entry"] is not None
         print(json.dumps(outcome) if arguments["json"] else _describe(outcome), flush=True)
-        if outcome["collisions"] and not strict:
-            _tell("warning", describe_collisions(outcome))
-        if outcome["map_error"]:
-            _tell("warning", outcome["map_error"])
+        for warning in list_warnings(outcome):
+            _tell("warning", warning)
     if saved and not arguments["json"]:
         print(f"Next: maqac train --algo bc --env traffic --data {shlex.quote(str(out))}")
     if errors:
@@ -164,6 +163,9 @@ def _describe(summary: Summary) -> str:
     if repairs := summary["repairs"]:
         counts = (f"{kind.replace('_', ' ')}: {count:,}" for kind, count in repairs.items())
         lines.append(f"  skipped or repaired: {', '.join(counts)}")
+    if summary["noisy_vehicles"] and summary["controller"] == "smooth":
+        clipped = f"{100 * summary['clipped_share']:.3g}% of the labels are clipped"
+        lines.append(f"  filtered more strongly: {describe_noise(summary)}; {clipped}")
     return "\n".join(lines)
 
 

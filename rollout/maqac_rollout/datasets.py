@@ -16,6 +16,7 @@ from maqac_envs.archives import SUFFIX, Archive, entry_paths, read_archive, writ
 from maqac_envs.files import user_path
 from maqac_envs.registry import Task
 from maqac_rollout import row_checks, streams
+from maqac_rollout.traffic.labels import warn_if_outdated
 from maqac_rollout.types import Row
 
 _STATES = ("agent_state", "global_state")
@@ -113,6 +114,7 @@ def load_dataset(folder: str | os.PathLike[str]) -> Row:
     Entries with fewer agents than others are padded with inactive ones.
     """
     archives = [read_archive(path) for path in entry_paths(folder)]
+    warn_if_outdated(archives)
     parts = [streams.joined(_read_rows(archive)) for archive in archives]
     agents = max(part.action.shape[2] for part in parts)
     parts = [streams.with_agents(part, agents) for part in parts]

@@ -26,7 +26,13 @@ from maqac_envs.traffic.synthetic import recordings as synthetic
 from maqac_envs.validation import require_integer, require_known
 from maqac_rollout.datasets import write_entry
 from maqac_rollout.traffic.controllers import Motion, check_controller, replay
-from maqac_rollout.traffic.replay_summaries import Summary, describe_collisions, summarize
+from maqac_rollout.traffic.labels import LABELS_VERSION, label_facts
+from maqac_rollout.traffic.replay_summaries import (
+    Summary,
+    describe_collisions,
+    list_warnings,
+    summarize,
+)
 from maqac_rollout.traffic.rows import expert_rows
 
 _PATH_CHUNK = 4096  # rows, to bound the temporary arrays
@@ -72,10 +78,8 @@ def generate_expert_data(
             errors.append(outcome)
             continue
         summaries.append(outcome)
-        if outcome["collisions"] and not strict:
-            warnings.warn(describe_collisions(outcome), stacklevel=2)
-        if outcome["map_error"]:
-            warnings.warn(outcome["map_error"], stacklevel=2)
+        for warning in list_warnings(outcome):
+            warnings.warn(warning, stacklevel=2)
     if errors:
         more = f" (and {len(errors) - 1} more failed)" if len(errors) > 1 else ""
         raise ValueError(f"{errors[0]}{more}") from errors[0]
@@ -164,6 +168,7 @@ class Expert:
         except ValueError as error:  # only pictures need it
             road_map, map_error = None, f"{recording.name} is saved without its map: {error}"
         summary = summarize(scene, motion, bodies, collided) | {"map_error": map_error}
+        summary |= label_facts(recording, motion.acceleration, traffic_of(env).max_acceleration)
         summary |= {"controller": self.controller, "mu": float(self.mu)}
         if self.strict and len(collided):
             return summary | {"entry": None}
@@ -173,7 +178,7 @@ class Expert:
             recording.name,
             expert_rows(traffic_of(env), motion, bodies, collided),
             env,
-            info=info | {"summary": summary},
+            info=info | {"summary": summary, "labels_version": LABELS_VERSION},
             arrays=arrays | _table(scene, motion, bodies),
         )
         return summary | {"entry": str(entry)}

@@ -11,6 +11,7 @@ from maqac_envs.traffic.reading.locations import location_name
 from maqac_envs.traffic.simulation.observations import relative_state
 from maqac_envs.traffic.simulation.stored_scenes import recording_facts
 from maqac_envs.validation import require_integer
+from maqac_rollout.traffic.labels import warn_if_outdated
 
 _CHUNK = 4096  # rows, to bound the temporary arrays
 
@@ -29,6 +30,7 @@ def load_expert_data(
     pick one recording, all that match are joined and `scene` [N] holds their names.
     """
     archives = _select(folder, loc, track, case)
+    warn_if_outdated(archives)
     parts, widths = zip(*map(_read, archives), strict=True)
     data = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
     sizes = [len(part["frame"]) for part in parts]

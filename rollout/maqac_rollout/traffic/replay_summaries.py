@@ -9,8 +9,17 @@ from maqac_envs.traffic.simulation.cars import Bodies
 from maqac_envs.traffic.simulation.scenes import Integers, Scene
 from maqac_envs.traffic.simulation.smoothing import stale_rows
 from maqac_rollout.traffic.controllers import Motion
+from maqac_rollout.traffic.labels import describe_doubts
 
 Summary = dict[str, Any]
+
+
+def list_warnings(summary: Summary) -> list[str]:
+    """What a user should know about an entry before training on it."""
+    if summary["entry"] is None:
+        return []
+    collisions = describe_collisions(summary) if summary["collisions"] else None
+    return [text for text in (collisions, describe_doubts(summary), summary["map_error"]) if text]
 
 
 def describe_collisions(summary: Summary) -> str:

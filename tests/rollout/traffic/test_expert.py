@@ -53,7 +53,8 @@ def test_smooth_labels_follow_an_awkward_recording(seed, noise, origin):
 
 def test_the_exact_controller_stays_with_an_awkward_recording_but_zigzags():
     source = awkward(1)
-    summary, data = expert(source, controller="exact")
+    with pytest.warns(UserWarning, match="the exact controller follows all noise"):
+        summary, data = expert(source, controller="exact")
     assert deviation(source, data).max() < 0.3 and summary["collisions"] == []
     assert summary["action_std"] > 3
 
@@ -75,7 +76,8 @@ def test_smooth_labels_recover_the_true_acceleration_at_any_frame_rate(dt):
 
 def test_an_abrupt_stop_is_followed_beyond_the_envs_bound():
     source = recording(drive(1, 1, profile((0, 8), (3, 8), (3.1, 0), (9, 0), (9.1, 5), (12, 5))))
-    summary, data = expert(source)
+    with pytest.warns(UserWarning, match="are clipped for training; check the tracks"):
+        summary, data = expert(source)
     assert summary["max_deviation_m"] < 0.3 and data["action"].min() < -10
     assert rollout.load_dataset("expert_data").action.min() == -1
 
