@@ -16,6 +16,7 @@ from maqac_envs import keys
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
 from maqac_rollout import Replay, Row, SequenceBatch, streams
+from maqac_rollout.packing import Packed
 from maqac_rollout.sequences import read_sequences
 from maqac_rollout.views import Views, look_back
 
@@ -85,7 +86,9 @@ class Experience(abc.ABC):
                 f"replay_size must be at least {needed} to hold the data, not {sizes.replay_size}"
             )
 
-    def store(self, example: Row, data: Row | None, sizes: Sizes) -> tuple[Replay, Replay | None]:
+    def store(
+        self, example: Row, data: Row | Packed | None, sizes: Sizes
+    ) -> tuple[Replay, Replay | None]:
         """The ring for rows like `example` [E, ...], and `data` if that is kept apart from it."""
         replay = Replay.empty(self.kept(example), size=self.stored_rows(sizes)[1])
         return replay if data is None else _seeded(replay, data, self.kept(example)), None
@@ -235,7 +238,9 @@ class Data(Transitions):
     def warmup_iterations(self, sizes: Sizes) -> int:
         return 0
 
-    def store(self, example: Row, data: Row | None, sizes: Sizes) -> tuple[Replay, Replay | None]:
+    def store(
+        self, example: Row, data: Row | Packed | None, sizes: Sizes
+    ) -> tuple[Replay, Replay | None]:
         return super().store(example, None, sizes) if data is None else (_whole(data), None)
 
 
@@ -274,7 +279,9 @@ class WithData(Experience):
         self.own.validate(sizes, None)
         _require_shared_batch(sizes)
 
-    def store(self, example: Row, data: Row | None, sizes: Sizes) -> tuple[Replay, Replay | None]:
+    def store(
+        self, example: Row, data: Row | Packed | None, sizes: Sizes
+    ) -> tuple[Replay, Replay | None]:
         return self.own.store(example, None, sizes)[0], None if data is None else _whole(data)
 
     def kept(self, row: Row) -> Row:
@@ -301,19 +308,24 @@ def _by_update(batch: ArrayTree, updates: int) -> ArrayTree:
     return jax.tree.map(lambda x: x.reshape(updates, len(x) // updates, *x.shape[1:]), batch)
 
 
-def _whole(data: Row) -> Replay:
+def _whole(data: Row | Packed) -> Replay:
     """A full replay that holds `data` and nothing else."""
+    if isinstance(data, Packed):
+        return data
     rows = jax.tree.map(jnp.asarray, streams.joined(data))
     return Replay(rows, head=jnp.int32(0), filled=jnp.int32(rows.action.shape[1]))
 
 
-def _seeded(replay: Replay, data: Row, example: Row) -> Replay:
+def _seeded(replay: Replay, data: Row | Packed, example: Row) -> Replay:
     """The empty `replay` with `data` shared out over its rings, as their oldest rows.
 
     Nobody remembered anything on these rows, so they get the first memory, that of `example`.
     """
     num_envs, capacity = replay.rows.timestep.last.shape
-    parts = streams.divided(data, num_envs)
+    if isinstance(data, Packed):
+        parts = data.unpacked(streams.divided(data.rows, num_envs))
+    else:
+        parts = streams.divided(data, num_envs)
     length = parts.action.shape[1]
     first = jax.tree.map(lambda x: x[:, None], (example.extras, example.memory))
     parts = parts.replace(extras=first[0], memory=first[1])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,9 @@ from maqac_envs import Env
 from maqac_envs.checker import check_structure
 from maqac_envs.tasks import name_of
 from maqac_envs.validation import require_integer
-from maqac_rollout import Row, load_dataset, row_checks, streams
+from maqac_rollout import Row, row_checks, streams
+from maqac_rollout.datasets import read_entries
+from maqac_rollout.packing import pack
 
 DEFAULT_MINUTES = 5.0
 DEFAULT_UPDATES = 20_000  # for a learner that takes no env steps, and would only overfit
@@ -138,10 +141,8 @@ def make_plan(
     has_limit = steps is not None or minutes is not None
     expected = presets.expected_steps(steps, minutes if has_limit else DEFAULT_MINUTES)
     trainer = _make_trainer(env, algorithm, preset, expected, inherited | overrides)
-    trainer = _with_data(trainer, data, grow="replay_size" not in overrides)
-    if trainer.data is not None and usual_devices is None:  # a resumed run keeps what it began on
-        is_folder = isinstance(data, str | os.PathLike)
-        row_checks.require_values(trainer.data, f"the dataset {data}" if is_folder else "the data")
+    is_new = usual_devices is None  # a resumed run keeps the data that it began on
+    trainer = _with_data(trainer, data, grow="replay_size" not in overrides, check=is_new)
     offline = not trainer.experience.steps
     if not has_limit:
         steps, minutes = (DEFAULT_UPDATES, None) if offline else (None, DEFAULT_MINUTES)
@@ -203,8 +204,10 @@ def _make_trainer(
     return trainer
 
 
-def _with_data(trainer: Trainer, data: sources.Folder | Row | None, *, grow: bool) -> Trainer:
-    """With `grow`, the replay keeps all its room for new rows."""
+def _with_data(
+    trainer: Trainer, data: sources.Folder | Row | None, *, grow: bool, check: bool
+) -> Trainer:
+    """With `grow`, the replay keeps all its room for new rows. `check` reads their values."""
     if data is None:
         if trainer.experience.needs_data:
             raise ValueError(
@@ -212,11 +215,24 @@ def _with_data(trainer: Trainer, data: sources.Folder | Row | None, *, grow: boo
                 "from `maqac expert` or rollout.save_dataset"
             )
         return trainer
-    rows = load_dataset(data) if isinstance(data, str | os.PathLike) else data
-    rows = streams.require_fit(rows, trainer.env)
+    packed = pack(_parts(data, trainer.env, check=check))
     # A learner that reads data beside its own rows keeps the two apart.
     is_apart = trainer.experience.needs_data and trainer.experience.steps
-    room = rows.timestep.last.size if grow and not is_apart else 0
-    trainer = trainer.replace(data=rows, replay_size=trainer.replay_size + room)
+    room = packed.rows.timestep.last.size if grow and not is_apart else 0
+    trainer = trainer.replace(data=packed, replay_size=trainer.replay_size + room)
     trainer.validate()
     return trainer
+
+
+def _parts(data: sources.Folder | Row, env: Env, *, check: bool) -> Iterator[Row]:
+    """The data in the env's layout, an entry at a time: all of it, padded, can take gigabytes."""
+    if isinstance(data, str | os.PathLike):
+        parts, source = read_entries(data), f"the dataset {data}"
+    else:
+        parts, source = iter([data]), "the data"
+    before = 0
+    for rows in map(streams.fitter(env), parts):
+        if check:
+            row_checks.require_values(rows, source, first_row=before)
+        before += rows.timestep.last.size
+        yield rows

@@ -29,6 +29,7 @@ from maqac_envs.validation import require_integer
 from maqac_rollout import Collector, Replay, Row, faults, row_checks, streams
 from maqac_rollout.collection import CollectorState, with_memory
 from maqac_rollout.history import History, last_steps, team_views
+from maqac_rollout.packing import Packed
 from maqac_rollout.views import Views
 
 
@@ -91,7 +92,7 @@ class Trainer(Node):
         "three actions between them",
     )
     views: Views | None = flax.struct.field(pytree_node=False, default=None)
-    data: Row | None = None
+    data: Row | Packed | None = None  # `maqac.train` checks its rows and packs them
     initial_policy: Policy | None = None
     devices: sharding.Devices | None = flax.struct.field(pytree_node=False, default=None)
 
@@ -184,13 +185,14 @@ class Trainer(Node):
                 "an entity network reads the env's own observation, and no history or views; "
                 "use memory=gru for the past, or network=mlp"
             )
-        if self.data is not None:
+        if self.data is not None and not isinstance(self.data, Packed):
             streams.require_rows(self.data)
         if self.initial_policy is not None:
             warm_start.require_source(self.initial_policy, input_views(self))
         if self.devices is not None:
             sharding.validate(self.devices, num_envs=self.num_envs)
-        self.experience.validate(self.sizes, self.data)
+        rows = self.data.rows if isinstance(self.data, Packed) else self.data
+        self.experience.validate(self.sizes, rows)
 
     @property
     def experience(self) -> Experience:
@@ -214,7 +216,7 @@ class Trainer(Node):
         self.validate()
         if self.experience.needs_data and self.data is None:
             raise ValueError(f"{type(self.algorithm).__name__} needs data to learn from; give data")
-        if self.data is None:
+        if self.data is None or isinstance(self.data, Packed):
             return self
         row_checks.require_values(self.data)
         return self.replace(data=streams.require_fit(self.data, self.env))
@@ -364,7 +366,7 @@ def placement(trainer: Trainer) -> Any:
     assert trainer.devices is not None
     whole: Any = sharding.replicated(trainer.devices)
     by_env: Any = sharding.split(trainer.devices)
-    replay = Replay(by_env if trainer.experience.steps else whole, whole, whole)
+    replay = Replay(by_env, whole, whole) if trainer.experience.steps else whole
     return TrainState(whole, by_env, replay, whole, whole, whole, whole)
 
 

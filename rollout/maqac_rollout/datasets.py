@@ -3,7 +3,7 @@
 import itertools
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -113,19 +113,30 @@ def load_dataset(folder: str | os.PathLike[str]) -> Row:
     The final row that each env recorded is marked `last`, so no transition joins two of them.
     Entries with fewer agents than others are padded with inactive ones.
     """
-    archives = [read_archive(path) for path in entry_paths(folder)]
-    warn_if_outdated(archives)
-    parts = [streams.joined(_read_rows(archive)) for archive in archives]
+    parts = list(read_entries(folder))
     agents = max(part.action.shape[2] for part in parts)
     parts = [streams.with_agents(part, agents) for part in parts]
-    for archive, part in zip(archives, parts, strict=True):
-        if (found := streams.describe(part)) != (expected := streams.describe(parts[0])):
+    rows: Row = jax.tree.map(lambda *x: np.concatenate(x, axis=1), *parts)
+    return rows
+
+
+def read_entries(folder: str | os.PathLike[str]) -> Iterator[Row]:
+    """The rows [1, N, ...] of one entry at a time. They differ at most in the number of agents."""
+    archives = [read_archive(path) for path in entry_paths(folder)]
+    warn_if_outdated(archives)
+    first = None
+    for archive in archives:
+        part = streams.joined(_read_rows(archive))
+        sample = jax.tree.map(lambda x: x[:, :1].copy(), part)
+        first = first or sample
+        agents = max(first.action.shape[2], sample.action.shape[2])
+        found, expected = (streams.describe(streams.with_agents(x, agents)) for x in (sample, first))
+        if found != expected:
             raise ValueError(
                 f"{archive.path} has {found}, but {archives[0].path.name} has {expected}; "
                 "keep the data of different envs in different folders"
             )
-    rows: Row = jax.tree.map(lambda *x: np.concatenate(x, axis=1), *parts)
-    return rows
+        yield part
 
 
 def _read_rows(archive: Archive) -> Row:

@@ -75,12 +75,6 @@ class Replay(PyTreeNode):
             )
         starts_per_env = jnp.maximum(self.filled - 1, 1)  # the newest row has no successor yet
 
-        def observation(env: Array, slot: Array) -> Observation:
-            if views is not None:
-                return observe(views, self.rows, lambda offset: (env, (slot + offset) % capacity))
-            obs: Observation = jax.tree.map(lambda x: x[env, slot], self.rows.timestep.obs)
-            return obs
-
         def transition(draws: Array) -> Batch:
             ages, envs = jnp.divmod(draws, num_envs)
             slots = (self.head - self.filled + ages) % capacity
@@ -93,11 +87,27 @@ class Replay(PyTreeNode):
             chosen = jnp.argmin(unfit)
             env = envs[chosen]
             window = Window.ahead(last, self.head, env, slots[chosen], n_step)
-            return n_step_transition(self.rows, window, gamma, lambda slot: observation(env, slot))
+            return n_step_transition(
+                self.rows, window, gamma, lambda slot: read_observation(self, env, slot, views)
+            )
 
         starts = num_envs * starts_per_env
         draws = jax.random.randint(keys.philox(key), (batch_size, _DRAWS), 0, starts)
         return jax.vmap(transition)(draws)
+
+    def _with_states(self, obs: Observation, views: Views | None) -> Observation:
+        """An observation that was read from `rows`, completed if they do not hold all of it."""
+        return obs
+
+
+def read_observation(replay: Replay, env: Array, slot: Array, views: Views | None) -> Observation:
+    """The observation in a slot of one env's ring, as a policy with `views` gets it."""
+    rows, capacity = replay.rows, replay.rows.timestep.last.shape[1]
+    if views is None:
+        obs: Observation = jax.tree.map(lambda x: x[env, slot], rows.timestep.obs)
+    else:
+        obs = observe(views, rows, lambda offset: (env, (slot + offset) % capacity))
+    return replay._with_states(obs, views)
 
 
 def _without_metrics(row: Row) -> Row:

@@ -46,8 +46,11 @@ def require_shapes(rows: Row, source: str = "the data") -> None:
             )
 
 
-def require_values(rows: Row, source: str = "the data") -> None:
-    """Numbers must be finite and actions in range, wherever they count. Traced rows pass."""
+def require_values(rows: Row, source: str = "the data", *, first_row: int = 0) -> None:
+    """Numbers must be finite and actions in range, wherever they count. Traced rows pass.
+
+    `rows` may be the part of `source` that begins at its `first_row`.
+    """
     if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(rows)):
         return
     timestep, obs = rows.timestep, rows.timestep.obs
@@ -60,8 +63,9 @@ def require_values(rows: Row, source: str = "the data") -> None:
         if total := np.count_nonzero(wrong):
             at = [int(index) for index in np.unravel_index(wrong.argmax(), x.shape)]
             others = f" ({total:,} of its values are not)" if total > 1 else ""
+            value, at[1] = x[tuple(at)], at[1] + first_row
             raise ValueError(
-                f"in {source}, {name}{at} is {x[tuple(at)]:g} (row {at[1]:,} of env {at[0]}, "
+                f"in {source}, {name}{at} is {value:g} (row {at[1]:,} of env {at[0]}, "
                 f"agent {at[2]}), and must be {rule}{others}"
             )
 

@@ -6,8 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from maqac_envs.types import ArrayTree
-from maqac_rollout.history import observe
-from maqac_rollout.replay import Replay
+from maqac_rollout.replay import Replay, read_observation
 from maqac_rollout.types import Batch, Row
 from maqac_rollout.views import Views
 from maqac_rollout.windows import Window, n_step_transition
@@ -63,9 +62,7 @@ def read_sequences(
     def read(env: Array, age: Array, is_final: Array) -> Row:
         slot = (replay.head - replay.filled + age) % capacity
         row: Row = jax.tree.map(lambda x: x[env, slot], stored.replace(memory=None))
-        timestep, obs = row.timestep, row.timestep.obs
-        if views is not None:
-            obs = observe(views, stored, lambda offset: (env, (slot + offset) % capacity))
+        timestep, obs = row.timestep, read_observation(replay, env, slot, views)
         exists = (age >= 0) & (age < replay.filled)
         ends = ~exists | ((age == replay.filled - 1) & ~is_final)
         obs = obs.replace(active=obs.active & exists)

@@ -3,6 +3,7 @@
 Only shapes decide what happens, so these work on NumPy arrays and under jit alike.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -52,7 +53,11 @@ def require_fit(rows: Row, env: Env, *, exact: bool = False) -> Row:
 
     Unless `exact`, they may have fewer agents than the env has slots.
     """
-    require_rows(rows)
+    return fitter(env, exact=exact)(rows)
+
+
+def fitter(env: Env, *, exact: bool = False) -> Callable[[Row], Row]:
+    """`require_fit` for many rows, which traces the env only once."""
 
     def example() -> Row:
         timestep = env.reset(jax.random.key(0))[1]
@@ -60,9 +65,14 @@ def require_fit(rows: Row, env: Env, *, exact: bool = False) -> Row:
         return _map(lambda x: jnp.asarray(x)[None, None], row)
 
     like = jax.eval_shape(example)
+    return lambda rows: _fitted(rows, like, exact)
+
+
+def _fitted(rows: Row, like: Row, exact: bool) -> Row:
+    require_rows(rows)
     fitted = _map(lambda x: x, rows)
     if not exact and fitted.action.ndim > 2:
-        fitted = with_agents(fitted, env.spec.num_agents)
+        fitted = with_agents(fitted, like.action.shape[2])
     if describe(fitted) != describe(like):
         raise ValueError(
             f"the data has {describe(rows)}, but the env has {describe(like)}; use the env and "

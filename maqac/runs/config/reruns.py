@@ -17,6 +17,7 @@ from maqac.runs.config.description import describe
 from maqac.runs.config.env import BUFFER_SIZES, StoredEnv
 from maqac.runs.config.learner import StoredLearner
 from maqac.runs.plan import Plan, make_plan
+from maqac.runs.storage import checkpoints
 from maqac.runs.storage.checkpoint_notes import Position
 from maqac.training import presets
 from maqac.training.trainer import Trainer, steps_per_iteration
@@ -26,6 +27,7 @@ from maqac_envs.adapters import jaxmarl_tasks
 from maqac_envs.tasks import Task, layers
 from maqac_envs.validation import require_known
 from maqac_rollout import views
+from maqac_rollout.packing import Packed
 
 _LIMITS = ("steps", "minutes")
 _SOURCES = ("data", "init")
@@ -104,7 +106,7 @@ def resumed(run_dir: Path, position: Position | None, given: dict[str, Any]) -> 
     arguments = _arguments(path, stored, given, is_fresh=position is None)
     origins = {name: sources.where(given.get(name)) or stored[name] for name in _SOURCES}
     plan = make_plan(**arguments, usual_devices=stored["devices"])
-    trainer = plan.trainer
+    trainer = plan.trainer if position is None else _with_data_as_saved(plan.trainer, run_dir)
     if isinstance(instance := given.get("algorithm"), Algorithm):
         # The trainer's stored settings must not reach the learner's fields of the same names.
         trainer = trainer.replace(algorithm=registry.build(instance, given["overrides"]))
@@ -124,6 +126,15 @@ def resumed(run_dir: Path, position: Position | None, given: dict[str, Any]) -> 
         _require_ahead(plan, position, trained)
     edits.require_effect(path, plan, given)
     return plan
+
+
+def _with_data_as_saved(trainer: Trainer, run_dir: Path) -> Trainer:
+    """Runs that began before format 5 hold their dataset with its padding, and go on doing so."""
+    if not isinstance(data := trainer.data, Packed):
+        return trainer
+    names = checkpoints.array_names(checkpoints.latest(run_dir))
+    is_packed = any(name.startswith(("replay.states.", "data.states.")) for name in names)
+    return trainer if is_packed else trainer.replace(data=data.unpacked(data.rows))
 
 
 def _same_env(run_dir: Path, stored: StoredEnv, env: Env) -> dict[str, Any]:

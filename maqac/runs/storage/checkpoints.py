@@ -111,6 +111,12 @@ def restore(path: Path, like: Tree) -> Tree:
     return restored
 
 
+def array_names(path: Path) -> list[str]:
+    """The paths of the leaves that were saved."""
+    with _reading(path) as (checkpointer, place):
+        return list(checkpointer.metadata(place).item_metadata.tree)
+
+
 def read_notes(path: Path) -> Any:
     """The `notes` that were saved."""
     text = _read(path, {_NOTES: None})[_NOTES]
