@@ -130,7 +130,9 @@ def read_entries(folder: str | os.PathLike[str]) -> Iterator[Row]:
         sample = jax.tree.map(lambda x: x[:, :1].copy(), part)
         first = first or sample
         agents = max(first.action.shape[2], sample.action.shape[2])
-        found, expected = (streams.describe(streams.with_agents(x, agents)) for x in (sample, first))
+        found, expected = (
+            streams.describe(streams.with_agents(x, agents)) for x in (sample, first)
+        )
         if found != expected:
             raise ValueError(
                 f"{archive.path} has {found}, but {archives[0].path.name} has {expected}; "

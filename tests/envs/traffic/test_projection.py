@@ -20,13 +20,20 @@ def metres_per_degree(latitude):
 def test_a_zones_meridian_has_its_length_on_the_ellipsoid(latitude, meridian):
     arc = quad(lambda x: metres_per_degree(x)[1], 0, latitude)[0]
     expected = [5e5, 0.9996 * arc + 1e7 * (latitude < 0)]
-    np.testing.assert_allclose(project(np.array([[latitude, meridian]]), "utm")[0], expected, 0, 2e-3)
+    np.testing.assert_allclose(
+        project(np.array([[latitude, meridian]]), "utm")[0], expected, 0, 2e-3
+    )
 
 
 def test_near_any_origin_shapes_keep_their_size_and_turn_with_the_meridians():
     random = np.random.default_rng(0)
     places = [(x, y, y // 6 * 6 + 3) for x, y in random.uniform([-80, -180], [56, 180], (200, 2))]
-    for latitude, longitude, meridian in [*places, (60.4, 5.3, 9), (79, 10, 15), (0, 179.9999, 177)]:
+    for latitude, longitude, meridian in [
+        *places,
+        (60.4, 5.3, 9),
+        (79, 10, 15),
+        (0, 179.9999, 177),
+    ]:
         steps = 1 / metres_per_degree(latitude) * 20
         degrees = np.array([[0, 0], [0, steps[0]], [steps[1], 0]]) + np.array([latitude, longitude])
         degrees[:, 1] = (degrees[:, 1] + 180) % 360 - 180
@@ -49,7 +56,8 @@ def test_any_place_on_earth_has_finite_coordinates():
 
 
 @pytest.mark.parametrize(
-    "origin", ["49,8", 49, (49,), (49, 8, 0), (120, 8), (8, 190), (np.nan, 0), ("49", "8"), (True, 1)]
+    "origin",
+    ["49,8", 49, (49,), (49, 8, 0), (120, 8), (8, 190), (np.nan, 0), ("49", "8"), (True, 1)],
 )
 def test_an_origin_that_is_no_place_is_refused(origin):
     with pytest.raises(ValueError, match="origin must be a latitude"):

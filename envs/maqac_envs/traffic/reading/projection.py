@@ -15,7 +15,11 @@ _FLATTENING = 1 / 298.257223563  # WGS 84
 _N = _FLATTENING / (2 - _FLATTENING)
 _METRES_PER_RADIAN = 0.9996 * 6378137 / (1 + _N) * (1 + _N**2 / 4 + _N**4 / 64)
 # Krüger's series to the third order, which is good to a millimetre within a zone.
-_SERIES = (_N / 2 - 2 * _N**2 / 3 + 5 * _N**3 / 16, 13 * _N**2 / 48 - 3 * _N**3 / 5, 61 * _N**3 / 240)
+_SERIES = (
+    _N / 2 - 2 * _N**2 / 3 + 5 * _N**3 / 16,
+    13 * _N**2 / 48 - 3 * _N**3 / 5,
+    61 * _N**3 / 240,
+)
 
 
 def checked_origin(origin: Any) -> Origin | None:
