@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from maqac import envs, rollout
-from maqac_envs.traffic.simulation.snapshots import traffic_of
+from maqac_envs.traffic.simulation.snapshots import snapshot, traffic_of
 from maqac_envs.traffic.synthetic.recordings import synthetic_map, synthetic_recording
 from maqac_rollout.traffic import rows
 from tests.envs.traffic.handmade import awkward, drive, measured, profile, recording
@@ -122,6 +122,24 @@ def test_real_overlaps_are_reported_and_marked():
     with pytest.raises(ValueError, match="strict, so it was not saved"):
         rollout.generate_expert_data(source, out="strict", strict=True)
     assert not list(Path("strict").iterdir())
+
+
+@pytest.mark.parametrize("speed", [5.0, 0.5], ids=["driving", "creeping"])
+@pytest.mark.parametrize("controller", ["smooth", "exact"])
+def test_a_near_miss_stays_one_where_bodies_point_beside_their_course(speed, controller):
+    """Two bodies lie side by side, 5 cm apart, and move 0.09 rad off the way that they point."""
+    slip, across = 0.09, 2.05 * np.array([-np.sin(0.09), np.cos(0.09)])
+    first, second = (drive(id, 1, [speed] * 100, start=id * across) for id in (0, 1))
+    turned = np.full(100, slip)
+    second = dataclasses.replace(second, heading=turned, length=12.0)
+    second = dataclasses.replace(second, position=second.position - 3 * np.array([1, np.tan(slip)]))
+    source = recording(dataclasses.replace(first, heading=turned), second)
+    summary, data = expert(source, controller=controller)
+    assert summary["collisions"] == [] and abs(data["state"][:, 3]).max() < 1e-6
+    env = envs.make("traffic", recordings=source)
+    boxes = snapshot(env, jax.jit(env.reset)(KEY)[0]).boxes
+    np.testing.assert_allclose(boxes[:2, 2], slip, atol=1e-5)
+    assert not len(traffic_of(env).scenes[0].overlapping_cars)
 
 
 def test_a_collision_that_only_the_replay_has_is_marked_and_fined():

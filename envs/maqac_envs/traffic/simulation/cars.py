@@ -20,13 +20,17 @@ class Bodies(NamedTuple):
     pose: AnyArray  # [..., 4]: x, y, heading, curvature
     speed: AnyArray  # [...]
     size: AnyArray  # [..., 2]: length, width
+    slip: AnyArray = None  # [...]: the angle by which the body points to the left of its heading
 
     @property
     def boxes(self) -> AnyArray:
-        return self.pose.__array_namespace__().concat([self.pose[..., :3], self.size], axis=-1)
+        heading = self.pose[..., 2] if self.slip is None else self.pose[..., 2] + self.slip
+        parts = [self.pose[..., :2], heading[..., None], self.size]
+        return self.pose.__array_namespace__().concat(parts, axis=-1)
 
     def take(self, index: AnyArray) -> "Bodies":
-        return Bodies(*(field[index] for field in self))
+        taken: Bodies = jax.tree.map(lambda field: field[index], self)
+        return taken
 
 
 class Cars(NamedTuple):
@@ -38,7 +42,7 @@ class Cars(NamedTuple):
     route_length: AnyArray  # [V]
     first_pose: AnyArray  # int [V]: where its route starts in `poses`
     segments: AnyArray  # int [V]: one less than its poses
-    poses: AnyArray  # [P, 4]: x, y, heading, curvature
+    poses: AnyArray  # [P, 5]: x, y, heading, curvature, slip
     first_row: AnyArray  # int [V]: where its rows start in `progress` and `speed`
     progress: AnyArray  # [N]
     speed: AnyArray  # [N]
@@ -75,6 +79,13 @@ class Cars(NamedTuple):
 
     def pose(self, car: AnyArray, progress: AnyArray) -> AnyArray:
         """[..., 4] on the route, which goes straight on past its ends."""
+        return self._pose_and_slip(car, progress)[0]
+
+    def bodies(self, car: AnyArray, progress: AnyArray, speed: AnyArray) -> Bodies:
+        pose, slip = self._pose_and_slip(car, progress)
+        return Bodies(pose, speed, self.size[car], slip)
+
+    def _pose_and_slip(self, car: AnyArray, progress: AnyArray) -> tuple[AnyArray, AnyArray]:
         xp = self.poses.__array_namespace__()
         length, segments = self.route_length[car], self.segments[car]
         inside = progress.clip(0, length)
@@ -84,7 +95,5 @@ class Cars(NamedTuple):
         pose = before + (place - segment)[..., None] * (after - before)
         beyond, heading = progress - inside, pose[..., 2]
         x, y = pose[..., 0] + beyond * xp.cos(heading), pose[..., 1] + beyond * xp.sin(heading)
-        return xp.stack([x, y, heading, xp.where(abs(beyond) > 1, 0, pose[..., 3])], axis=-1)
-
-    def bodies(self, car: AnyArray, progress: AnyArray, speed: AnyArray) -> Bodies:
-        return Bodies(self.pose(car, progress), speed, self.size[car])
+        curvature = xp.where(abs(beyond) > 1, 0, pose[..., 3])
+        return xp.stack([x, y, heading, curvature], axis=-1), pose[..., 4]

@@ -23,6 +23,7 @@ _FIT_TOLERANCE = 0.1  # m
 _CRAWL = 2.0  # m/s
 _HEADING_TOLERANCE = 0.1  # rad
 _SLIP = 0.35  # rad between a long body and the course of its centre, in a tight turn
+_MAX_SLIP = 0.6  # rad
 _MAX_CURVATURE = 0.5  # 1/m, beyond what any vehicle can steer
 _SPEED_TOLERANCE = 0.25  # m/s between the first recorded speed and what the positions show
 
@@ -31,7 +32,9 @@ _SPEED_TOLERANCE = 0.25  # m/s between the first recorded speed and what the pos
 class Route:
     """Where a car drove, and when."""
 
-    poses: Floats  # [p >= 2, 4], evenly spaced in progress: x, y, unwrapped heading, curvature
+    # [p >= 2, 5], evenly spaced in progress: x, y, unwrapped heading, curvature, and the slip by
+    # which the recorded body points to the left of that heading.
+    poses: Floats
     length: float
     progress: Floats  # [n]: one for each frame of the track
     speed: Floats  # [n]
@@ -60,8 +63,9 @@ def fit_route(track: Track, origin: Floats, dt: float, *, chords: bool = False) 
             progress, speed = smooth_motion(distance, dt)
             speed[0] += np.clip(recorded - speed[0], -_SPEED_TOLERANCE, _SPEED_TOLERANCE)
     poses = _poses(vertices, places, track.heading, most)
-    poses[:, 2] += _crawl_correction(poses[:, 2], places, distance, track.heading, dt)
-    return Route(poses, length, progress, speed)
+    turn, slip = _towards_recorded(poses[:, 2], places, distance, track.heading, dt)
+    poses[:, 2] += turn
+    return Route(np.column_stack([poses, slip]), length, progress, speed)
 
 
 def _chord_sum(points: Floats) -> Floats:
@@ -155,12 +159,13 @@ def _interpolate(places: Floats, reached: Floats, vertices: Floats) -> Floats:
     return np.column_stack([np.interp(places, reached, column) for column in vertices.T])
 
 
-def _crawl_correction(
+def _towards_recorded(
     fitted: Floats, places: Floats, distance: Floats, recorded: Floats, dt: float
-) -> Floats:
-    """What to add to the `fitted` headings [p] where a waiting car's position drifted sideways.
+) -> tuple[Floats, Floats]:
+    """The way from the `fitted` headings [p] to the `recorded` ones [n], in two parts [p].
 
-    The recorded headings [n] decide there, provided that they agree with the route at speed.
+    The first corrects the route where a waiting car's position drifted sideways, and the rest is
+    the body's slip. Both are 0 unless the recorded headings agree with the route at speed.
     """
     cells, cell = np.unique(np.searchsorted(places, distance), return_inverse=True)
 
@@ -172,9 +177,11 @@ def _crawl_correction(
     doubled = np.arctan2(at_places(np.sin(2 * recorded)), at_places(np.cos(2 * recorded)))
     error = wrap_angle(doubled - 2 * fitted) / 2
     crawling = at_places((np.diff(distance, append=np.inf) < _CRAWL * dt).astype(float)) > 0.5
-    if crawling.all() or np.median(abs(error[~crawling])) > _SLIP:
-        return np.zeros(len(places))
-    return np.where(crawling, error - error.clip(-_HEADING_TOLERANCE, _HEADING_TOLERANCE), 0)
+    if np.median(abs(error if crawling.all() else error[~crawling])) > _SLIP:
+        return np.zeros(len(places)), np.zeros(len(places))
+    drifted = crawling & ~crawling.all()
+    turn = np.where(drifted, error - error.clip(-_HEADING_TOLERANCE, _HEADING_TOLERANCE), 0)
+    return turn, (error - turn).clip(-_MAX_SLIP, _MAX_SLIP)
 
 
 def _standing_heading(recorded: Floats) -> float:
