@@ -23,7 +23,8 @@ def reference():
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reference")
-    rollout.generate_expert_data(TRACKS, out=folder, controller="exact")
+    with pytest.warns(UserWarning, match="are clipped"):
+        rollout.generate_expert_data(TRACKS, out=folder, controller="exact")
     return folder
 
 

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from maqac_envs.traffic.recording import Floats, Track, wrap_angle
-from maqac_envs.traffic.simulation.smoothing import smooth_motion, smooth_positions
+from maqac_envs.traffic.simulation.smoothing import smooth_motion, smooth_positions, tracker_noise
 
 _SAMPLE_SPACING = 0.2  # m between the points that the env interpolates
 _SAMPLES_PER_FRAME = 25  # at most, so that a wild jump costs no more memory than its rows
@@ -61,7 +61,8 @@ def fit_route(track: Track, origin: Floats, dt: float, *, chords: bool = False) 
         if len(raw) > 1:
             recorded = speed[0]
             progress, speed = smooth_motion(distance, dt)
-            speed[0] += np.clip(recorded - speed[0], -_SPEED_TOLERANCE, _SPEED_TOLERANCE)
+            if not tracker_noise(raw, dt):  # with noise, the gap would make a jolt in the labels
+                speed[0] += np.clip(recorded - speed[0], -_SPEED_TOLERANCE, _SPEED_TOLERANCE)
     poses = _poses(vertices, places, track.heading, most)
     turn, slip = _towards_recorded(poses[:, 2], places, distance, track.heading, dt)
     poses[:, 2] += turn
