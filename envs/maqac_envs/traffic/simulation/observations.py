@@ -11,7 +11,7 @@ from maqac_envs.traffic.simulation.cars import Bodies
 
 RAW_PATH = np.arange(10, 201, 10, dtype=np.float32)  # m ahead
 NEAR_PATH = np.arange(0, 41, 2, dtype=np.float32)
-_SHOWN = np.array([1, 2, 4, 6, 8, 11, 15, 20])  # the points of NEAR_PATH that are features
+_SHOWN = np.array([1, 2, 4, 6, 8, 11, 15, 20], np.int32)  # points of NEAR_PATH that are features
 SIGHT = 40.0  # m
 _NEIGHBOURS = 5
 _WATCHED = 10  # the nearest cars, whose courses are searched for conflicts
