@@ -85,6 +85,8 @@ TUNED: dict[str, dict[str, Any]] = {
         if id not in FIRST_BATTLES
     },
     "mpe-simple-spread": _DISCRETE | {"gamma": 0.9, "value_per": "team"},
+    # Any env on the host. Its steps are dear, so each is learned from more often.
+    "host": {"num_envs": 16, "updates_per_step": 8, "warmup_steps": 1024},
     # A slot means nothing, so nothing may depend on it. The observation is scaled already.
     "traffic": {
         "agent_id": False,

@@ -15,7 +15,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import discrete, gpu, learning, records, throughput
+from benchmarks import discrete, gpu, host_envs, learning, records, throughput
 from benchmarks.bench import Bench, Result
 from benchmarks.plot import draw_returns
 
@@ -36,6 +36,9 @@ MEASURES = {
     "ant": learning.split("mamujoco-ant-4x2", target=2500, as_sweep=False),
     "hopper": learning.split("mamujoco-hopper-3x1", target=2500, as_sweep=True),
     "walker": learning.split("mamujoco-walker-2x3", target=3000, as_sweep=True),
+    "host": host_envs.collecting,
+    "host-return": host_envs.learning,
+    "pendulum": host_envs.pendulum,
     "gpu": gpu.measure,
 }
 # These also take the command line, and run only when named.

@@ -24,7 +24,8 @@ def used(trainer):
 def test_every_tuned_value_reaches_the_trainer(table, given, monkeypatch):
     monkeypatch.setattr(hardware, "has_bfloat16", lambda: True)
     for task, entry in table.items():
-        found = used(maqac.make_trainer(task, **given))
+        env = "gymnasium:Pendulum-v1" if task == "host" else task
+        found = used(maqac.make_trainer(env, **given))
         assert found | entry == found, task
 
 

@@ -5,6 +5,8 @@ from maqac_envs.adapters.jaxmarl import from_jaxmarl
 from maqac_envs.adapters.pettingzoo import to_pettingzoo
 from maqac_envs.checker import check
 from maqac_envs.entities import Entities
+from maqac_envs.hosted.errors import HostEnvError
+from maqac_envs.hosted.tasks import from_gymnasium, from_pettingzoo
 from maqac_envs.mujoco.base import Robot
 from maqac_envs.mujoco.split import Split
 from maqac_envs.registry import make, register
@@ -23,6 +25,7 @@ __all__ = [
     "Env",
     "EnvSpec",
     "EpisodeStatistics",
+    "HostEnvError",
     "Observation",
     "Recording",
     "Robot",
@@ -32,7 +35,9 @@ __all__ = [
     "Track",
     "Wrapper",
     "check",
+    "from_gymnasium",
     "from_jaxmarl",
+    "from_pettingzoo",
     "make",
     "random_action",
     "read_recordings",

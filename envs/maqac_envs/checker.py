@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from maqac_envs import entities, layouts
+from maqac_envs.hosted.env import host_of
 from maqac_envs.sampling import random_action
 from maqac_envs.tasks import is_inherited, teams_of
 from maqac_envs.types import ArrayTree, Env, EnvSpec, Observation, TimeStep
@@ -20,6 +21,8 @@ _DEFAULT_STEPS = 1000
 
 def check(env: Env, *, steps: int | None = None, seed: int = 0) -> None:
     """Play random episodes under jit, vmap and scan; raise ValueError at a breach of contract.
+
+    An env on the host is played one step at a time.
 
     Args:
         env: the env to check.
@@ -36,20 +39,23 @@ def check(env: Env, *, steps: int | None = None, seed: int = 0) -> None:
     require_integer("steps", steps)
     keys = jax.random.split(jax.random.key(seed), _LANES)
 
-    def play() -> TimeStep:
+    def play() -> list[TimeStep]:
+        if host_of(env):
+            return [_play_on_host(env, key, steps) for key in keys]
         # Traced afresh on each call, so that state kept in Python shows up as a difference.
-        episodes: TimeStep = jax.jit(jax.vmap(lambda key: _play(env, key, steps)))(keys)
-        return jax.device_get(episodes)  # type: ignore[no-any-return]
+        every = jax.device_get(jax.jit(jax.vmap(lambda key: _play(env, key, steps)))(keys))
+        return [jax.tree.map(lambda x, lane=lane: x[lane], every) for lane in range(_LANES)]
 
-    episodes, again = play(), play()
-    for (name, first), second in zip(_named(episodes), jax.tree.leaves(again), strict=True):
-        _require(
-            np.array_equal(first, second, equal_nan=True),
-            f"the same keys gave another {name}: keep all memory in the state, and draw all "
-            "randomness from the key",
-        )
-    for lane in range(_LANES):
-        _check_episode(spec, jax.tree.map(lambda x, lane=lane: x[lane], episodes))
+    advice = "keep all memory in the state, and draw all randomness from the key"
+    if host_of(env):
+        advice = "let the seed that reset is given decide the whole episode"
+    episodes = play()
+    for episode, again in zip(episodes, play(), strict=True):
+        for (name, first), second in zip(_named(episode), jax.tree.leaves(again), strict=True):
+            is_same = np.array_equal(first, second, equal_nan=True)
+            _require(is_same, f"the same keys gave another {name}: {advice}")
+    for episode in episodes:
+        _check_episode(spec, episode)
 
 
 def check_entities(spec: EnvSpec, obs: Observation) -> None:
@@ -153,6 +159,17 @@ def _play(env: Env, key: Array, steps: int) -> TimeStep:
     state, first = env.reset(keys[0])
     _, rest = jax.lax.scan(step, (state, first), keys[1:])
     episode: TimeStep = jax.tree.map(lambda x, xs: jnp.insert(xs, 0, x, axis=0), first, rest)
+    return episode
+
+
+def _play_on_host(env: Env, key: Array, steps: int) -> TimeStep:
+    state, timestep = env.reset(key)
+    choose = jax.jit(lambda n, obs: random_action(jax.random.fold_in(key, n), env.spec, obs))
+    played = [timestep]
+    while len(played) <= steps and not timestep.last:
+        state, timestep = env.step(key, state, choose(len(played), timestep.obs))
+        played.append(timestep)
+    episode: TimeStep = jax.tree.map(lambda *x: np.stack(x), *played)
     return episode
 
 

@@ -11,6 +11,7 @@ from maqac_envs.adapters import jaxmarl_tasks
 from maqac_envs.adapters.jaxmarl import make_built_in
 from maqac_envs.adapters.jaxmarl_tasks import SIMULATOR
 from maqac_envs.factories import Factory
+from maqac_envs.hosted import tasks as hosted
 from maqac_envs.mujoco import newt
 from maqac_envs.mujoco.ant import Ant
 from maqac_envs.mujoco.base import Robot
@@ -129,12 +130,15 @@ def make(id: str, *, engine: str = "auto", **options: Any) -> Task:
 
     Args:
         id: for example "mamujoco-halfcheetah-2x3", or one that `register` was given.
+            "gymnasium:ID" and "pettingzoo:module" give an env that runs on the host.
         engine: "c", "mjx", "warp", or "auto" for "c" on a CPU and "mjx" on an accelerator. A
             task without MuJoCo physics takes only "auto".
         **options: the task's own, such as `agent_obsk`, `partition`, `obs` and `render_size`.
             Only Warp reads `max_contacts`, `max_constraints` and `deterministic`. A SMAX task
             is played by JaxMARL, unless `simulator` is "maqac".
     """
+    if hosted.is_name(id):
+        return hosted.make(id, engine, options)
     if not isinstance(id, str) or id not in TASKS:
         factory = factory_for(id)
         return factories.build(id, factory, factories.source(factory, id), engine, options)
@@ -193,7 +197,7 @@ def look_up(name: str) -> tuple[str, Factory, str]:
 
 def make_given(name: str, engine: str, options: dict[str, Any]) -> Task:
     """`make`, for a `name` that the user gave, which may be `module:attr`."""
-    if name in TASKS:
+    if name in TASKS or hosted.is_name(name):
         return make(name, engine=engine, **options)
     return factories.build(*look_up(name), engine, options)
 

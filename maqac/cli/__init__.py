@@ -33,6 +33,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _report(error, 2, _users_line(error))
     except (FloatingPointError, OSError) as error:
         return _report(error, 1)
+    except RuntimeError as error:
+        from maqac_envs import HostEnvError
+
+        if not isinstance(error, HostEnvError):
+            raise
+        for note in getattr(error, "__notes__", []):  # the env's own traceback
+            print(note, file=sys.stderr)
+        return _report(error, 1)
     except KeyboardInterrupt:
         return ctrl_c.STATUS
     return 0

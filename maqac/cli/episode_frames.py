@@ -11,6 +11,7 @@ from jax import Array
 from maqac.training.policy import Policy
 from maqac.video import Frame
 from maqac_envs import Env, Robot, TimeStep, Wrapper
+from maqac_envs.hosted.env import host_of
 from maqac_envs.rendering import Camera, find_qpos, find_robot, step_seconds
 from maqac_envs.rendering.world_lookup import Arena, Particles, find_bodies, find_world
 from maqac_envs.tasks import layers, name_of, tuned_task
@@ -18,7 +19,7 @@ from maqac_envs.traffic.simulation.snapshots import inner_state, snapshot, traff
 from maqac_envs.types import ArrayTree
 from maqac_rollout import collect
 
-_MAX_FRAME_RATE = 25  # faster tasks lose frames, each of which takes about 0.1 s in software
+MAX_FRAME_RATE = 25  # faster tasks lose frames, each of which takes about 0.1 s in software
 _BATTLE_FRAME = 0.1  # s; a step of SMAX takes half a second, so frames lie between its rows
 _MARGIN = 5.0  # m of road around the outermost cars
 
@@ -39,7 +40,7 @@ def is_traffic(env: Env) -> bool:
 
 def require_picture(env: Env) -> None:
     is_robot = any(isinstance(layer, Robot) for layer in layers(env))
-    if not (is_robot or is_traffic(env) or find_world(env)):
+    if not (is_robot or is_traffic(env) or find_world(env) or host_of(env)):
         raise ValueError(
             f"{name_of(env)} has no picture: only MuJoCo, traffic, SMAX and MPE can be rendered"
         )
@@ -54,7 +55,7 @@ def film(env: Env, policy: Policy, *, seed: int, size: int, seconds: float) -> F
         step = traffic_of(env).scenes[0].recording.dt if from_above else step_seconds(env)
     parts = max(round(step / _BATTLE_FRAME), 1) if isinstance(world, Arena) else 1
     step /= parts
-    stride = math.ceil(round(1 / _MAX_FRAME_RATE / step, 6))
+    stride = math.ceil(round(1 / MAX_FRAME_RATE / step, 6))
     shown = (max(round(seconds / (stride * step)), 1) - 1) * stride + 1
     steps = math.ceil((shown - 1) / parts) + 1
 

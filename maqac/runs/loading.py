@@ -62,11 +62,10 @@ def load(
         }
 
     path = checkpoints.latest(folder)
+    reading: dict[str, Any] = {"views": config.views, "interface": config.interface}
     if not config.is_sweep:
-        return Policy(
-            chosen, **checkpoints.restore(path, jax.eval_shape(fresh)), views=config.views
-        )
+        return Policy(chosen, **checkpoints.restore(path, jax.eval_shape(fresh)), **reading)
     if reason := Position.read(path).failed[index]:
         raise ValueError(f"cell {index} ({config.cells[index]}) has no policy: {reason}")
     every = checkpoints.restore(path, jax.eval_shape(jax.vmap(fresh, axis_size=len(config.cells))))
-    return Policy(chosen, **jax.tree.map(lambda x: x[index], every), views=config.views)
+    return Policy(chosen, **jax.tree.map(lambda x: x[index], every), **reading)

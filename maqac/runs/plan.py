@@ -21,6 +21,7 @@ from maqac.training.trainer import Trainer
 from maqac.tuned import default_algorithm, fit_warmup, make_trainer
 from maqac_envs import Env
 from maqac_envs.checker import check_structure
+from maqac_envs.hosted.env import host_of
 from maqac_envs.tasks import name_of
 from maqac_envs.validation import require_integer
 from maqac_rollout import Row, row_checks, streams
@@ -199,7 +200,7 @@ def _make_trainer(
     for name in plain_fields.others(trainer.algorithm):
         if np.ndim(getattr(trainer.algorithm, name)):
             raise ValueError(f"{name} must be one number; to sweep it, give it in sweep")
-    if env.spec.max_steps is None:
+    if env.spec.max_steps is None and not host_of(env):
         raise ValueError("evaluation needs episodes that end: wrap the env in TimeLimit")
     return trainer
 

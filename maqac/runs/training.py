@@ -16,9 +16,9 @@ from maqac.registry import Learner
 from maqac.runs.config import reading as config
 from maqac.runs.config import reruns
 from maqac.runs.execution import hosts
+from maqac.runs.execution.drivers import make_programs
 from maqac.runs.execution.interrupts import deferred_signals
 from maqac.runs.execution.loop import Listener, Loop
-from maqac.runs.execution.two_threads import make_programs
 from maqac.runs.logging import tensorboard
 from maqac.runs.logging.announcement import announcement, recommendation
 from maqac.runs.logging.progress import Progress
@@ -30,6 +30,7 @@ from maqac.training.policy import Policy
 from maqac.tuned import DEFAULT_ALGORITHM
 from maqac_envs import Env
 from maqac_envs.files import user_path
+from maqac_envs.hosted.env import host_of
 from maqac_rollout import Row
 
 Location = str | os.PathLike[str]
@@ -79,8 +80,8 @@ def train(
     """Train and write a run folder. This is `maqac train`.
 
     Args:
-        env: a task id, "module:attr", or an env with `spec.max_steps` set. By default the task that
-            `data` or `init` came from, or else "mamujoco-halfcheetah-2x3".
+        env: a task id, "module:attr", "gymnasium:ID", "pettingzoo:module", or an env. By default
+            the task that `data` or `init` came from, or else "mamujoco-halfcheetah-2x3".
         algorithm: a name, "module:attr" or a class; or an instance, whose settings stay untuned.
             By default "masac", or the learner that does best on the task, if that is another.
         steps: stop after this many env steps, rounded up to a multiple of `num_envs`. For BC,
@@ -119,6 +120,7 @@ def train(
     Raises:
         ValueError: for a mistake in the arguments, before anything is compiled or written.
         FloatingPointError: if a loss is not finite, in every cell. The last checkpoint stays.
+        envs.HostEnvError: if an env on the host fails. The run saves a checkpoint first.
     """
     arguments = dict(locals())
     arguments["overrides"] = arguments.pop("settings")
@@ -149,6 +151,8 @@ def launch(
         stack.enter_context(plain_fields.explaining_tracers())
         folder = stack.enter_context(RunFolder())
         plan, position = _open(folder, out, resume, config, given)
+        if host := host_of(plan.trainer.env):
+            stack.callback(host.close)
         display = stack.enter_context(Progress(enabled=progress and hosts.is_first()))
         if position is not None and position.reached == [plan.steps, plan.minutes]:
             display.say(f"{folder.path} is complete; raise steps or minutes to extend it")

@@ -24,10 +24,12 @@ from maqac.training.normalization import Normalizer
 from maqac.training.policy import Policy
 from maqac.training.state import Drawn, TrainState
 from maqac_envs import Env, EpisodeStatistics, Observation, keys, random_action
+from maqac_envs.hosted.env import driven, interface_of
+from maqac_envs.hosted.lanes import Answer
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
-from maqac_rollout import Collector, Replay, Row, faults, row_checks, streams
-from maqac_rollout.collection import CollectorState, with_memory
+from maqac_rollout import Collector, Replay, Row, collection, faults, row_checks, streams
+from maqac_rollout.collection import CollectorState, Turn, with_memory
 from maqac_rollout.history import History, last_steps, team_views
 from maqac_rollout.packing import Packed
 from maqac_rollout.views import Views
@@ -124,7 +126,7 @@ class Trainer(Node):
 
     def policy(self, state: TrainState) -> Policy:
         """The deterministic policy that `state` has learned."""
-        return Policy(self.algorithm, state.learner, state.normalizer, views=input_views(self))
+        return policy_of(self, state.learner, state.normalizer)
 
     def start(self, key: Array) -> TrainState:
         """The state before the warm-up, for a loop of your own."""
@@ -189,6 +191,8 @@ class Trainer(Node):
             streams.require_rows(self.data)
         if self.initial_policy is not None:
             warm_start.require_source(self.initial_policy, input_views(self))
+        if driven(self.env) and self.devices is not None:
+            raise ValueError("an env that runs on the host serves one device; leave devices out")
         if self.devices is not None:
             sharding.validate(self.devices, num_envs=self.num_envs)
         rows = self.data.rows if isinstance(self.data, Packed) else self.data
@@ -243,6 +247,8 @@ class Trainer(Node):
         views = input_views(self)
 
         def reset(key: Array, _: None) -> CollectorState:
+            if host := driven(self.env):
+                return collection.idle(self._collector, host, self.stagger_episodes, views)
             return self._collector.init(key, stagger=self.stagger_episodes, views=views)
 
         key, reset_key, learner_key = keys.split(key, 3)
@@ -292,19 +298,25 @@ class Trainer(Node):
         return state
 
     def _step(self, state: TrainState, at_random: Array | None) -> TrainState:
-        key, step_key, _, _ = keys.split(state.key, 4)
+        step = functools.partial(self._collector.step, policy=self._exploring(state, at_random))
+        key = keys.split(state.key, 4)[1]
+        return self._store(state, *sharding.with_own_keys(self.devices, step, key, state.collector))
+
+    def _exploring(self, state: TrainState, at_random: Array | None) -> Any:
         learned = self.policy(state).replace(explore=True)
-        policy: Any = warm_start.Exploring(at_random, self.env.spec, learned)
-        step = functools.partial(self._collector.step, policy=policy)
-        collector, row = sharding.with_own_keys(self.devices, step, step_key, state.collector)
+        return warm_start.Exploring(at_random, self.env.spec, learned)
+
+    def _store(self, state: TrainState, collector: CollectorState, row: Row) -> TrainState:
+        # An episode that the host has lost, as on resuming, ends in its row and is not counted.
+        counted = state.collector.timestep if driven(self.env) else row.timestep
         return state.replace(
-            key=key,
+            key=keys.split(state.key, 4)[0],
             collector=collector,
             replay=state.replay.add(self.experience.kept(row)),
             normalizer=state.normalizer.update(
                 row.timestep.replace(obs=_learners_obs(state.collector))
             ),
-            ended=optax.tree.add(state.ended, episode_totals(row.timestep, state.collector.cut_at)),
+            ended=optax.tree.add(state.ended, episode_totals(counted, state.collector.cut_at)),
         )
 
 
@@ -335,6 +347,25 @@ class _OneProgram:
         shapes = jax.eval_shape(Trainer.learn, self.trainer, learner, drawn)[1]
         zeros: Metrics = optax.tree.zeros_like(shapes)
         return zeros
+
+
+def policy_of(trainer: Trainer, learner: ArrayTree, normalizer: Normalizer) -> Policy:
+    views, interface = input_views(trainer), interface_of(trainer.env)
+    return Policy(trainer.algorithm, learner, normalizer, views=views, interface=interface)
+
+
+def before_host(trainer: Trainer, state: TrainState, at_random: Array) -> Turn:
+    """One step of `collect`, up to where an env on the host is called."""
+    policy = trainer._exploring(state, at_random)
+    return collection.take_turn(keys.split(state.key, 4)[1], state.collector, policy)
+
+
+def after_host(
+    trainer: Trainer, state: TrainState, turn: Turn, answer: Answer, first_memory: ArrayTree
+) -> TrainState:
+    """The rest of that step, which reads no weights."""
+    stepped = collection.answered(trainer._collector, state.collector, turn, answer, first_memory)
+    return trainer._store(state, *stepped)
 
 
 def input_views(trainer: Trainer) -> Views | None:

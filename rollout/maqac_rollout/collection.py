@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,8 @@ from jax import Array
 
 from maqac_envs import Env, TimeStep, keys
 from maqac_envs.branching import replace_if, select
+from maqac_envs.hosted.env import HostEnv, driven, new_seed
+from maqac_envs.hosted.lanes import RESET, STEP, Answer, Order
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
 from maqac_rollout import faults
@@ -20,6 +23,8 @@ from maqac_rollout.types import PolicyFn, Row
 from maqac_rollout.views import Views
 
 _FIRST_PART = 20  # a ramp starts at max_steps // 20
+
+COLLECTING = "collecting"  # the purpose of the copies of an env on the host
 
 
 class CollectorState(PyTreeNode):
@@ -32,6 +37,14 @@ class CollectorState(PyTreeNode):
     fault: Array | None = None  # [E, 2]: kept up to date if it starts as `faults.none`
 
 
+class Turn(NamedTuple):
+    """What a policy has decided for envs on the host, [E, ...]."""
+
+    order: Order
+    extras: ArrayTree
+    memory: ArrayTree
+
+
 @dataclasses.dataclass(frozen=True)
 class Collector:
     """Steps `num_envs` copies of `env`, and resets each on the step after its `last`.
@@ -42,6 +55,9 @@ class Collector:
 
     For each env's first `ramp` steps, episodes are truncated at a length that grows evenly from a
     twentieth of `spec.max_steps` to all of it.
+
+    An env on the host cannot go back. From any state but its newest, the running episodes are
+    truncated and new ones start.
     """
 
     env: Env
@@ -72,7 +88,20 @@ class Collector:
         With `views=policy.views`, the state keeps that policy's history, whichever policy acts.
         A recurrent policy needs `memory=policy.initial_memory()`.
         """
-        state = jax.vmap(lambda key: self._reset(key, jnp.int32(0)))(keys.split(key, self.num_envs))
+        own = keys.split(key, self.num_envs)
+        if host := driven(self.env):
+            state = self._at(host.exchange(COLLECTING, host.first_order(jax.vmap(new_seed)(own))))
+        else:
+            state = jax.vmap(lambda key: self._reset(key, jnp.int32(0)))(own)
+        return self._prepared(state, stagger, views, memory)
+
+    def _at(self, first: Answer) -> CollectorState:
+        age = jnp.zeros(self.num_envs, jnp.int32)
+        return CollectorState(*jax.tree.map(jnp.asarray, first), self._cut_at(age), age)
+
+    def _prepared(
+        self, state: CollectorState, stagger: bool, views: Views | None, memory: ArrayTree
+    ) -> CollectorState:
         state = with_memory(_with_history(state, views), memory)
         if not stagger or self.env.spec.max_steps is None:
             return state
@@ -81,12 +110,16 @@ class Collector:
         return state.replace(cut_at=jnp.where(cut_at > 0, cut_at, state.cut_at))
 
     def _reset(self, key: Array, age: Array) -> CollectorState:
-        cut_at, limit = jnp.int32(-1), self.env.spec.max_steps
+        return CollectorState(*self.env.reset(key), self._cut_at(age), age)
+
+    def _cut_at(self, age: Array) -> Array:
+        """For an episode that starts at this `age`."""
+        cut_at, limit = jnp.full_like(age, -1), self.env.spec.max_steps
         if self.ramp and limit:
             shortest = max(limit // _FIRST_PART, 1)
             length = shortest + ((limit - shortest) * (age / self.ramp)).astype(jnp.int32)
             cut_at = jnp.where((age < self.ramp) & (length < limit), length, cut_at)
-        return CollectorState(*self.env.reset(key), cut_at, age)
+        return cut_at
 
     def step(
         self, key: Array, state: CollectorState, policy: PolicyFn
@@ -102,12 +135,14 @@ class Collector:
         if state.memory is None and first_memory is not None:
             _require_fresh(state, "memory", "memory=policy.initial_memory()")
             state = with_memory(state, first_memory)
+        if host := driven(self.env):
+            turn = take_turn(key, state, policy)
+            answer = host.exchange(COLLECTING, turn.order)
+            return answered(self, state, turn, answer, first_memory)
 
         def step_one(own: Array, state: CollectorState) -> tuple[CollectorState, Row]:
-            timestep, history = state.timestep, state.history
-            timestep = timestep.replace(last=timestep.last | (timestep.step == state.cut_at))
-            before, fault = state.memory, state.fault
-            memory, action, extras = act(policy, own[0], timestep.obs, history, before)
+            timestep = state.timestep.replace(last=_is_ending(state))
+            memory, action, extras = act(policy, own[0], timestep.obs, state.history, state.memory)
             age = jnp.minimum(state.age + 1, self.ramp)
             outcome = self.env.step(own[1], state.env_state, action)
             stepped = CollectorState(*outcome, state.cut_at, age)
@@ -118,16 +153,63 @@ class Collector:
                     last=timestep.last | (flags["diverged"] > 0),
                     metrics={**timestep.metrics, **flags},
                 )
-            state = replace_if(timestep.last, lambda: self._reset(own[2], age), stepped)
-            if history is not None:
-                state = state.replace(history=history.push(action, state.timestep))
-            if first_memory is not None:
-                memory = select(timestep.last, first_memory, memory)
-            row = Row(timestep, action, extras, before)
-            fault = None if fault is None else faults.noted(fault, row)
-            return state.replace(memory=memory, fault=fault), row
+            after = replace_if(timestep.last, lambda: self._reset(own[2], age), stepped)
+            row = Row(timestep, action, extras, state.memory)
+            return _carried(state, after.replace(memory=memory), row, first_memory), row
 
         return jax.vmap(step_one)(keys.split(key, (self.num_envs, 3)), state)
+
+
+def idle(collector: Collector, host: HostEnv, stagger: bool, views: Views | None) -> CollectorState:
+    """Like `collector.init`, with no call to the host: the first step starts the episodes."""
+    state = collector._at(host.blueprint.blank(collector.num_envs))
+    return collector._prepared(state, stagger, views, None)
+
+
+def take_turn(key: Array, state: CollectorState, policy: PolicyFn) -> Turn:
+    """The half of `Collector.step` that comes before the envs on the host."""
+
+    def one(own: Array, state: CollectorState) -> Turn:
+        obs = state.timestep.obs
+        memory, action, extras = act(policy, own[0], obs, state.history, state.memory)
+        command = jnp.where(_is_ending(state), RESET, STEP).astype(jnp.int32)
+        return Turn(Order(command, state.env_state, new_seed(own[1]), action), extras, memory)
+
+    return jax.vmap(one)(keys.split(key, (len(state.age), 2)), state)
+
+
+def answered(
+    collector: Collector, state: CollectorState, turn: Turn, answer: Answer, first_memory: ArrayTree
+) -> tuple[CollectorState, Row]:
+    """The half that comes after them."""
+
+    def one(state: CollectorState, turn: Turn, answer: Answer) -> tuple[CollectorState, Row]:
+        timestep, age = answer.timestep, jnp.minimum(state.age + 1, collector.ramp)
+        if limit := collector.env.spec.max_steps:
+            timestep = timestep.replace(last=timestep.last | (timestep.step >= limit))
+        is_new = timestep.step == 0
+        cut_at = jnp.where(is_new & (state.timestep.step > 0), collector._cut_at(age), state.cut_at)
+        after = CollectorState(answer.ticket, timestep, cut_at, age, memory=turn.memory)
+        row = Row(state.timestep.replace(last=is_new), turn.order.action, turn.extras, state.memory)
+        return _carried(state, after, row, first_memory), row
+
+    return jax.vmap(one)(state, turn, answer)
+
+
+def _is_ending(state: CollectorState) -> Array:
+    return state.timestep.last | (state.timestep.step == state.cut_at)
+
+
+def _carried(
+    before: CollectorState, after: CollectorState, row: Row, first_memory: ArrayTree
+) -> CollectorState:
+    """One env's state `after` the `row`, with the history and the faults of that `before` it."""
+    if first_memory is not None:
+        after = after.replace(memory=select(row.timestep.last, first_memory, after.memory))
+    return after.replace(
+        history=None if before.history is None else before.history.push(row.action, after.timestep),
+        fault=None if before.fault is None else faults.noted(before.fault, row),
+    )
 
 
 def with_memory(state: CollectorState, memory: ArrayTree) -> CollectorState:

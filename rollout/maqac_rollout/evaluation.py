@@ -7,10 +7,12 @@ from flax.struct import PyTreeNode
 from jax import Array
 
 from maqac_envs import Env, EpisodeStatistics, TimeStep
+from maqac_envs.hosted.env import driven
 from maqac_envs.tasks import teams_of
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
 from maqac_rollout.acting import Player
+from maqac_rollout.host_episodes import play_on_host
 from maqac_rollout.types import PolicyFn
 
 TEAM_RETURN = "return_"  # and the name of a team make the key of its return
@@ -29,9 +31,12 @@ def evaluate(key: Array, env: Env, policy: PolicyFn, *, episodes: int = 10) -> E
 
     Every env plays exactly one, since taking the first N to finish would favour short episodes.
     If the spec has `teams`, the metric `return_<team>` is the mean return of that team's agents.
+    An env on the host needs no time limit; without one, an episode is cut after 10,000 steps.
     """
     require_integer("episodes", episodes)
     max_steps = env.spec.max_steps
+    if host := driven(env):
+        return Evaluation(*play_on_host(key, host, policy, episodes, max_steps), {})
     if max_steps is None:
         raise ValueError("evaluation needs episodes that end: wrap the env in TimeLimit")
     counted, teams = EpisodeStatistics(env), _members(teams_of(env))

@@ -173,7 +173,7 @@ def first_update(*flags: str) -> None:
 
 def replay_rates(seconds: float) -> list[dict[str, float]]:
     """Training with the default replay and with ten times that, both sampled as if full."""
-    from maqac.runs.execution.two_threads import make_programs
+    from maqac.runs.execution.drivers import make_programs
     from maqac.runs.plan import make_plan
 
     trainer, sizes, iterations = maqac.make_trainer(), {}, 16
@@ -201,7 +201,7 @@ def replay_rates(seconds: float) -> list[dict[str, float]]:
 
 def mappo_rates(scenario: str, seconds: float) -> dict[str, float]:
     """Env steps/s as `maqac train` makes them, with the sizes of `peer_jaxmarl.py`."""
-    from maqac.runs.execution.two_threads import make_programs
+    from maqac.runs.execution.drivers import make_programs
     from maqac.runs.plan import make_plan
 
     sizes = {"num_envs": 128, "rollout_steps": 128, "epochs": 4, "minibatches": 4, "burn_in": 0}

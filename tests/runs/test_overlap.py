@@ -6,7 +6,8 @@ import chex
 import jax
 import pytest
 
-from maqac.runs.execution.two_threads import Overlapped, make_programs
+from maqac.runs.execution.drivers import make_programs
+from maqac.runs.execution.two_threads import Overlapped
 from maqac.runs.plan import make_plan
 from tests.probes import SMALL, Matching, small
 from tests.trivial import Trivial

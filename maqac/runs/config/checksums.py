@@ -11,7 +11,7 @@ from typing import Any
 from maqac.runs.config import numbers
 from maqac.runs.config.reading import contents, json_object, parsing
 
-ENV = ("env.spec", "env.layout", "env.agent_state", "env.global_state")
+ENV = ("env.spec", "env.layout", "env.agent_state", "env.global_state", "env.interface")
 MACHINE = ("device", "versions")
 SETTING = "algorithm.settings."
 ABSENT: Any = object()
@@ -22,7 +22,7 @@ def of(config: dict[str, Any]) -> dict[str, str]:
     names = [*ENV, "devices", *MACHINE]
     names += [SETTING + name for name in config["sweep"]]
     names += ["views"] if config["trainer"]["history"] != 1 else []
-    return {name: _checksum(at(config, name)) for name in names}
+    return {name: _checksum(at(config, name)) for name in names if at(config, name) is not ABSENT}
 
 
 def is_edited(path: Path) -> dict[str, bool]:

@@ -22,6 +22,7 @@ from maqac.training.trainer import input_views
 from maqac.version import __version__
 from maqac_envs import layouts
 from maqac_envs.files import write_atomically
+from maqac_envs.hosted.env import interface_of
 from maqac_rollout import views
 
 _PACKAGES = ("jax", "flax", "optax", "mujoco-core", "mujoco-mjx", "gymnasium", "jaxmarl", "numpy")
@@ -31,7 +32,7 @@ def describe(plan: Plan) -> bytes:
     """The contents of `config.json`."""
     env, algorithm = plan.trainer.env, plan.trainer.algorithm
     obs = jax.eval_shape(lambda: env.reset(jax.random.key(0)))[1].obs
-    inputs = input_views(plan.trainer)
+    inputs, interface = input_views(plan.trainer), interface_of(env)
     config = {
         "format_version": FORMAT_VERSION,
         "env": {
@@ -40,6 +41,7 @@ def describe(plan: Plan) -> bytes:
             "layout": layouts.entities_to_json(env.spec),
             "agent_state": layouts.to_json(obs.agent_state),
             "global_state": layouts.to_json(obs.global_state),
+            **({"interface": interface.to_json()} if interface else {}),
         },
         "algorithm": dataclasses.asdict(StoredLearner.of(algorithm)),
         "trainer": settings.values(plan.trainer),

@@ -15,6 +15,7 @@ from maqac_envs import (
     registry,
 )
 from maqac_envs.adapters import jaxmarl, jaxmarl_tasks
+from maqac_envs.hosted import tasks as hosted
 from maqac_envs.tasks import Task, core, layers
 from maqac_envs.validation import require_known
 from maqac_rollout.datasets import storable_options
@@ -112,6 +113,11 @@ class StoredEnv:
                 return registry.make_given(name, engine or "auto", options)
             options = self.options | options | ({"engine": engine} if engine else {})
             return self._wrapped(registry.make(name, **options), subject)
+        if hosted.is_name(name):
+            if name != self.id:
+                return hosted.make(name, engine, options)
+            options = self._arguments({}, subject, options) | options
+            return self._wrapped(hosted.make(name, engine, options), subject)
         id, factory, source = registry.look_up(name)
         if not self.is_same_kind(id, source):
             return factories.build(id, factory, source, engine or "auto", options)
@@ -121,7 +127,9 @@ class StoredEnv:
 
     def _known_id(self) -> str | None:
         """The id under which the env is built in, registered or installed."""
-        if self.id in registry.TASKS:
+        if self.id in registry.TASKS or (
+            self.id == self.source and hosted.imports_nothing(self.id)
+        ):
             return self.id
         known = registry.registered()
         if self.id is not None and self.source is None and ":" not in self.id:
@@ -154,7 +162,8 @@ class StoredEnv:
         return env
 
     def _not_stored(self, subject: str, what: str, *, same_will_do: bool = True) -> ValueError:
-        path = self.id if self.id and ":" in self.id else self.source or ""
+        is_named = self.id and ":" in self.id and self.source != f"<{self.id}>"
+        path = (self.id if is_named else self.source) or ""
         is_importable = path and not any(part in path for part in ("<", "__main__", "jaxmarl"))
         if same_will_do and is_importable and all(x["source"] in _WRAPPERS for x in self.wrappers):
             by_flag = f"pass --env {path} again"

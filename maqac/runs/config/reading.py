@@ -19,6 +19,7 @@ from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.learner import StoredLearner
 from maqac.runs.config.migrations import FORMAT_VERSION, migrate
 from maqac_envs import Env, EnvSpec, Observation, layouts, records
+from maqac_envs.hosted.interface import Interface
 from maqac_envs.records import FROM_PYTHON as FROM_PYTHON
 from maqac_rollout import views
 from maqac_rollout.history import team_views
@@ -127,6 +128,7 @@ class Config:
     env: StoredEnv
     spec: EnvSpec
     observation: Observation  # shapes only
+    interface: Interface | None  # of an env on the host
     learner: StoredLearner
     normalize_observations: bool
     normalize_rewards: bool
@@ -158,6 +160,7 @@ class Config:
             env=StoredEnv.parse(env),
             spec=spec,
             observation=Observation(agent_state, global_state, mask, mask[:, 0]),  # type: ignore[arg-type]
+            interface=Interface.from_json(env["interface"]) if env.get("interface") else None,
             learner=StoredLearner.parse(stored["algorithm"]),
             normalize_observations=trainer["normalize_observations"],
             normalize_rewards=trainer["normalize_rewards"],

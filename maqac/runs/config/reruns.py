@@ -41,7 +41,13 @@ _OPTIONS = (
 _CIRCUMSTANCES = ("format_version", "device", "devices", "versions", "checksums")
 _KEYS = {
     "": (*_OPTIONS, *_CIRCUMSTANCES, "env", "algorithm", "trainer", "views"),
-    "env": ("id", "source", "options", "wrappers", "spec", "layout", "agent_state", "global_state"),
+    "env": (
+        "id",
+        "source",
+        "options",
+        "wrappers",
+        *(x.removeprefix("env.") for x in checksums.ENV),
+    ),
     "algorithm": ("name", "source", "settings", "model", "given_initial_params"),
     "trainer": tuple(settings.declared(Trainer)),
 }
@@ -268,6 +274,7 @@ def _settings(stored: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
     shapes = {"spec": env["spec"]}
     for name in ("agent_state", "global_state"):  # whose width `jax_enable_x64` may change
         shapes[name] = json.loads(json.dumps(env[name]).replace("64[", "32["))
+    shapes["interface"] = env.get("interface")
     if algorithm["settings"].get("network") == "entities":
         shapes["layout"] = env["layout"]
     parts = {

@@ -5,6 +5,7 @@ import math
 import jax
 
 from maqac.training.trainer import Trainer
+from maqac_envs.hosted.env import host_of
 from maqac_envs.validation import require_integer
 
 
@@ -16,6 +17,10 @@ def count_devices(
     Unless `asked`, several processes use all their devices, and one process as many as it can up
     to `usual`: by default all for a sweep and 1 for a single run.
     """
+    if host_of(trainer.env):
+        if asked not in (None, 1) or jax.process_count() > 1:
+            raise ValueError("an env that runs on the host serves one device, in one process")
+        return 1
     present = jax.device_count()
     names = [name for name in ("num_envs", "batch_size") if name not in trainer.experience.unused]
     sizes = {name: getattr(trainer, name) for name in names}

@@ -5,10 +5,11 @@ sums its metrics in the same order as one that never stopped. An evaluation on t
 training goes on, and is recorded before anything that follows it, so its timing changes no result.
 """
 
+import contextlib
 import copy
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -17,9 +18,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from maqac.runs.execution import hosts
+from maqac.runs.execution.drivers import make_programs
 from maqac.runs.execution.programs import Weights
 from maqac.runs.execution.stopping import StopTraining
-from maqac.runs.execution.two_threads import make_programs
 from maqac.runs.logging.progress import Progress
 from maqac.runs.logging.summaries import OVERFLOW, summarize_chunks, summarize_evaluation
 from maqac.runs.plan import Plan
@@ -28,6 +29,7 @@ from maqac.runs.storage.checkpoint_notes import Chunk, Position, Record
 from maqac.runs.storage.folder import RunFolder
 from maqac.training.metrics import EPISODE_MEANS
 from maqac.training.trainer import steps_per_iteration
+from maqac_envs import HostEnvError
 from maqac_rollout import Evaluation
 
 # Iterations per compiled call, and the most steps of each env in one that has long iterations.
@@ -69,7 +71,8 @@ class Loop:
         config = folder.read_config()
         if position is None:
             self.state, self.saved_step = self.programs.start(None), None
-            position = Position(self.warmup_steps, failed=[None] * len(plan.cells))
+            steps = 0 if self.programs.starts_cold else self.warmup_steps
+            position = Position(steps, failed=[None] * len(plan.cells))
         else:
             path, self.saved_step = checkpoints.latest(folder.path), position.steps
             self.state = self.programs.start(path)
@@ -89,14 +92,43 @@ class Loop:
 
     def prepare(self) -> None:
         """Wait for the compiler. Up to here, a signal finds nothing that is worth saving."""
-        if self.saved_step is None:
-            self.programs.wait("score")
-            self._evaluate()
-            self._save()
+        with self._saving_if_the_env_fails():
+            if self.programs.starts_cold and self.position.steps < self.warmup_steps:
+                iterations = (self.warmup_steps - self.position.steps) // self.stride
+                self.state = self.programs.warm_up(self.state, iterations)
+                self._count_steps(iterations)
+                self.first_step = self.position.steps
+            if not self.position.evaluations:
+                self.programs.wait("score")
+                self._evaluate()
+                self._save()
         self.programs.wait()
 
     def run(self, signals: list[int]) -> None:
         """Train up to the plan's limit, or until a listener stops it or `signals` gets an entry."""
+        with self._saving_if_the_env_fails():
+            self._run(signals)
+
+    @contextlib.contextmanager
+    def _saving_if_the_env_fails(self) -> Iterator[None]:
+        try:
+            yield
+        except HostEnvError:
+            self.folder.write_metrics(self.position.records)  # even none keep the folder
+            self._save()
+            if self.position.records:
+                self._draw()
+            where = f"step {self.position.steps:,} in {self.folder.path}"
+            self.display.say(f"The env failed; saved {where}, from which the run can resume")
+            raise
+
+    def _count_steps(self, iterations: int) -> None:
+        """Add those that the last call made, and raise what has kept it from making all."""
+        self.position.steps += (iterations - self.programs.iterations_left) * self.stride
+        if self.programs.failure is not None:
+            raise self.programs.failure
+
+    def _run(self, signals: list[int]) -> None:
         plan, position = self.plan, self.position
         iterations = self._agree(signals)
         while iterations:
@@ -170,7 +202,7 @@ class Loop:
         self.state, metrics = self.programs.advance(self.state, iterations)
         is_first_call = not self.training_seconds
         self.training_seconds += self._count("training", start)
-        position.steps += iterations * self.stride
+        self._count_steps(iterations)
         position.chunks.append((iterations, {name: x.tolist() for name, x in metrics.items()}))
         self._check({name: x for name, x in metrics.items() if name not in EPISODE_MEANS})
         if not is_first_call:  # which gives no fair rate

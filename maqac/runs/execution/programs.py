@@ -23,7 +23,7 @@ from maqac.training import sharding
 from maqac.training.metrics import require_recordable
 from maqac.training.policy import Policy
 from maqac.training.state import TrainState
-from maqac.training.trainer import Trainer, input_views, placement
+from maqac.training.trainer import Trainer, placement, policy_of
 from maqac_envs.registry import Task
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Evaluation, evaluate, faults
@@ -33,6 +33,9 @@ Weights = dict[str, ArrayTree]  # the "learner" and the "normalizer", as the sta
 
 class Programs:
     _is_first_state_cheap = False  # to compute: it takes no warm-up
+    starts_cold = False  # `start` leaves the warm-up to `warm_up`
+    failure: Exception | None = None  # of an env on the host, which has cut the last call short
+    iterations_left = 0  # of that call
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._devices = plan, jax.devices()[: plan.devices]
@@ -74,6 +77,10 @@ class Programs:
             return checkpoints.restore(checkpoint, like)
         return self._warmed_up(compiled.result()(self._starter, self._cells, None))
 
+    def warm_up(self, state: TrainState, iterations: int) -> TrainState:
+        """Make this many of the warm-up's iterations, for programs that start cold."""
+        raise NotImplementedError
+
     def wait(self, *names: str) -> None:
         """Until these programs, or all, are compiled, so that no timing includes a compilation."""
         concurrent.futures.wait([self._compiled[name] for name in names or self._compiled])
@@ -100,8 +107,7 @@ class Programs:
         env = scoring.on_c_engine(env) if self.scores_on_host else env
 
         def score(trainer: Trainer, key: Array, index: Array, weights: Weights) -> Evaluation:
-            # A stream of its own, far from the indices that `split` uses for training's keys.
-            key = jax.random.fold_in(jax.random.fold_in(key, 2**31 - 1), index)
+            key = evaluation_key(key, index)
             policy, held_out = _policy(trainer, weights), self._plan.held_out
             found = evaluate(key, env, policy, episodes=episodes)
             more = {} if held_out is None else held_out.metrics(key, policy)
@@ -186,6 +192,11 @@ class Programs:
         return lifted
 
 
+def evaluation_key(key: Array, index: Array) -> Array:
+    """A stream of its own, far from the indices that `split` uses for training's keys."""
+    return jax.random.fold_in(jax.random.fold_in(key, 2**31 - 1), index)
+
+
 def _advance(trainer: Trainer, _: Array, iterations: Array, state: TrainState) -> Any:
     state, metrics = trainer.run(state, iterations)
     require_recordable(metrics)
@@ -193,7 +204,7 @@ def _advance(trainer: Trainer, _: Array, iterations: Array, state: TrainState) -
 
 
 def _policy(trainer: Trainer, weights: Weights) -> Policy:
-    return Policy(trainer.algorithm, **weights, views=input_views(trainer))
+    return policy_of(trainer, **weights)
 
 
 def _host_copy(x: Array) -> Any:

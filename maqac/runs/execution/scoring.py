@@ -9,6 +9,7 @@ import math
 from maqac import hardware
 from maqac.training.trainer import Trainer
 from maqac_envs import Env, make
+from maqac_envs.hosted.env import host_of
 from maqac_envs.tasks import Task, is_built_in, tuned_task
 
 _SHARE = 0.1  # of the training device's sequential env steps, at most
@@ -50,4 +51,6 @@ def default_episodes(env: Env) -> int:
     """Episodes per evaluation. Short ones are cheap and vary much, as a win rate does."""
     if (task := tuned_task(env)) and task.id == "traffic":
         return 32 if env.spec.num_agents > 1 else 256  # a score is over all the cars in them
+    if host_of(env):  # which pays for every episode in full
+        return 10
     return 256 if (env.spec.max_steps or 0) <= 200 else 10

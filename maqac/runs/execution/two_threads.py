@@ -23,11 +23,6 @@ from maqac.training.trainer import Trainer, starts_at_random
 from maqac_envs.types import ArrayTree
 
 
-def make_programs(plan: Plan) -> Programs:
-    is_one_cpu = jax.default_backend() == "cpu" and plan.devices == 1
-    return (Overlapped if is_one_cpu and plan.trainer.experience.steps else Programs)(plan)
-
-
 class Overlapped(Programs):
     """Also the `loop.Driver` that calls its programs."""
 
@@ -82,10 +77,13 @@ class Overlapped(Programs):
         sums = jax.eval_shape(learn, *given, learner, drawn, None)[1]
         self._no_sums = jax.device_put(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), sums))
         self._compile("learn", jax.jit(learn), None, learner, drawn, sums)
-        collect = jax.jit(self._lift(_collect), donate_argnums=3)
-        self._compile("collect", collect, self._flags[False], state, learner)
+        self._compile_collecting(state, learner)
         self._compile("draw", draw, None, state)
         self._compile("report", jax.jit(self._lift(_report)), 0, state.ended, sums)
+
+    def _compile_collecting(self, state: TrainState, learner: ArrayTree) -> None:
+        collect = jax.jit(self._lift(_collect), donate_argnums=3)
+        self._compile("collect", collect, self._flags[False], state, learner)
 
 
 def _collect(

@@ -48,6 +48,7 @@ class RunFolder:
         def claim() -> str:
             if out is None:
                 stem = f"{plan.env_name}-{plan.algorithm_name}-seed{plan.seed}"
+                stem = stem.replace("/", "-")  # as in Gymnasium's "ALE/Pong-v5"
                 stem += time.strftime("-%Y%m%d-%H%M%S")
                 names = (f"{stem}-{n}" if n > 1 else stem for n in itertools.count(1))
                 path = next(path for name in names if self._claim(path := Path("runs", name)))

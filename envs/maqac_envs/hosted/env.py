@@ -1,0 +1,164 @@
+"""An outside env under the env contract, as far as one with hidden state can be.
+
+Its state in JAX is a ticket: the seed and the step of an episode that a copy on the host is
+playing. Traced code reaches the copies through an ordered callback, which XLA neither repeats nor
+drops, and which `vmap` cannot batch. So callers send one `Order` for all their envs.
+"""
+
+import dataclasses
+import functools
+import weakref
+from typing import Any
+
+import jax
+import jax.experimental
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from maqac_envs import keys
+from maqac_envs.hosted.errors import HostEnvError
+from maqac_envs.hosted.interface import Interface
+from maqac_envs.hosted.lanes import RESET, STEP, Answer, Blueprint, Lanes, Order
+from maqac_envs.hosted.pools import Pool, open_pool
+from maqac_envs.tasks import Task, layers
+from maqac_envs.types import ArrayTree, Env, EnvSpec, TimeStep
+from maqac_envs.validation import require_shape
+from maqac_envs.wrappers import EpisodeStatistics, TimeLimit
+
+
+class HostEnv(Env):
+    """Copies are made when they are first needed, and kept until `close`."""
+
+    def __init__(self, blueprint: Blueprint, max_steps: int | None, workers: int | str) -> None:
+        self.blueprint, self._max_steps, self._workers = blueprint, max_steps, workers
+        self._pools: dict[str, tuple[int, Pool]] = {}
+        weakref.finalize(self, _close, self._pools)
+
+    def __reduce__(self) -> Any:
+        return HostEnv, (self.blueprint, self._max_steps, self._workers)
+
+    @functools.cached_property
+    def spec(self) -> EnvSpec:  # type: ignore[override]
+        spec = self.blueprint.interface.spec(self._max_steps)
+        return dataclasses.replace(spec, shared_reward=True) if self.blueprint.team_reward else spec
+
+    def reset(self, key: Array) -> tuple[ArrayTree, TimeStep]:
+        return self._alone(self.first_order(new_seed(key)[None]))
+
+    def step(self, key: Array, state: ArrayTree, action: Array) -> tuple[ArrayTree, TimeStep]:
+        like = self.blueprint.interface.no_action()
+        require_shape("action", action, like.shape)
+        action = jnp.asarray(action, like.dtype)
+        return self._alone(Order(np.int32([STEP]), state[None], np.int32([0]), action[None]))
+
+    def first_order(self, seeds: Any) -> Order:
+        """The order to start an episode with each of `seeds` [N]."""
+        count, action = len(seeds), self.blueprint.interface.no_action()
+        commands, tickets = np.full(count, RESET, np.int32), np.zeros((count, 2), np.int32)
+        return Order(commands, tickets, seeds, np.stack([action] * count))
+
+    def exchange(self, purpose: str, order: Order) -> Answer:
+        """Carry out `order` in the copies that are kept for `purpose`; in traced code too."""
+        if not any(isinstance(x, jax.core.Tracer) for x in order):
+            return self._serve(purpose, order)
+        blank = self.blueprint.blank(len(order.seed))
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), blank)
+        serve = functools.partial(self._serve, purpose)
+        answer: Answer = jax.experimental.io_callback(serve, shapes, unmapped(order), ordered=True)
+        return answer
+
+    def picture(self) -> Any:
+        """What the copy that `reset` and `step` play gives from its `render`."""
+        try:
+            return self.playing.render()
+        except Exception as error:
+            raise HostEnvError.of(error) from None
+
+    @property
+    def playing(self) -> Any:
+        """The outside env that `reset` has started."""
+        lanes = self._pools[_ALONE][1]
+        assert isinstance(lanes, Lanes)
+        return lanes.games[0].env
+
+    def close(self) -> None:
+        """Close every copy and end the workers. The env can be used again afterwards."""
+        _close(self._pools)
+
+    def _alone(self, order: Order) -> tuple[ArrayTree, TimeStep]:
+        ticket, timestep = jax.tree.map(lambda x: jnp.asarray(x[0]), self.exchange(_ALONE, order))
+        return ticket, timestep
+
+    def _serve(self, purpose: str, order: Order) -> Answer:
+        order, count = Order(*map(np.asarray, order)), len(order.seed)
+        try:
+            if self._pools.get(purpose, (0,))[0] != count:
+                _close(self._pools, purpose)
+                workers = 0 if purpose == _ALONE else self._workers
+                self._pools[purpose] = count, open_pool(self.blueprint, count, workers)
+            answer = self._pools[purpose][1].serve(order)
+        except BaseException as error:
+            _close(self._pools, purpose)  # which may be in the middle of a step
+            if isinstance(error, HostEnvError) or not isinstance(error, Exception):
+                raise
+            raise HostEnvError.of(error) from None
+        if purpose == _ALONE and order.command[0] == STEP and not answer.timestep.step[0]:
+            raise ValueError(
+                "an env on the host plays one episode at a time and cannot go back, so step needs "
+                "the newest state of an episode that is not over; call reset"
+            )
+        return answer
+
+
+_ALONE = "reset and step"
+
+
+def host_of(env: Env) -> HostEnv | None:
+    """The env on the host that `env` is, or wraps."""
+    return next((x for x in layers(env) if isinstance(x, HostEnv)), None)
+
+
+def interface_of(env: Env) -> Interface | None:
+    return host.blueprint.interface if (host := host_of(env)) else None
+
+
+def driven(env: Env) -> HostEnv | None:
+    """`host_of(env)`, for a caller that steps it directly and applies `env.spec.max_steps`."""
+    if (host := host_of(env)) is None:
+        return None
+    for layer in layers(env):
+        if type(layer) not in (HostEnv, TimeLimit, EpisodeStatistics) and not isinstance(
+            layer, Task
+        ):
+            raise ValueError(
+                f"{type(layer).__name__} cannot wrap an env that runs on the host; apply "
+                "Gymnasium's or SuperSuit's wrappers inside its factory"
+            )
+    return host
+
+
+def new_seed(key: Array) -> Array:
+    """int32 []: a seed that any env accepts."""
+    return (jax.random.bits(keys.philox(key), dtype=jnp.uint32) >> 1).astype(jnp.int32)
+
+
+@jax.custom_batching.custom_vmap
+def unmapped(order: Order) -> Order:
+    """`order`; ValueError under `vmap`."""
+    return order
+
+
+@unmapped.def_vmap
+def _refuse(axis_size: int, in_batched: list[Any], order: Order) -> tuple[Order, Any]:
+    if not any(jax.tree.leaves(in_batched)):
+        return order, in_batched[0]
+    raise ValueError(
+        "vmap cannot map over an env that runs on the host, since its state is not in JAX; use "
+        "num_envs for many copies, and maqac.train's seeds or sweep for many runs"
+    )
+
+
+def _close(pools: dict[str, tuple[int, Pool]], only: str | None = None) -> None:
+    for purpose in [x for x in pools if only in (None, x)]:
+        pools.pop(purpose)[1].close()

@@ -1,0 +1,141 @@
+"""One running copy of an outside env, behind one interface for Gymnasium and PettingZoo."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from maqac_envs.hosted.interface import Interface
+from maqac_envs.hosted.observations import is_image
+
+Factory = Callable[[], Any]
+
+
+class Outcome(NamedTuple):
+    """What a reset or a step gave. Each list has an entry for every agent."""
+
+    seen: Sequence[Any]  # None for an agent that is absent
+    masks: Sequence[Any]  # those in the info, or None
+    rewards: Sequence[float]
+    terminated: Sequence[bool]
+    active: Sequence[bool]
+    last: bool = False
+    state: Any = None
+
+
+class Game(abc.ABC):
+    def __init__(self, env: Any, interface: Interface) -> None:
+        self.env, self.interface, self.count = env, interface, len(interface.agents)
+
+    @staticmethod
+    @abc.abstractmethod
+    def examine(env: Any, use_state: bool) -> tuple[Interface, str, int | None]:
+        """Its interface, its name and its own time limit; ValueError if it is unfit."""
+
+    @abc.abstractmethod
+    def reset(self, seed: int) -> Outcome: ...
+
+    @abc.abstractmethod
+    def step(self, actions: Sequence[Any]) -> Outcome: ...
+
+
+class GymnasiumGame(Game):
+    @staticmethod
+    def examine(env: Any, use_state: bool) -> tuple[Interface, str, int | None]:
+        if not isinstance(env, gymnasium.Env):
+            hint = ""
+            if isinstance(env, gymnasium.vector.VectorEnv):
+                hint = "; return one env, since maqac makes the copies"
+            elif hasattr(env, "possible_agents"):
+                hint = "; use from_pettingzoo"
+            raise ValueError(f"expected a gymnasium.Env, not a {type(env).__name__}{hint}")
+        interface = Interface.of_gymnasium(env.observation_space, env.action_space)
+        name = env.spec.id if env.spec else type(env.unwrapped).__name__
+        return interface, name, env.spec.max_episode_steps if env.spec else None
+
+    def reset(self, seed: int) -> Outcome:
+        observed, info = self.env.reset(seed=seed)
+        seen, masks = self.interface.by_agent(observed), self.interface.masks_in(info)
+        return Outcome(seen, masks, [0] * self.count, [False] * self.count, [True] * self.count)
+
+    def step(self, actions: Sequence[Any]) -> Outcome:
+        if self.interface.container == "none":
+            observed, reward, ended, cut, info = self.env.step(actions[0])
+            masks = self.interface.masks_in(info) if info else (None,)
+            last = bool(ended or cut)
+            return Outcome((observed,), masks, (_number(reward),), (ended,), (not ended,), last)
+        observed, reward, ended, cut, info = self.env.step(tuple(actions))
+        reward, ended, cut = (np.broadcast_to(x, self.count) for x in (reward, ended, cut))
+        seen, masks = self.interface.by_agent(observed), self.interface.masks_in(info)
+        active = np.logical_not(ended).tolist()
+        return Outcome(seen, masks, reward.tolist(), ended.tolist(), active, (ended | cut).all())
+
+
+class PettingZooGame(Game):
+    @staticmethod
+    def examine(env: Any, use_state: bool) -> tuple[Interface, str, int | None]:
+        if hasattr(type(env), "agent_iter"):
+            raise ValueError(
+                f"{env} is a turn-based (AEC) env, and maqac's agents act at the same time; "
+                "use its parallel_env, if it has one"
+            )
+        if not hasattr(env, "possible_agents"):
+            hint = "; use from_gymnasium" if isinstance(env, gymnasium.Env) else ""
+            raise ValueError(
+                f"expected a pettingzoo.ParallelEnv with possible_agents, not a "
+                f"{type(env).__name__}{hint}"
+            )
+        env.reset(seed=0)
+        interface = Interface.of_pettingzoo(env, _state_size(env) if use_state else 0)
+        inner = getattr(env, "unwrapped", env)
+        name = getattr(inner, "metadata", {}).get("name") or type(inner).__name__
+        limit = getattr(inner, "max_cycles", None)
+        return interface, name, limit if isinstance(limit, int) and limit > 0 else None
+
+    def reset(self, seed: int) -> Outcome:
+        observed, infos = self.env.reset(seed=seed)
+        self._names, self._present = list(self.env.possible_agents), set(self.env.agents)
+        self._gone: set[Any] = set()  # by termination
+        return self._outcome(observed, infos, {}, self._present)
+
+    def step(self, actions: Sequence[Any]) -> Outcome:
+        before = self._present
+        given = {name: x for name, x in zip(self._names, actions, strict=True) if name in before}
+        observed, rewards, ended, cut, infos = self.env.step(given)
+        self._present = {x for x in self.env.agents if not (ended.get(x) or cut.get(x))}
+        self._gone = (self._gone | {x for x in before if ended.get(x)}) - self._present
+        # Those who are cut off with the episode stay active, so that their values are bootstrapped.
+        return self._outcome(observed, infos, rewards, self._present or before - self._gone)
+
+    def _outcome(self, observed: Any, infos: Any, rewards: Any, active: set[Any]) -> Outcome:
+        for name in self._present:
+            if name not in self._names:
+                raise ValueError(f"{name!r} is in agents, and not in possible_agents")
+            if name not in observed:
+                raise ValueError(f"{name!r} is in agents, and has no observation")
+        return Outcome(
+            seen=[observed.get(name) for name in self._names],
+            masks=self.interface.masks_in(infos),
+            rewards=[_number(rewards.get(name, 0)) for name in self._names],
+            terminated=[name in self._gone for name in self._names],
+            active=[name in active and name in observed for name in self._names],
+            last=not self._present,
+            state=self.env.state() if self.interface.state_size else None,
+        )
+
+
+def _number(reward: Any) -> float:
+    """Some envs give an array of one."""
+    return reward.item() if isinstance(reward, np.ndarray) else float(reward)  # type: ignore[no-any-return]
+
+
+def _state_size(env: Any) -> int:
+    """0 if the env has no `state()`, or one that is a picture of the whole screen."""
+    try:
+        state = np.asarray(env.state())
+    except (AttributeError, NotImplementedError):
+        return 0
+    is_usable = state.dtype.kind in "biuf" and not is_image(state.dtype, state.shape)
+    return state.size if is_usable else 0

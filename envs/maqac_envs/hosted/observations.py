@@ -1,0 +1,122 @@
+"""Read an observation of any Gymnasium space as numbers and images. N counts observations."""
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+MASK = "action_mask"  # the key under which an observation or an info holds the legal actions
+
+_SMALLEST_SIDE = 8  # of an image that the learners' encoder reads
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """One array in an observation."""
+
+    path: tuple[str | int, ...]  # the keys that lead to it, through dicts and tuples
+    shape: tuple[int, ...]
+    kind: str = "numbers"  # or "choices", which become one-hot, "image_chw" or "image_hwc"
+    sizes: tuple[int, ...] = ()  # how many values each choice has
+    starts: tuple[int, ...] = ()  # and its lowest
+
+    @property
+    def is_image(self) -> bool:
+        return self.kind.startswith("image")
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """With the channels first."""
+        return self.shape if self.kind == "image_chw" else (self.shape[2], *self.shape[:2])
+
+    @property
+    def width(self) -> int:
+        """The numbers that `read` gives for it."""
+        return 0 if self.is_image else sum(self.sizes) or math.prod(self.shape)
+
+    def read(self, observations: Sequence[Any]) -> NDArray[Any]:
+        """[N, width], or for an image [N, C, H, W]."""
+        values, count = self._values(observations), len(observations)
+        if self.is_image:
+            return values if self.kind == "image_chw" else np.moveaxis(values, -1, 1)
+        values = values.reshape(count, -1)
+        if self.kind == "numbers":
+            return values
+        chosen = values.astype(int) - self.starts
+        if (is_outside := (chosen < 0) | (chosen >= self.sizes)).any():
+            raise ValueError(f"{self._name} is {values[is_outside][0]}, outside its space")
+        one_hot = np.zeros((count, self.width), np.float32)
+        np.put_along_axis(one_hot, chosen + np.cumsum((0, *self.sizes[:-1])), 1, axis=1)
+        return one_hot
+
+    def _values(self, observations: Sequence[Any]) -> NDArray[Any]:
+        try:
+            if self.path:
+                observations = [
+                    functools.reduce(operator.getitem, self.path, x) for x in observations
+                ]
+            values = np.array(observations, np.uint8 if self.is_image else np.float32)
+        except (LookupError, TypeError, ValueError) as error:
+            raise ValueError(f"{self._name} does not fit its space: {error!r}") from error
+        is_same = values.shape[1:] == self.shape
+        if not is_same and (self.is_image or values[0].size != math.prod(self.shape)):
+            raise ValueError(
+                f"{self._name} has the shape {values.shape[1:]}, and its space {self.shape}"
+            )
+        return values
+
+    @property
+    def _name(self) -> str:
+        return "the observation" + "".join(f"[{key!r}]" for key in self.path)
+
+
+def has_mask(space: spaces.Space[Any]) -> bool:
+    return isinstance(space, spaces.Dict) and MASK in space.spaces
+
+
+def parts_of(space: spaces.Space[Any], owner: str) -> tuple[Part, ...]:
+    """All but the action mask, in the order of `gymnasium.spaces.flatten`."""
+    return tuple(part for part in _parts(space, (), owner) if part.path[:1] != (MASK,))
+
+
+def as_numbers(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+    """`parts`, with images read pixel by pixel."""
+    return tuple(dataclasses.replace(x, kind="numbers") if x.is_image else x for x in parts)
+
+
+def is_image(dtype: Any, shape: tuple[int, ...]) -> bool:
+    return (
+        dtype == np.uint8 and len(shape) == 3 and min(shape[1], max(shape[::2])) >= _SMALLEST_SIDE
+    )
+
+
+def choices_of(space: spaces.Space[Any]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The `sizes` and `starts` of a Discrete or MultiDiscrete space."""
+    assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return tuple(np.ravel(sizes).tolist()), tuple(np.ravel(space.start).tolist())
+
+
+def _parts(space: spaces.Space[Any], path: tuple[str | int, ...], owner: str) -> Iterator[Part]:
+    shape = tuple(int(size) for size in space.shape or ())
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        items = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        for key, inner in items:
+            yield from _parts(inner, (*path, key), owner)
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        yield Part(path, shape, "choices", *choices_of(space))
+    elif isinstance(space, spaces.Box) and is_image(space.dtype, shape):
+        yield Part(path, shape, "image_hwc" if shape[2] <= shape[0] else "image_chw")
+    elif isinstance(space, spaces.Box | spaces.MultiBinary):
+        yield Part(path, shape)
+    else:
+        raise ValueError(
+            f"the observation space of {owner} has a {type(space).__name__}, which maqac cannot "
+            "read; it reads Box, Discrete, MultiDiscrete and MultiBinary, in any Dict or Tuple"
+        )

@@ -1,0 +1,182 @@
+"""Tasks from a factory of outside envs, or from a name such as "gymnasium:Pendulum-v1"."""
+
+import contextlib
+import functools
+from typing import Any
+
+import gymnasium
+
+from maqac_envs import plugins
+from maqac_envs.hosted.env import HostEnv
+from maqac_envs.hosted.games import Factory, Game, GymnasiumGame, PettingZooGame
+from maqac_envs.hosted.lanes import Blueprint
+from maqac_envs.tasks import Task
+from maqac_envs.validation import require_integer
+
+TUNED_AS = "host"
+
+_GAMES: dict[str, type[Game]] = {"gymnasium": GymnasiumGame, "pettingzoo": PettingZooGame}
+# Those that a name's options give to maqac, and not to the env.
+_DEFAULTS = {"workers": "auto", "time_limit": None, "team_reward": False, "use_state": True}
+# As an env's own docs write them. Left as text, "False" would be true.
+_WORDS = {"True": True, "False": False, "None": None}
+
+
+class HostTask(Task):
+    env: HostEnv
+
+    def close(self) -> None:
+        """Close the env's copies and end its workers. It can be used again afterwards."""
+        self.env.close()
+
+
+def from_gymnasium(
+    factory: Factory,
+    *,
+    workers: int | str = "auto",
+    time_limit: int | None = None,
+    team_reward: bool = False,
+    name: str | None = None,
+) -> HostTask:
+    """An env that plays copies of a Gymnasium env on the host.
+
+    If its observation and action spaces are Tuples of one length, each place is an agent.
+
+    Args:
+        factory: a function without arguments that returns a new `gymnasium.Env` on every call.
+        workers: how many processes share the copies, or 0 to step them in this one. "auto" times
+            a few steps, and starts processes if they pay. Results do not depend on it.
+        time_limit: truncate episodes after this many steps.
+        team_reward: give every agent the mean reward, so that learners treat them as one team.
+        name: what run folders and reports call the env; by default its id or its class.
+    """
+    own = {"workers": workers, "time_limit": time_limit, "team_reward": team_reward}
+    return _task("gymnasium", factory, _DEFAULTS | own, name=name)
+
+
+def from_pettingzoo(
+    factory: Factory,
+    *,
+    workers: int | str = "auto",
+    time_limit: int | None = None,
+    team_reward: bool = False,
+    use_state: bool = True,
+    name: str | None = None,
+) -> HostTask:
+    """An env that plays copies of a `pettingzoo.ParallelEnv` on the host.
+
+    The arguments are those of `from_gymnasium`. With `use_state`, critics see the env's `state()`
+    if it has one, and otherwise all the agents' observations.
+    """
+    own = {"workers": workers, "time_limit": time_limit, "team_reward": team_reward}
+    return _task("pettingzoo", factory, own | {"use_state": use_state}, name=name)
+
+
+def is_name(name: object) -> bool:
+    return isinstance(name, str) and ":" in name and name.partition(":")[0] in _GAMES
+
+
+def imports_nothing(name: object) -> bool:
+    """Whether `name` is an id in Gymnasium's registry, which a file may therefore give."""
+    return isinstance(name, str) and name.startswith("gymnasium:") and name.count(":") == 1
+
+
+def make(name: str, engine: str | None, options: dict[str, Any]) -> HostTask:
+    """The task "gymnasium:[module:]ID", "pettingzoo:[module:]ID" or "pettingzoo:module[:attr]"."""
+    api, _, rest = name.partition(":")
+    if engine not in (None, "auto"):
+        raise ValueError(
+            f"{name} has its own physics, so engine {engine!r} does not apply; omit it"
+        )
+    if not rest:
+        example = "Pendulum-v1" if api == "gymnasium" else "mpe2.simple_spread_v4"
+        raise ValueError(f"{name} names no env; write it like {api}:{example}")
+    options = {key: _WORDS.get(x, x) if isinstance(x, str) else x for key, x in options.items()}
+    theirs = {key: x for key, x in options.items() if key not in _DEFAULTS}
+    own = {key: options.get(key, usual) for key, usual in _DEFAULTS.items()}
+    factory = functools.partial(_gymnasium if api == "gymnasium" else _pettingzoo, rest, **theirs)
+    try:
+        return _task(api, factory, own, name=rest, theirs=theirs)
+    except (gymnasium.error.Error, TypeError, AssertionError, ImportError) as error:
+        hint = ""
+        if isinstance(error, gymnasium.error.UnregisteredEnv) and ":" not in rest:
+            hint = f" If a package registers it, name that too: gymnasium:PACKAGE:{rest}"
+        raise ValueError(f"cannot make {name}: {error}{hint}") from error
+
+
+def _gymnasium(path: str, /, **options: Any) -> Any:
+    module, _, id = path.rpartition(":")
+    if module:
+        plugins.imported(module)
+    # The checker objects to a reward for each agent, and every copy would repeat its warnings.
+    return gymnasium.make(id, **{"disable_env_checker": True} | options)
+
+
+def _pettingzoo(path: str, /, **options: Any) -> Any:
+    package, _, id = path.rpartition(":")
+    if "/" in id and not id.endswith(".py"):
+        return _registered_in_pettingzoo(package, id, options)
+    found = plugins.imported(path)
+    if callable(found):
+        return found(**options)
+    if hasattr(found, "parallel_env"):
+        return found.parallel_env(**options)
+    if hasattr(found, "env"):
+        raise ValueError(
+            f"{path} is a turn-based (AEC) env with no parallel_env, and maqac's agents act at "
+            "the same time"
+        )
+    raise ValueError(f"{path} has no parallel_env; name a function, as in pettingzoo:{path}:make")
+
+
+def _registered_in_pettingzoo(package: str, id: str, options: dict[str, Any]) -> Any:
+    if package:
+        plugins.imported(package)
+    errors = plugins.imported("pettingzoo.env_registry.exceptions")
+    try:
+        return plugins.imported("pettingzoo:make")("parallel", id, **options)
+    except errors.PettingZooRegistryError as error:
+        raise ValueError(
+            f"PettingZoo has no parallel env {id}, and maqac takes no turn-based one: {error}"
+        ) from error
+
+
+def _task(
+    api: str,
+    factory: Factory,
+    own: dict[str, Any],
+    *,
+    name: str | None,
+    theirs: dict[str, Any] | None = None,  # the options of an env that its name can make again
+) -> HostTask:
+    _validate(api, factory, name, **own)
+    first = factory()
+    interface, found, declared = _GAMES[api].examine(first, own["use_state"])
+    with contextlib.closing(first), contextlib.closing(second := factory()):
+        if getattr(first, "unwrapped", first) is getattr(second, "unwrapped", second):
+            raise ValueError("the factory returned the same env twice; it must make a new one")
+    blueprint = Blueprint(factory, _GAMES[api], interface, own["time_limit"], own["team_reward"])
+    max_steps = min(filter(None, (declared, own["time_limit"])), default=None)
+    env, id = HostEnv(blueprint, max_steps, own["workers"]), f"{api}:{name or found}"
+    options = {key: x for key, x in own.items() if key != "workers" and x != _DEFAULTS[key]}
+    source = f"<{id}>" if theirs is None else id
+    return HostTask(env, id, (theirs or {}) | options, source=source, tuned_as=TUNED_AS)
+
+
+def _validate(
+    api: str, factory: Any, name: Any, *, workers: Any, time_limit: Any, **switches: Any
+) -> None:
+    if not callable(factory):
+        raise ValueError(
+            f"from_{api} takes a function that makes the env, since it needs many copies, not "
+            f"{factory!r}; write `lambda:` before the call that makes it"
+        )
+    if workers != "auto":
+        require_integer('workers, unless "auto",', workers, minimum=0)
+    if time_limit is not None:
+        require_integer("time_limit", time_limit)
+    for key, value in switches.items():
+        if not isinstance(value, bool):
+            raise ValueError(f"{key} must be true or false, not {value!r}")
+    if not isinstance(name, str | None):
+        raise ValueError(f"name must be text, not {name!r}")
