@@ -70,4 +70,5 @@ def _transverse_mercator(degrees: Floats, meridian: float) -> Floats:
     # A quarter of the globe from the meridian, the series has no sum. Such a map is refused later.
     near = np.where(abs(east) < 1, on_sphere, 0)
     place = on_sphere + sum(a * np.sin(2 * k * near) for k, a in enumerate(_SERIES, 1))
-    return _METRES_PER_RADIAN * np.column_stack([place.imag, place.real])
+    metres: Floats = _METRES_PER_RADIAN * np.column_stack([place.imag, place.real])
+    return metres
