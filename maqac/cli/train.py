@@ -129,8 +129,9 @@ def _add_experiments(group: Any) -> None:
     )
     add(
         "--data",
-        metavar="DIR",
-        help="a dataset: bc imitates it, and off-policy learners start with it in their replay",
+        metavar="PATH",
+        help="the folder of a maqac or Minari dataset, or an .npz file of arrays: bc imitates it, "
+        "and off-policy learners start with it in their replay",
     )
     add("--init", metavar="RUN", help="start from the trained actor in this run folder")
 

@@ -21,11 +21,13 @@ from maqac.training.trainer import Trainer
 from maqac.tuned import default_algorithm, fit_warmup, make_trainer
 from maqac_envs import Env
 from maqac_envs.checker import check_structure
+from maqac_envs.files import user_path
 from maqac_envs.hosted.env import host_of
 from maqac_envs.tasks import name_of
 from maqac_envs.validation import require_integer
 from maqac_rollout import Row, row_checks, streams
 from maqac_rollout.datasets import read_entries
+from maqac_rollout.outside.paths import is_outside, read_outside
 from maqac_rollout.packing import pack
 
 DEFAULT_MINUTES = 5.0
@@ -213,7 +215,7 @@ def _with_data(
         if trainer.experience.needs_data:
             raise ValueError(
                 f"{type(trainer.algorithm).__name__} learns from a dataset; give data, a folder "
-                "from `maqac expert` or rollout.save_dataset"
+                "from `maqac expert`, rollout.save_dataset or Minari, or an .npz file of arrays"
             )
         return trainer
     packed = pack(_parts(data, trainer.env, check=check))
@@ -227,6 +229,8 @@ def _with_data(
 
 def _parts(data: sources.Folder | Row, env: Env, *, check: bool) -> Iterator[Row]:
     """The data in the env's layout, an entry at a time: all of it, padded, can take gigabytes."""
+    if isinstance(data, str | os.PathLike) and is_outside(path := user_path(data)):
+        data = read_outside(path, env)
     if isinstance(data, str | os.PathLike):
         parts, source = read_entries(data), f"the dataset {data}"
     else:

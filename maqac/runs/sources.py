@@ -19,6 +19,8 @@ from maqac_envs.files import user_path
 from maqac_envs.registry import TASKS, make_for_training, training_options
 from maqac_envs.tasks import tuned_task
 from maqac_rollout.datasets import storable_options
+from maqac_rollout.outside.minari_datasets import recorded_env
+from maqac_rollout.outside.paths import is_outside
 
 Folder = str | os.PathLike[str]
 
@@ -49,6 +51,10 @@ def make_env(id: str | None, engine: str, options: dict[str, Any], data: Any, in
     named = [origin for origin in origins if origin.env.id or (origin.env.source and not id)]
     chosen = [origin for origin in named if id in (None, origin.env.id)]
     if not chosen:
+        if id is None and isinstance(data, str | os.PathLike) and is_outside(user_path(data)):
+            raise ValueError(
+                f"{data} does not say how to make its env; give env, as in gymnasium:Pendulum-v1"
+            )
         return make_for_training(id or DEFAULT_ENV, engine, options)
     path, env = chosen[0]
     anew = ("engine", SIMULATOR) if env.id in TASKS else ("engine",)
@@ -76,8 +82,21 @@ def require_same_actions(env: Env, data: Any, init: Any) -> None:
 
 
 def _origins(data: Any, init: Any) -> list[_Origin]:
+    origins = _data_origins(data) if isinstance(data, str | os.PathLike) else []
+    if isinstance(init, str | os.PathLike):
+        config = Config.read(user_path(init))
+        origins.append(_Origin(Path(init), config.env))
+    return origins
+
+
+def _data_origins(data: Folder) -> list[_Origin]:
+    if is_outside(path := user_path(data)):
+        if not path.is_dir() or (recorded := recorded_env(path)) is None:
+            return []
+        name, options = recorded
+        return [_Origin(path, StoredEnv(id=name, source=name, options=options, wrappers=[]))]
     origins = []
-    for path in entry_paths(data) if isinstance(data, str | os.PathLike) else []:
+    for path in entry_paths(data):
         archive = read_archive(path)
         with archive.parsing():
             options = dict(archive.meta["env"]["options"])
@@ -85,9 +104,6 @@ def _origins(data: Any, init: Any) -> list[_Origin]:
                 options["recordings"] = where(data)
             env = StoredEnv.parse({**archive.meta["env"], "options": options})
         origins.append(_Origin(path, env))
-    if isinstance(init, str | os.PathLike):
-        config = Config.read(user_path(init))
-        origins.append(_Origin(Path(init), config.env))
     return origins
 
 

@@ -98,8 +98,8 @@ def train(
             them further, unless they play on the host.
         eval_episodes: episodes per evaluation. By default 10, or 256 of up to 200 steps.
         progress: whether to print.
-        data: a dataset's folder, or rows. BC clones it, and other learners start their replay
-            with it.
+        data: the folder of a maqac or Minari dataset, an `.npz` file of plain arrays, or rows. BC
+            clones it, and other learners start their replay with it.
         init: a run folder or a policy, whose actor the learner starts from.
         held_out: traffic recordings, such as a dataset's folder or a track file. Every evaluation
             also drives each of their cars once, and records `eval_completed` and the like.

@@ -5,6 +5,8 @@ from maqac_rollout.connector import ViewConnector
 from maqac_rollout.datasets import load_dataset, save_dataset
 from maqac_rollout.evaluation import Evaluation, evaluate
 from maqac_rollout.open_loop import Rollout, rollout
+from maqac_rollout.outside.arrays import from_arrays
+from maqac_rollout.outside.minari_datasets import from_minari
 from maqac_rollout.replay import Replay
 from maqac_rollout.sequences import SequenceBatch
 from maqac_rollout.traffic.each_car import evaluate_each_car
@@ -28,6 +30,8 @@ __all__ = [
     "evaluate",
     "evaluate_driving",
     "evaluate_each_car",
+    "from_arrays",
+    "from_minari",
     "generate_expert_data",
     "load_dataset",
     "load_expert_data",

@@ -1,0 +1,57 @@
+"""Recorded actions as a learner has them: in [-1, 1], or as the number of a choice."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from maqac_envs.hosted.actions import Choices, Ranges
+from maqac_rollout.outside.fields import Field, leading
+
+_ROUNDING = 1e-6  # the share of a bound by which an action may pass it
+
+
+@dataclasses.dataclass(frozen=True)
+class ActionReader:
+    bounds: Any = None  # the user's (low, high), in place of the env's
+    clip: bool = False
+
+    def continuous(self, field: Field, own: Ranges, counts: ArrayLike) -> NDArray[np.float32]:
+        """[N, *own.shape]. Those for which `counts` is false become 0."""
+        field, bounds = field.shaped(own.shape), self._bounds(own)
+        low, high = np.where(np.isnan(bounds), [[-np.inf], [np.inf]], bounds).reshape(2, *own.shape)
+        x, counts = field.values.astype(float), leading(counts, field.values)
+        if not self.clip:
+            is_within = (x >= low - _ROUNDING * abs(low)) & (x <= high + _ROUNDING * abs(high))
+            rule = "be within [{:g}, {:g}]; set clip_actions, or give from_arrays the action_bounds"
+            field.require(is_within | ~counts, rule, low, high)
+        # All the actions are scaled at once, as one action of a Box that is N times as large.
+        lows, highs = (tuple(row) * len(x) for row in bounds.tolist())
+        scaled = dataclasses.replace(own, low=lows, high=highs).from_env(np.clip(x, low, high))
+        return np.where(counts, scaled.reshape(x.shape), np.float32(0))
+
+    def discrete(self, field: Field, own: Choices, counts: ArrayLike) -> NDArray[np.int32]:
+        """[N]. Those for which `counts` is false become 0."""
+        self.require_no_bounds()
+        low, sizes = np.reshape(own.starts, own.shape), np.reshape(own.sizes, own.shape)
+        parts = field.shaped(own.shape).whole(low, low + sizes - 1, counts).reshape(len(field), -1)
+        distinct, which = np.unique(parts, axis=0, return_inverse=True)
+        return np.array([own.from_env(x) for x in distinct], np.int32)[which.ravel()]
+
+    def require_no_bounds(self) -> None:
+        if self.bounds is not None:
+            raise ValueError("the env's actions are discrete, so leave out action_bounds")
+
+    def _bounds(self, own: Ranges) -> NDArray[np.float64]:
+        """[2, size], with NaN where there is none."""
+        if self.bounds is None:
+            return np.array([own.low, own.high], float)
+        rule = f"action_bounds must be (low, high), two numbers or arrays {list(own.shape)}"
+        try:
+            low, high = (np.broadcast_to(np.asarray(x, float), own.shape) for x in self.bounds)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{rule}, not {self.bounds!r}") from error
+        if not (np.isfinite([low, high]).all() and (low <= high).all()):
+            raise ValueError(f"{rule} that are finite and in order, not {self.bounds!r}")
+        return np.reshape([low, high], (2, -1))
