@@ -25,12 +25,14 @@ __all__ = [
     "conformance",
     "envs",
     "experience",
+    "export",
     "load",
     "make_trainer",
     "networks",
     "register",
     "report",
     "rollout",
+    "save",
     "settings",
     "train",
 ]
@@ -50,10 +52,12 @@ if TYPE_CHECKING:
         VDN,
         Algorithm,
     )
+    from maqac.deployment.exporting import export
     from maqac.registry import register
     from maqac.reports.report import report
     from maqac.runs.execution.stopping import StopTraining
     from maqac.runs.loading import load
+    from maqac.runs.storage.policy_file import save
     from maqac.runs.training import TrainResult, train
     from maqac.training.policy import Policy
     from maqac.training.state import TrainState
@@ -78,10 +82,12 @@ else:
         "TrainResult": "runs.training",
         "TrainState": "training.state",
         "Trainer": "training.trainer",
+        "export": "deployment.exporting",
         "load": "runs.loading",
         "make_trainer": "tuned",
         "register": "registry",
         "report": "reports.report",
+        "save": "runs.storage.policy_file",
         "train": "runs.training",
     }
 

@@ -91,8 +91,8 @@ class ActorCritic(TeamLearner, kw_only=True):
                 f"{type(self).__name__} needs continuous actions, and this env's are discrete; "
                 "use masac, qmix or mappo"
             )
-        obs = hook(self, "critic_view")(obs)
-        team = self._team(spec, obs)
+        given, obs = obs, hook(self, "critic_view")(obs)
+        team = self._team(spec, obs, given)
         actor, critic = self._first_params(key, team, obs)
         model_checks.require_actor(self, team, self._action_space, actor, as_batch(obs))
         model_checks.require_q(team, critic, as_batch(obs))

@@ -158,13 +158,17 @@ class ActorLearner(Algorithm, kw_only=True):
     def _trainable(self, part: str, params: ArrayTree) -> Trainable:
         return Trainable.create(params, self._optimizer_at(part, jnp.int32(0)))
 
-    def _team(self, spec: EnvSpec, obs: Observation) -> Team:
-        """With the user's model, or else the one that the settings describe."""
+    def _team(self, spec: EnvSpec, obs: Observation, given: Observation) -> Team:
+        """With the user's model, or else the one that the settings describe.
+
+        `obs` is the observation that `init` was `given`, as the critic sees it.
+        """
         if self.model is not None:
             model_checks.require_usable(self, self.model, spec)
         model = self.make_model(spec, obs) if self.model is None else self.model
         width = 0 if self.memory == "none" else self.memory_width
-        return Team(model, spec, self._has_one_value(spec), width)
+        example = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), given)
+        return Team(model, spec, self._has_one_value(spec), width, example)
 
     def _first_params(self, key: Array, team: Team, obs: Observation) -> tuple[Any, Any]:
         """The actor's and the critic's."""

@@ -93,8 +93,8 @@ class MAPPO(TeamLearner, kw_only=True):
 
     def init(self, key: Array, spec: EnvSpec, obs: Observation) -> PPOState:
         settings.validate(self)
-        obs = self.critic_view(obs)
-        team = self._team(spec, obs)
+        given, obs = obs, self.critic_view(obs)
+        team = self._team(spec, obs, given)
         actor, critic = self._first_params(key, team, obs)
         model_checks.require_actor(self, team, "reparameterization", actor, as_batch(obs))
         model_checks.require_value(team, critic, as_batch(obs))

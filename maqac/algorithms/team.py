@@ -29,6 +29,8 @@ class Team:
     spec: EnvSpec
     one_value: bool
     memory_width: int = 0  # above 0, each part's parameters have its memory's under "memory"
+    # The shapes of the observation that `init` was given, with which a policy can be stored.
+    example: Observation | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def in_float32(self) -> "Team":
         """For acting, so that a policy is the same function on every device."""

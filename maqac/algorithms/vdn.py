@@ -88,7 +88,7 @@ class VDN(ActorLearner, kw_only=True):
                 f"{name} learns one value for all agents, and this env's teams oppose each other; "
                 "use vdn with value_per=agent, masac or mappo"
             )
-        team = self._team(spec, obs)
+        team = self._team(spec, obs, obs)
         actor, mixer = self._first_params(key, team, obs)
         model_checks.require_actor(self, team, "discrete", actor, as_batch(obs))
         critic = None

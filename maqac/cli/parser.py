@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import maqac
-from maqac.cli import doctor, evaluate, expert, render, report, tasks, train
+from maqac.cli import doctor, evaluate, expert, export, render, report, tasks, train
 from maqac_envs.validation import require_known
 
 _COMMANDS = {
     "train": train,
     "eval": evaluate,
     "render": render,
+    "export": export,
     "report": report,
     "envs": tasks,
     "expert": expert,

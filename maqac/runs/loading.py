@@ -1,6 +1,7 @@
-"""Open a run folder."""
+"""Open a run folder or a saved policy."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,11 +11,17 @@ from maqac.runs import cells
 from maqac.runs.config.reading import Config
 from maqac.runs.storage import checkpoints
 from maqac.runs.storage.checkpoint_notes import Position
+from maqac.runs.storage.policy_file import SavedPolicy
 from maqac.training.normalization import Normalizer
 from maqac.training.policy import Policy
 from maqac_envs import Env
 from maqac_envs.files import user_path
 from maqac_rollout.history import History
+
+
+def read_config(path: Path) -> Config:
+    """That of a run folder, or of a file that `maqac.save` wrote."""
+    return SavedPolicy.read(path).config if path.is_file() else Config.read(path)
 
 
 def load(
@@ -24,10 +31,10 @@ def load(
     env: Env | None = None,
     cell: int | None = None,
 ) -> Policy:
-    """The policy in a run's newest checkpoint, for `rollout.collect` and `rollout.evaluate`.
+    """The policy in a run's newest checkpoint, or in a file that `maqac.save` wrote.
 
     Args:
-        run_dir: the folder that `maqac train` or `maqac.train` wrote.
+        run_dir: the folder that `maqac train` or `maqac.train` wrote, or that file.
         algorithm: needed only if the run used a module of your own, or a class that is neither
             registered nor installed. A class or "module:attr" gets the run's settings, and an
             instance keeps its own.
@@ -38,7 +45,8 @@ def load(
     if not isinstance(env, Env | None):
         raise ValueError(f"env must be an Env, such as envs.make(id) gives, not {env!r}")
     folder = user_path(run_dir)
-    config = Config.read(folder)
+    saved = SavedPolicy.read(folder) if folder.is_file() else None
+    config = saved.config if saved else Config.read(folder)
     index = cells.pick(config.cells, cell)
     chosen = config.make_learner(algorithm)
     if config.flat_images and "encoder_width" in plain_fields.built_in(chosen):
@@ -61,8 +69,11 @@ def load(
             ),
         }
 
-    path = checkpoints.latest(folder)
     reading: dict[str, Any] = {"views": config.views, "interface": config.interface}
+    if saved:
+        weights = saved.restore(jax.eval_shape(fresh))
+        return Policy(chosen, **weights, explore=saved.explore, **reading)
+    path = checkpoints.latest(folder)
     if not config.is_sweep:
         return Policy(chosen, **checkpoints.restore(path, jax.eval_shape(fresh)), **reading)
     if reason := Position.read(path).failed[index]:

@@ -1,7 +1,8 @@
 """A trained policy as a pure function."""
 
 import dataclasses
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import Any, overload
 
 import flax.struct
 import jax
@@ -9,16 +10,15 @@ from jax import Array
 
 from maqac.algorithms import Algorithm
 from maqac.algorithms.team import Team
+from maqac.deployment.controller import Controller
 from maqac.subclassing import Node, hook
 from maqac.training.normalization import Normalizer
 from maqac_envs import Observation, TimeStep
 from maqac_envs.branching import select
+from maqac_envs.hosted.interface import Interface
 from maqac_envs.types import ArrayTree
 from maqac_rollout.history import History
 from maqac_rollout.views import Views
-
-if TYPE_CHECKING:
-    from maqac_envs.hosted.interface import Interface
 
 
 class Policy(Node):
@@ -30,6 +30,11 @@ class Policy(Node):
     A policy with `views` or a memory takes its history in place of `obs`. `rollout.collect`,
     `evaluate` and `Collector` keep that history; to keep it by hand, for any policy, use `reset`
     and `push`. `initial_memory` and `step` pass the memory in and out explicitly.
+
+    An actor that reads only its own observation needs no `global_state`, which may then be None.
+
+    `policy(observations, infos)` answers PettingZoo's dicts with a dict of actions, and
+    `controller` does so through an episode.
     """
 
     algorithm: Algorithm
@@ -39,10 +44,44 @@ class Policy(Node):
     _: dataclasses.KW_ONLY
     views: Views | None = flax.struct.field(pytree_node=False, default=None)
     # The spaces of the Gymnasium or PettingZoo env that it was trained on, if it was.
-    interface: "Interface | None" = flax.struct.field(pytree_node=False, default=None)
+    interface: Interface | None = flax.struct.field(pytree_node=False, default=None)
+
+    @overload
+    def __call__(self, key: Array, obs: Observation | History) -> Array: ...
+
+    @overload
+    def __call__(self, key: Any, obs: Any = None, infos: Any = None) -> Any: ...
+
+    def __call__(self, key: Any, obs: Any = None, infos: Any = None) -> Any:
+        if isinstance(obs, Observation | History):
+            return self._action(key, obs)
+        if isinstance(key, Mapping):  # observations by agent, which need no key before them
+            key, obs, infos = None, key, obs or infos
+        if obs is None:
+            raise ValueError("call policy(key, obs), or policy(observations) with a dict by agent")
+        controller = self.controller(key=key)
+        if self.views is not None or self.initial_memory() is not None:
+            raise ValueError(
+                "this policy remembers its episode, so make act = policy.controller(env), call "
+                "act(observations, infos) at every step, and act.reset() between episodes"
+            )
+        return controller(obs, infos)
+
+    def controller(self, env: Any = None, *, key: Array | None = None) -> Controller:
+        """An object that plays a PettingZoo or Gymnasium env, and keeps history and memory.
+
+        `controller(observations, infos)` gives what `env.step` takes, and `controller.reset()`
+        starts a new episode.
+
+        Args:
+            env: the PettingZoo env. With it, agents that have left get no action, and in a
+                built-in task each agent gets only the action dimensions that it has.
+            key: for a policy that explores.
+        """
+        return Controller(self, env, key)
 
     @jax.jit
-    def __call__(self, key: Array, obs: Observation | History) -> Array:
+    def _action(self, key: Array, obs: Observation | History) -> Array:
         memory = None if self.initial_memory() is None else self._own(obs).memory
         action: Array = self.step(key, memory, obs)[1]
         return action
@@ -65,9 +104,12 @@ class Policy(Node):
         """The memory after `obs`, the action, and what the learner records beside it."""
         if memory is None and self.initial_memory() is not None:
             raise ValueError("this policy has a memory; start from policy.initial_memory()")
+        raw, normalizer = obs, self.normalizer
         if isinstance(obs, History) or self.views is not None:
-            obs = self._own(obs).observation()
-        obs = self.normalizer.observation(obs)
+            raw, obs = self._own(obs).rows.timestep.obs, self._own(obs).observation()
+        if isinstance(raw, Observation) and raw.global_state is None:
+            obs, normalizer = obs.replace(global_state=None), normalizer.replace(global_state=None)
+        obs = normalizer.observation(obs)
         step = hook(self.algorithm, "step")
         outcome: tuple[ArrayTree, Array, ArrayTree] = step(
             key, self.learner, memory, obs, explore=self.explore

@@ -1,0 +1,68 @@
+"""The shapes of what a policy sees and does."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from maqac.algorithms.team import Team
+from maqac_envs import Env, EnvSpec, Observation
+from maqac_envs.types import ArrayTree
+from maqac_rollout.views import OBS, Views, offsets
+
+
+@dataclasses.dataclass(frozen=True)
+class Signature:
+    spec: EnvSpec
+    obs: Observation  # shapes only; the env's own, before any views
+
+    @classmethod
+    def known(cls, policy: Any) -> "Signature | None":
+        """That which a learner built on maqac's has noted."""
+        team = getattr(policy.learner, "team", None)
+        if not isinstance(team, Team) or team.example is None:
+            return None
+        return cls(team.spec, _before(policy.views, team.example))
+
+    @classmethod
+    def of(cls, policy: Any, env: Env | None) -> "Signature":
+        """That of `env`, or else of the env that the policy was trained on."""
+        if not isinstance(env, Env | None):
+            raise ValueError(f"env must be an Env, such as envs.make(id) gives, not {env!r}")
+        if env is not None:
+            return cls(env.spec, jax.eval_shape(lambda: env.reset(jax.random.key(0)))[1].obs)
+        if (signature := cls.known(policy)) is None:
+            raise ValueError(
+                f"{type(policy.algorithm).__name__} does not note the shapes of its env, so pass "
+                "that env as env="
+            )
+        return signature
+
+
+def require_single(policy: Any) -> None:
+    """Refuse the policies of many seeds, which `vmap` has stacked."""
+    scalars = policy.algorithm.gamma, getattr(policy.learner, "updates", 0)
+    if any(jnp.ndim(x) for x in scalars):
+        raise ValueError(
+            "this is a batch of policies; pick one with jax.tree.map(lambda x: x[0], policies)"
+        )
+
+
+def _before(views: Views | None, seen: Observation) -> Observation:
+    """The observation that `views` turn into `seen`. One number stands for what they never read."""
+    if views is None:
+        return seen
+
+    def source(viewed: dict[str, ArrayTree]) -> ArrayTree:
+        name = next((x for x in viewed if views[x].data_col == OBS), None)
+        if name is None:
+            return jax.ShapeDtypeStruct((jax.tree.leaves(viewed)[0].shape[0], 1), jnp.float32)
+        rest = 2 if len(offsets(views[name])) > 1 else 1
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((x.shape[0], *x.shape[rest:]), x.dtype), viewed[name]
+        )
+
+    return seen.replace(
+        agent_state=source(seen.agent_state), global_state=source(seen.global_state)
+    )

@@ -1,0 +1,195 @@
+"""One policy in one file: a NumPy archive of its arrays, and of `meta`, which is JSON text."""
+
+import dataclasses
+import io
+import json
+import os
+import zipfile
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from maqac.deployment.signature import Signature, require_single
+from maqac.runs.cells import Cell
+from maqac.runs.config.env import StoredEnv
+from maqac.runs.config.learner import StoredLearner
+from maqac.runs.config.reading import Config, contents, field, json_object, parsing
+from maqac.training.policy import Policy
+from maqac.version import __version__
+from maqac_envs import Env, EnvSpec, Observation, layouts
+from maqac_envs.files import new_file, user_path
+from maqac_envs.hosted.interface import Interface
+from maqac_envs.types import ArrayTree
+from maqac_envs.validation import require_integer
+from maqac_rollout import views
+from maqac_rollout.history import History, team_views
+
+FORMAT_VERSION = 1
+
+_KIND = "maqac policy"
+_META = "meta"
+_STATES = ("agent_state", "global_state")
+
+Tree = TypeVar("Tree")
+
+
+def save(policy: Policy, path: str | os.PathLike[str], *, env: Env | None = None) -> None:
+    """Write `policy` to a new file, such as "policy.npz", which `maqac.load` reads.
+
+    Args:
+        policy: such as `Trainer.policy` or `maqac.load` gives.
+        path: refused if it exists.
+        env: the env that the policy was trained on. It is needed only for a learner that is not
+            built on one of maqac's.
+    """
+    if not isinstance(policy, Policy):
+        raise ValueError(f"policy must be a Policy, such as trainer.policy gives, not {policy!r}")
+    if (file := user_path(path)).suffix.lower() in (".onnx", ".stablehlo"):
+        raise ValueError(f"for a {file.suffix} file, use maqac.export; maqac.save writes an .npz")
+    require_single(policy)
+    signature = Signature.of(policy, env)
+    _require_rebuildable(policy, signature)
+    meta = {
+        "kind": _KIND,
+        "format_version": FORMAT_VERSION,
+        "maqac": __version__,
+        "algorithm": dataclasses.asdict(StoredLearner.of(policy.algorithm)),
+        "spec": dataclasses.asdict(signature.spec),
+        **{name: layouts.to_json(getattr(signature.obs, name)) for name in _STATES},
+        "normalize_observations": policy.normalizer.agent_state is not None,
+        "normalize_rewards": policy.normalizer.reward is not None,
+        "views": None if policy.views is None else views.to_json(policy.views),
+        "interface": None if policy.interface is None else policy.interface.to_json(),
+        "explore": policy.explore,
+    }
+    arrays = _by_name({"learner": policy.learner, "normalizer": policy.normalizer})
+    arrays = {name: np.asarray(_raw(x)) for name, x in arrays.items()}
+    arrays[_META] = json.dumps(meta, default=lambda x: np.asarray(x).item())
+    with new_file(file) as temporary, temporary.open("wb") as stream:
+        np.savez_compressed(stream, **arrays)
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedPolicy:
+    config: Config  # as if it were a run's, on an env with no name
+    explore: bool
+    arrays: dict[str, NDArray[Any]]
+
+    @classmethod
+    def read(cls, path: Path) -> "SavedPolicy":
+        arrays = _arrays(path)
+        with parsing(path):
+            meta = json_object(str(arrays.pop(_META, "{}")))
+        if meta.get("kind") != _KIND:
+            raise _foreign(path)
+        with parsing(path):
+            if (version := field(meta, "format_version", int, "an integer")) <= FORMAT_VERSION:
+                return cls(_config(path, meta), bool(meta["explore"]), arrays)
+        raise ValueError(
+            f"{path} has format version {version}, and this maqac reads up to {FORMAT_VERSION}; "
+            "upgrade maqac"
+        )
+
+    def restore(self, like: Tree) -> Tree:
+        """The arrays, in a pytree like `like`."""
+        templates = _by_name(like)
+        problem = f"the arrays in {self.config.run_dir} do not fit its learner"
+        _require_shapes(templates, self.arrays, problem)
+
+        def leaf(array: NDArray[Any], template: Any) -> jax.Array:
+            if _is_key(template):
+                key: jax.Array = jax.random.wrap_key_data(array, dtype=template.dtype)
+                return key
+            # NumPy stores a type that is not its own, such as bfloat16, as plain bytes.
+            array = array.view(template.dtype) if array.dtype.kind == "V" else array
+            return jnp.asarray(array, template.dtype)
+
+        leaves = [leaf(self.arrays[name], template) for name, template in templates.items()]
+        restored: Tree = jax.tree.unflatten(jax.tree.structure(like), leaves)
+        return restored
+
+
+def _config(path: Path, meta: dict[str, Any]) -> Config:
+    spec, learner = EnvSpec(**meta["spec"]), StoredLearner.parse(meta["algorithm"])
+    for name in ("num_agents", "action_size"):
+        require_integer(name, getattr(spec, name))
+    agent_state, global_state = (layouts.zeros_from_json(meta[name]) for name in _STATES)
+    mask: Any = np.broadcast_to(True, (spec.num_agents, spec.action_size))
+    return Config(
+        run_dir=path,
+        env=StoredEnv(id=None, options={}, wrappers=[]),
+        spec=spec,
+        observation=Observation(agent_state, global_state, mask, mask[:, 0]),
+        learner=learner,
+        normalize_observations=meta["normalize_observations"],
+        normalize_rewards=meta["normalize_rewards"],
+        views=None if meta["views"] is None else team_views(views.from_json(meta["views"])),
+        flat_images=learner.settings.get("encoder_width") == 0,
+        actor_average=learner.settings.get("actor_average", 0),
+        interface=None if meta["interface"] is None else Interface.from_json(meta["interface"]),
+        cells=[Cell(0, {})],
+        is_sweep=False,
+    )
+
+
+def _arrays(path: Path) -> dict[str, NDArray[Any]]:
+    if not (stored := contents(path)).startswith(b"PK"):
+        raise _foreign(path)
+    try:
+        with zipfile.ZipFile(io.BytesIO(stored)) as archive:
+            entries = {name: archive.read(name) for name in archive.namelist()}  # checks their sums
+        return {
+            name.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(x), allow_pickle=False)
+            for name, x in entries.items()
+        }
+    except Exception as error:  # damage to an archive comes as almost any kind of error
+        raise ValueError(f"{path} is damaged or not a saved policy: {error}") from error
+
+
+def _foreign(path: Path) -> ValueError:
+    return ValueError(f"{path} is not a run folder, nor a policy that maqac.save wrote")
+
+
+def _require_rebuildable(policy: Policy, signature: Signature) -> None:
+    """Refuse now what `maqac.load` would refuse when the policy is gone."""
+
+    def fresh(obs: Observation) -> ArrayTree:
+        seen = History.start(policy.views, obs).observation()
+        policy.normalizer.observation(seen)
+        return policy.algorithm.init(jax.random.key(0), signature.spec, seen)
+
+    found = {name: jax.eval_shape(_raw, x) for name, x in _by_name(policy.learner).items()}
+    expected = _by_name(jax.eval_shape(fresh, signature.obs))
+    _require_shapes(
+        expected, found, "this policy's state is not what its learner makes for the env"
+    )
+
+
+def _require_shapes(templates: dict[str, Any], arrays: dict[str, Any], problem: str) -> None:
+    expected = {name: jax.eval_shape(_raw, x).shape for name, x in templates.items()}
+    found = {name: x.shape for name, x in arrays.items()}
+    for name in expected | found:
+        if expected.get(name) != found.get(name):
+            has, needs = (
+                f"of shape {x[name]}" if name in x else "absent" for x in (found, expected)
+            )
+            raise ValueError(f"{problem}: {name} is {has}, and should be {needs}")
+
+
+def _by_name(tree: ArrayTree) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _raw(leaf: Any) -> Any:
+    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
