@@ -62,6 +62,7 @@ class Drives(Traffic):
         # A car that never moved is at its goal already, and standing still would complete it.
         self.starts = np.flatnonzero(cars.route_length[starts.ego] > END_MARGIN).astype(np.int32)
         self.driven = starts.ego[self.starts]  # the car of each drive
+        self._axes = following.axes_of(cars)
         if not len(self.starts):
             raise ValueError(f"no car of these recordings moves more than {END_MARGIN} m")
 
@@ -107,7 +108,7 @@ class Drives(Traffic):
     def _moved(self, state: DriveState, acceleration: Array) -> TrafficState:
         cars, dt = self.tables.cars, self.tables.dt[state.scene]
         own = move(state, cars, acceleration, dt)
-        lag, progress, speed = following.replay(state, state.lag, cars, dt)
+        lag, progress, speed = following.replay(state, state.lag, cars, self._axes, dt)
         replays = state.present & ~state.controlled
         # A car that cannot enter gives up when its recording ends, or such cars would take the
         # slots of the traffic that the driver is waiting for.

@@ -6,6 +6,7 @@ slows its own clock, so it makes the rest of its recorded drive late.
 Shapes: A slots, P points on the path ahead.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -33,7 +34,16 @@ def pressure(speed: Array, gap: Array, closing: Array) -> Array:
     return ((_STANDING_GAP + jnp.maximum(dynamic, 0)) / jnp.maximum(gap, 0.1)) ** 2
 
 
-def replay(state: TrafficState, lag: Array, cars: Cars, dt: Array) -> tuple[Array, Array, Array]:
+def axes_of(cars: Cars) -> Array:
+    """[poses, 4]: x, y and the heading's cosine and sine, which cost too much in every step."""
+    x, y, heading = np.asarray(cars.poses).T[:3]
+    with jax.ensure_compile_time_eval():
+        return jnp.asarray(np.column_stack([x, y, np.cos(heading), np.sin(heading)]))
+
+
+def replay(
+    state: TrafficState, lag: Array, cars: Cars, axes: Array, dt: Array
+) -> tuple[Array, Array, Array]:
     """The lag, progress and speed [A] one frame on, of cars that are `lag` frames late."""
     car = jnp.maximum(state.car, 0)
 
@@ -44,7 +54,7 @@ def replay(state: TrafficState, lag: Array, cars: Cars, dt: Array) -> tuple[Arra
         between: Array = before + (whole - lag) * (after - before)
         return between
 
-    urge, wanted = _pressure_ahead(state, cars), recorded(cars.speed, lag)
+    urge, wanted = _pressure_ahead(state, cars, axes), recorded(cars.speed, lag)
     change = jnp.maximum(ACCELERATION * (1 - urge), -_HARDEST_BRAKING) * dt
     allowed = jnp.maximum(state.speed + change, 0)
     held_back = ((urge > 0) | (lag > 0)) & (allowed < wanted)
@@ -52,7 +62,7 @@ def replay(state: TrafficState, lag: Array, cars: Cars, dt: Array) -> tuple[Arra
     return lag, recorded(cars.progress, lag), jnp.where(held_back, allowed, wanted)
 
 
-def _pressure_ahead(state: TrafficState, cars: Cars) -> Array:
+def _pressure_ahead(state: TrafficState, cars: Cars, axes: Array) -> Array:
     """[A]: the most from any car that is on the own path and heads its way; 0 if there is none.
 
     Two cars that both keep to the recording ignore each other, however close they were.
@@ -60,7 +70,7 @@ def _pressure_ahead(state: TrafficState, cars: Cars) -> Array:
     car, speed = jnp.maximum(state.car, 0), state.speed
     spacing = jnp.maximum(_SPACING, speed * _SPACING_SECONDS)
     ahead = _POINTS[:, None] * spacing  # [P, A]
-    path, other = (_axes(cars.pose(car, state.progress + x)) for x in (ahead, 0))
+    path, other = (_at(cars, axes, car, state.progress + x) for x in (ahead, 0))
     (length, width), off = cars.size[car].T, strayed(state, cars)
     path, other, length, width, off = stored((path, other, length, width, off))
 
@@ -78,8 +88,13 @@ def _pressure_ahead(state: TrafficState, cars: Cars) -> Array:
     return jnp.where(leads & (car != car[:, None]), urge, 0).max(axis=0)
 
 
-def _axes(pose: Array) -> tuple[Array, ...]:
-    return pose[..., 0], pose[..., 1], jnp.cos(pose[..., 2]), jnp.sin(pose[..., 2])
+def _at(cars: Cars, axes: Array, car: Array, progress: Array) -> tuple[Array, ...]:
+    """The four `axes` at `progress`, straight on from the route's nearest pose."""
+    apart = jnp.maximum(cars.route_length[car], 1e-6) / cars.segments[car]
+    nearest = jnp.round(progress / apart).clip(0, cars.segments[car])
+    x, y, cos, sin = jnp.unstack(axes[cars.first_pose[car] + nearest.astype(jnp.int32)], axis=-1)
+    beyond = progress - nearest * apart
+    return x + beyond * cos, y + beyond * sin, cos, sin
 
 
 def _both(size: Array) -> Array:
