@@ -51,9 +51,10 @@ def test_training_records_the_score_that_eval_prints(capsys):
     completed = {name: x["completed"] for name, x in scores["baselines"].items()}
     assert completed == {"idm": 1, "constant_speed": 1, "standing": 0, "expert": 1}
 
-    for flags in ("--each-car --data held.csv", "--episodes 1"):
+    for flags in ("--each-car --data held.csv --no-baselines", "--episodes 1"):
         table = command(capsys, f"eval run {flags}").splitlines()
         assert table[3].split()[:2] == ["Driver", "Completed"] and max(map(len, table)) <= 80
+        assert any(row.startswith("idm") for row in table) != ("--no-baselines" in flags)
 
 
 @pytest.mark.slow

@@ -29,13 +29,13 @@ def run(arguments: dict[str, Any]) -> None:
     step, policy = int(checkpoints.latest(folder).name), run_folder.open_policy(arguments, env)
     test, agents = EachCar(env), agents_for(policy, env, config.spec.num_agents)
     drive = jax.jit(functools.partial(test.drive, agents=agents))
-    drive.trace(key := jax.random.key(seed), policy)  # which raises what there is to raise
+    drive.trace(key := jax.random.key(seed), policy)  # a mistake need not wait for baselines
 
-    baseline = jax.jit(test.baseline)
-    playing = in_background(lambda: jax.device_get([*map(baseline, range(len(BASELINES)))]))
+    baseline, names = jax.jit(test.baseline), () if arguments["no_baselines"] else BASELINES
+    playing = in_background(lambda: jax.device_get([*map(baseline, range(len(names)))]))
     tally = jax.device_get(drive(key, policy))
     own = summarize(tally)
-    baselines = dict(zip(BASELINES, map(summarize, playing.result()), strict=True))
+    baselines = dict(zip(names, map(summarize, playing.result()), strict=True))
 
     title = StoredEnv.of(env).title
     if arguments["json"]:

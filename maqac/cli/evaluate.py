@@ -37,6 +37,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="for traffic: in place of episodes, drive every recorded car once, to its end",
     )
+    add(
+        "--no-baselines",
+        action="store_true",
+        help="for traffic: score only the policy, which saves most of the time",
+    )
     add("--engine", metavar="E", help="physics: auto, c, mjx or warp (default: the run's own)")
     add("--seed", metavar="K", type=integer, default=0, help=f"decides the episodes {default}")
     add("--json", action="store_true", help="print one JSON object")
@@ -60,14 +65,15 @@ def run(arguments: dict[str, Any], started: float) -> None:
     drivers = {}
     described, task = StoredEnv.of(env), tuned_task(env)
     if described.is_bare_task and described.id == "traffic":
-        contenders: dict[str, Any] = {"policy": policy} | {name: name for name in BASELINES}
+        others = () if arguments["no_baselines"] else tuple(BASELINES)
+        contenders: dict[str, Any] = {"policy": policy} | {name: name for name in others}
         drivers = {
             name: evaluate_driving(
                 jax.random.key(seed), env, driver, episodes=episodes, outcomes=True
             )
             for name, driver in contenders.items()
         }
-        summary |= drivers["policy"] | {"baselines": {name: drivers[name] for name in BASELINES}}
+        summary |= drivers["policy"] | {"baselines": {name: drivers[name] for name in others}}
     if arguments["cell"] is not None:
         summary["cell"] = arguments["cell"]
     engine = task.options.get("engine") if task else None
