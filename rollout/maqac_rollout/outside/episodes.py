@@ -24,7 +24,7 @@ class Episodes:
     def of(cls, terminations: Flags, truncations: Flags, acts: Flags | None) -> "Episodes":
         """An episode ends when no agent is left. By default an agent acts until it has a flag."""
         done = terminations | truncations
-        is_end = _ends(done) if acts is None else done.any(axis=1) & (done | ~acts).all(axis=1)
+        is_end: Any = _ends(done) if acts is None else done.any(axis=1) & (done | ~acts).all(axis=1)
         is_end[-1] = True
         first = _latest(np.roll(is_end, 1)[:, None])
         if acts is None:

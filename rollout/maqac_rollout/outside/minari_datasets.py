@@ -121,7 +121,7 @@ def _opened(path: Path) -> Any:
             "Python, pass minari.load_dataset(id) to rollout.from_minari"
         )
     try:
-        import minari
+        import minari  # type: ignore[import-untyped]
     except ImportError as error:
         raise ValueError('a Minari dataset needs an extra: pip install "maqac[minari]"') from error
     with _reading(str(path)):

@@ -180,7 +180,8 @@ def test_a_maqac_dataset_may_hold_a_users_own_metadata():
     Path("ours/metadata.json").write_text("{}")
     assert is_outside(FOLDER)
     assert not is_outside(Path("ours"))
-    assert_same_rows(rollout.load_dataset("ours"), rows)
+    trainer = make_plan("gymnasium:Pendulum-v1", "bc", data="ours", overrides={}).trainer
+    assert_same_rows(trainer.data.unpacked(trainer.data.rows), rows)
 
 
 def test_a_run_takes_the_datasets_env_and_its_replay_starts_with_the_data():
