@@ -22,6 +22,13 @@ _INSTEAD = "export it to a .stablehlo file, which takes whatever JAX computes"
 def require_packages() -> None:
     if any(importlib.util.find_spec(name) is None for name in ("jax2onnx", "onnxruntime")):
         raise ValueError('an .onnx file needs jax2onnx and onnxruntime: pip install "maqac[onnx]"')
+    try:
+        importlib.import_module("flax.nnx")
+    except ImportError as error:  # as with flax 0.12.12 on jax 0.12.2
+        raise ValueError(
+            f"jax2onnx needs flax.nnx, which this flax cannot load on jax {jax.__version__}; "
+            'upgrade flax, or pip install "jax<0.12"'
+        ) from error
 
 
 @contextlib.contextmanager
@@ -39,7 +46,7 @@ def _quietly() -> Iterator[None]:
 
 @_quietly()
 def contents(program: Program) -> bytes:
-    from jax2onnx import to_onnx
+    from jax2onnx import to_onnx  # type: ignore[import-untyped, unused-ignore]
 
     inputs = program.inputs("batch")
 
@@ -73,7 +80,7 @@ def _differing(model: bytes, program: Program) -> list[str]:
 
     A network of the user's may have operations that no test of maqac's has converted.
     """
-    import onnxruntime
+    import onnxruntime  # type: ignore[import-untyped, unused-ignore]
 
     random = np.random.default_rng(0)
 

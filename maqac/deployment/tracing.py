@@ -99,9 +99,10 @@ def _evaluate(
     apply: Apply, equations: list[Any], values: dict[Any, Any], outputs: Iterable[Any]
 ) -> list[Any]:
     def read(atom: Any) -> Any:
+        aval = atom.aval
         if isinstance(atom, Literal):
-            return np.asarray(atom.val, atom.aval.dtype)
-        return values[atom] if atom.aval.size else np.zeros(atom.aval.shape, atom.aval.dtype)
+            return np.asarray(atom.val, aval.dtype)
+        return values[atom] if aval.size else np.zeros(aval.shape, aval.dtype)
 
     for equation in equations:
         results = apply(equation, list(map(read, equation.invars)))

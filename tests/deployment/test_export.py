@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -192,6 +193,9 @@ def test_the_command_names_a_mistake(words, message, capsys):
 
 
 def test_a_missing_converter_is_named(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "flax.nnx", None)
+    assert main(["export", str(DATA / "run_v1"), "--out", "policy.onnx"]) == 2
+    assert "jax2onnx needs flax.nnx" in capsys.readouterr().err
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda x: None if x == "jax2onnx" else find(x))
     assert main(["export", str(DATA / "run_v1"), "--out", "policy.onnx"]) == 2

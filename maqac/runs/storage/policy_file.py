@@ -102,7 +102,7 @@ class SavedPolicy:
 
         def leaf(array: NDArray[Any], template: Any) -> jax.Array:
             if _is_key(template):
-                key: jax.Array = jax.random.wrap_key_data(array, dtype=template.dtype)
+                key: jax.Array = jax.random.wrap_key_data(jnp.asarray(array), dtype=template.dtype)
                 return key
             # NumPy stores a type that is not its own, such as bfloat16, as plain bytes.
             array = array.view(template.dtype) if array.dtype.kind == "V" else array
