@@ -85,8 +85,8 @@ TUNED: dict[str, dict[str, Any]] = {
         if id not in FIRST_BATTLES
     },
     "mpe-simple-spread": _DISCRETE | {"gamma": 0.9, "value_per": "team"},
-    # Any env on the host. Its steps are dear, so each is learned from more often.
-    "host": {"num_envs": 16, "updates_per_step": 8, "warmup_steps": 1024},
+    # Any env on the host. Its steps are dear, so each is learned from twice as often.
+    "host": {"num_envs": 16, "warmup_steps": 1024},
     # A slot means nothing, so nothing may depend on it. The observation is scaled already.
     "traffic": {
         "agent_id": False,
@@ -195,6 +195,12 @@ TUNED_FOR_VALUES: dict[str, dict[str, Any]] = {
     "smax-smacv2_10_units": _VALUES | _RANDOM,
     "smax-smacv2_20_units": _VALUES | _CROWD,
 }
+
+
+def host_discount(max_steps: int | None) -> float:
+    """For an off-policy learner on the host: it looks about a fifth of an episode ahead."""
+    return min(max(1 - 5 / max_steps, 0.9), 0.99) if max_steps else 0.99
+
 
 # The default learner, where that is not masac.
 BEST_LEARNER = {

@@ -17,6 +17,7 @@ from maqac.recipes import TUNED as TUNED
 from maqac.training import presets
 from maqac.training.trainer import Trainer, steps_per_iteration
 from maqac_envs import Env
+from maqac_envs.hosted.env import host_of
 from maqac_envs.registry import make_for_training
 from maqac_envs.tasks import Task, is_built_in, layers, tuned_task
 from maqac_envs.validation import require_integer, require_known
@@ -155,6 +156,8 @@ def _tuned_for(
         entities = any(".embed_" in name for name in given)
     continuous = not env.spec.discrete and task.options.get("action_type") is not None
     entry = table_entry(str(task.tuned_as), learner, entities=entities, continuous=continuous)
+    if entry and host_of(env):
+        entry |= {"gamma": recipes.host_discount(env.spec.max_steps)}
     return {name: x for name, x in entry.items() if name not in unfit}
 
 

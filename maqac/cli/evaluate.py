@@ -1,6 +1,8 @@
 """Score a run's policy over whole episodes."""
 
 import argparse
+import contextlib
+import functools
 from typing import Any
 
 import jax
@@ -16,6 +18,7 @@ from maqac.runs.plan import require_seed
 from maqac.runs.storage import checkpoints
 from maqac.runs.storage.folder import json_line
 from maqac_envs.files import user_path
+from maqac_envs.hosted.env import host_of
 from maqac_envs.tasks import tuned_task
 from maqac_envs.validation import require_integer
 from maqac_rollout import evaluate, evaluate_driving
@@ -59,8 +62,12 @@ def run(arguments: dict[str, Any], started: float) -> None:
     episodes = default_episodes(env) if episodes is None else episodes
     require_integer("episodes", episodes)
     step, policy = int(checkpoints.latest(folder).name), run_folder.open_policy(arguments, env)
-    score = jax.jit(lambda key, policy: evaluate(key, env, policy, episodes=episodes))
-    evaluation = score(jax.random.key(seed), policy)
+    score = functools.partial(evaluate, env=env, episodes=episodes)
+    if host := host_of(env):  # whose errors `jit` would hide in its own
+        with contextlib.closing(host):
+            evaluation = score(jax.random.key(seed), policy=policy)
+    else:
+        evaluation = jax.jit(score)(jax.random.key(seed), policy=policy)
     summary = summarize_evaluation(evaluation)
     drivers = {}
     described, task = StoredEnv.of(env), tuned_task(env)

@@ -97,7 +97,8 @@ class Collector:
 
     def _at(self, first: Answer) -> CollectorState:
         age = jnp.zeros(self.num_envs, jnp.int32)
-        return CollectorState(*jax.tree.map(jnp.asarray, first), self._cut_at(age), age)
+        ticket, timestep = jax.tree.map(jnp.asarray, first)
+        return CollectorState(ticket, timestep, self._cut_at(age), age)
 
     def _prepared(
         self, state: CollectorState, stagger: bool, views: Views | None, memory: ArrayTree

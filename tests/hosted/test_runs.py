@@ -1,7 +1,9 @@
 import json
 from pathlib import Path
 
+import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 import psutil
 import pytest
@@ -13,10 +15,17 @@ from maqac.algorithms import ALGORITHMS
 from maqac.cli import main
 from maqac.runs.storage import checkpoints
 from tests.hosted.outside import Relay, aim
+from tests.trivial import Trivial
 
 SMALL = {"num_envs": 4, "batch_size": 8, "updates_per_step": 1, "warmup_steps": 16}
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items()]
 QUICK = {**SMALL, "progress": False, "eval_episodes": 2}
+
+
+class Diverging(Trivial):
+    def update(self, key, state, batch):
+        action = jnp.log(self.gamma - 0.7)
+        return {"action": action}, {"loss": action}
 
 
 def saved_step(folder):
@@ -32,6 +41,18 @@ def test_a_run_learns_what_the_pure_trainer_does(trivial):
     assert result.history[-1]["episode_length"] == 5
 
 
+def test_a_diverged_cell_leaves_the_env_to_the_others():
+    result = maqac.train(aim(), Diverging, steps=64, sweep={"gamma": [0.5, 0.9]}, **QUICK)
+    failed = [line["cell"] for line in result.history if "failed" in line]
+    assert (failed, result.steps) == ([0], 64)
+
+
+@pytest.mark.parametrize(("limit", "gamma"), [(None, 0.99), (25, 0.9), (200, 0.975), (1000, 0.99)])
+def test_the_discount_follows_the_time_limit(limit, gamma):
+    env = envs.from_pettingzoo(Relay, time_limit=limit)
+    assert maqac.make_trainer(env).algorithm.gamma == pytest.approx(gamma)
+
+
 def test_each_seed_of_a_sweep_is_its_own_run(trivial):
     sweep = maqac.train(aim(), trivial, steps=96, seed=2, seeds=2, **QUICK)
     alone = maqac.train(aim(), trivial, steps=96, seed=3, **QUICK)
@@ -42,7 +63,7 @@ def test_each_seed_of_a_sweep_is_its_own_run(trivial):
 
 
 @pytest.mark.parametrize(
-    ("fails_after", "steps"), [(0, range(1, 5)), (1, range(5, 16)), (4, [16]), (14, range(17, 96))]
+    ("fails_after", "steps"), [(0, range(1, 5)), (1, range(5, 16)), (4, [12]), (14, range(17, 96))]
 )
 def test_an_env_that_raises_leaves_a_checkpoint_to_resume(trivial, fails_after, steps):
     """In the warm-up, in the first evaluation and in training."""
@@ -86,9 +107,12 @@ def test_a_run_by_name_is_scored_filmed_reported_and_extended(trivial, capsys):
     assert main(["train", "--resume", "--out=run", "--steps=128"]) == 0
     assert saved_step("run") == 128
     assert main(["train", "--resume", "--out=run", "--steps=200", "--env-option=g=6"]) == 2
+    heavier = envs.from_gymnasium(lambda: gymnasium.make("Pendulum-v1", g=20), time_limit=6)
+    with pytest.raises(ValueError, match="made by a function"):
+        maqac.train(heavier, out="run", resume=True, steps=200)
     assert main(["report", "run", "--out=report"]) == 0
 
-    env = envs.make("gymnasium:Pendulum-v1").env.blueprint.factory()
+    env = gymnasium.make("Pendulum-v1")
     action = maqac.load("run")(jax.random.key(0), env.reset(seed=0)[0])
     assert env.action_space.contains(action)
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maqac import envs
-from maqac_envs.hosted.interface import Interface
+from maqac_envs.hosted.interface import Agent, Interface
 from tests.hosted.outside import Aim, Relay
 
 SHAPES = st.lists(st.integers(1, 3), max_size=2).map(tuple)
@@ -62,12 +62,29 @@ def test_a_continuous_action_lies_in_its_box_and_comes_back(space, x):
         np.testing.assert_allclose(action, even, atol=1e-4)
 
 
-def test_a_picture_stays_one_with_its_channels_first():
-    space = spaces.Dict(view=spaces.Box(0, 255, (12, 16, 3), np.uint8), speed=spaces.Box(0, 1))
+@pytest.mark.parametrize(
+    ("shape", "planes"),
+    [
+        ((12, 16, 3), lambda x: x.transpose(2, 0, 1)),
+        ((10, 10, 17), lambda x: x.transpose(2, 0, 1)),
+        ((12, 8, 8), lambda x: x),
+        ((12, 16), lambda x: x[None]),
+        ((2, 8, 8, 3), lambda x: [frame[..., c] for frame in x for c in range(3)]),
+    ],
+)
+def test_a_picture_stays_one_with_its_channels_first(shape, planes):
+    space = spaces.Dict(view=spaces.Box(0, 255, shape, np.uint8), speed=spaces.Box(0, 1))
     value = space.sample()
     seen = Interface.of_gymnasium(space, spaces.Discrete(2)).observation(value).agent_state
-    np.testing.assert_array_equal(seen["image_0"][0], value["view"].transpose(2, 0, 1))
+    np.testing.assert_array_equal(seen["image_0"][0], planes(value["view"]))
     np.testing.assert_array_equal(seen["state"][0], value["speed"])
+
+
+@pytest.mark.parametrize("name", [np.int64(3), ("red", 1)])
+def test_an_agent_of_any_name_keeps_its_mask(name):
+    agent = Agent.of(name, spaces.Discrete(2), spaces.Discrete(3), "it")
+    obs = Interface((agent,), "dict").observation({name: 0}, {name: {"action_mask": [1, 0, 0]}})
+    assert obs.action_mask.tolist() == [[1, 0, 0]]
 
 
 def aim_with(**attributes):

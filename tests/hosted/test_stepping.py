@@ -14,6 +14,7 @@ from mpe2 import simple_speaker_listener_v4
 
 import maqac
 from maqac import envs, rollout
+from maqac_envs.hosted import pools
 from tests.hosted.outside import Aim, Relay, aim
 
 KEY = jax.random.key(0)
@@ -159,9 +160,35 @@ def test_a_team_shares_its_mean_reward_and_ends_together():
     team = envs.from_pettingzoo(Relay, workers=0, team_reward=True)
     envs.check(team)
     shared = collected(team, 6)[0].timestep
-    np.testing.assert_array_equal(shared.reward[..., 1], own.timestep.reward.mean(-1))
+    earners = np.where(own.timestep.step > 2, 1, 2)
+    np.testing.assert_array_equal(shared.reward[..., 0], own.timestep.reward.sum(-1) / earners)
     assert team.spec.shared_reward
     assert not shared.terminated.any()
+
+
+def test_an_end_without_observations_is_still_a_truncation():
+    class Terse(Relay):
+        def __init__(self):
+            super().__init__()
+            self.state = {"a method": False}
+
+        def step(self, actions):
+            seen, *rest = super().step(actions)
+            return seen if self.agents else {}, *rest
+
+    timestep = collected(envs.from_pettingzoo(Terse, workers=0), 6)[0].timestep
+    assert timestep.obs.active[0, 4].tolist() == [False, True]
+    np.testing.assert_array_equal(*timestep.obs.agent_state[0, 3:5, 1])
+
+
+@pytest.mark.slow
+def test_workers_are_not_chosen_if_they_would_play_another_env(monkeypatch):
+    monkeypatch.setattr(pools, "_SECONDS_FOR_A_WORKER", 1e-12)
+    monkeypatch.setattr(pools, "usable_cores", lambda: 2)
+    monkeypatch.setattr(Aim, "step", lambda self, _: (self.target, 7, False, True, {}))
+    with pytest.warns(UserWarning, match="a worker plays it differently"):
+        rows, _ = collected(envs.from_gymnasium(Aim), 2)
+    assert (rows.timestep.reward[:, 1] == 7).all()
 
 
 @pytest.mark.slow

@@ -54,7 +54,7 @@ class Choices:
         if len(self.sizes) == 1:
             return flat
         each = np.split(flat, np.cumsum(self.sizes[:-1]))
-        return np.ravel(functools.reduce(np.logical_and.outer, each))
+        return np.ravel(functools.reduce(lambda a, b: np.logical_and.outer(a, b), each))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +74,7 @@ class Ranges:
         """From [N, D], of which the first `size` dimensions are this agent's."""
         low, high = self._bounds
         x = np.clip(chosen[:, : self.size], -1, 1).astype(float)
+        x[np.isnan(x)] = 0  # from a learner that has diverged, which must not take the env with it
         value = low + (x + 1) / 2 * (high - low)
         if None in self.low or None in self.high:
             z = np.arctanh(np.clip(x, -_EDGE, _EDGE))

@@ -39,7 +39,7 @@ class HostEnv(Env):
         return HostEnv, (self.blueprint, self._max_steps, self._workers)
 
     @functools.cached_property
-    def spec(self) -> EnvSpec:  # type: ignore[override]
+    def spec(self) -> EnvSpec:
         spec = self.blueprint.interface.spec(self._max_steps)
         return dataclasses.replace(spec, shared_reward=True) if self.blueprint.team_reward else spec
 
@@ -50,7 +50,8 @@ class HostEnv(Env):
         like = self.blueprint.interface.no_action()
         require_shape("action", action, like.shape)
         action = jnp.asarray(action, like.dtype)
-        return self._alone(Order(np.int32([STEP]), state[None], np.int32([0]), action[None]))
+        command, seed = np.array([[STEP], [0]], np.int32)
+        return self._alone(Order(command, state[None], seed, action[None]))
 
     def first_order(self, seeds: Any) -> Order:
         """The order to start an episode with each of `seeds` [N]."""

@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
     active: Sequence[bool]
     last: bool = False
     state: Any = None
+    earners: int = 0  # how many agents the rewards are for, unless all
 
 
 class Game(abc.ABC):
@@ -64,10 +65,12 @@ class GymnasiumGame(Game):
         if self.interface.container == "none":
             observed, reward, ended, cut, info = self.env.step(actions[0])
             masks = self.interface.masks_in(info) if info else (None,)
-            last = bool(ended or cut)
+            ended, last = bool(ended), bool(ended or cut)
             return Outcome((observed,), masks, (_number(reward),), (ended,), (not ended,), last)
         observed, reward, ended, cut, info = self.env.step(tuple(actions))
-        reward, ended, cut = (np.broadcast_to(x, self.count) for x in (reward, ended, cut))
+        reward, ended, cut = (
+            np.broadcast_to(np.ravel(x), self.count) for x in (reward, ended, cut)
+        )
         seen, masks = self.interface.by_agent(observed), self.interface.masks_in(info)
         active = np.logical_not(ended).tolist()
         return Outcome(seen, masks, reward.tolist(), ended.tolist(), active, (ended | cut).all())
@@ -98,6 +101,7 @@ class PettingZooGame(Game):
         observed, infos = self.env.reset(seed=seed)
         self._names, self._present = list(self.env.possible_agents), set(self.env.agents)
         self._gone: set[Any] = set()  # by termination
+        self._observed = dict(observed)
         return self._outcome(observed, infos, {}, self._present)
 
     def step(self, actions: Sequence[Any]) -> Outcome:
@@ -107,7 +111,11 @@ class PettingZooGame(Game):
         self._present = {x for x in self.env.agents if not (ended.get(x) or cut.get(x))}
         self._gone = (self._gone | {x for x in before if ended.get(x)}) - self._present
         # Those who are cut off with the episode stay active, so that their values are bootstrapped.
-        return self._outcome(observed, infos, rewards, self._present or before - self._gone)
+        active = self._present or before - self._gone
+        if not self._present:  # some envs give no final observation
+            observed = {name: self._observed[name] for name in active} | dict(observed)
+        self._observed, earners = dict(observed), len(before | (rewards.keys() & self._names))
+        return self._outcome(observed, infos, rewards, active)._replace(earners=earners)
 
     def _outcome(self, observed: Any, infos: Any, rewards: Any, active: set[Any]) -> Outcome:
         for name in self._present:
@@ -128,14 +136,18 @@ class PettingZooGame(Game):
 
 def _number(reward: Any) -> float:
     """Some envs give an array of one."""
-    return reward.item() if isinstance(reward, np.ndarray) else float(reward)  # type: ignore[no-any-return]
+    return reward.item() if isinstance(reward, np.ndarray) else float(reward)
 
 
 def _state_size(env: Any) -> int:
     """0 if the env has no `state()`, or one that is a picture of the whole screen."""
     try:
         state = np.asarray(env.state())
-    except (AttributeError, NotImplementedError):
+    except (AttributeError, NotImplementedError, TypeError):  # an attribute may have that name
         return 0
+    except Exception as error:
+        raise ValueError(
+            f"state() raised {error!r}; with use_state=false it is not called"
+        ) from error
     is_usable = state.dtype.kind in "biuf" and not is_image(state.dtype, state.shape)
     return state.size if is_usable else 0

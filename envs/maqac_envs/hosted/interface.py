@@ -5,6 +5,7 @@ Shapes: N envs, A agents, F features, D actions.
 
 import dataclasses
 import json
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,9 +29,8 @@ class Agent:
 
     @classmethod
     def of(cls, name: Any, observation_space: Space, action_space: Space, owner: str) -> "Agent":
-        name = name if isinstance(name, str | int) else str(name)
         parts, actions = parts_of(observation_space, owner), actions_of(action_space, owner)
-        return cls(name, parts, actions, has_mask(observation_space))
+        return cls(plain_name(name), parts, actions, has_mask(observation_space))
 
     @property
     def images(self) -> list[tuple[int, ...]]:
@@ -110,7 +110,7 @@ class Interface:
                 raise ValueError(f"expected {len(self.agents)} agents' values, not {len(values)}")
             return list(values)
         known = [agent.name for agent in self.agents]
-        named = {x if isinstance(x, str | int) else str(x): value for x, value in values.items()}
+        named = {plain_name(x): value for x, value in values.items()}
         for name in named:
             if name not in known:
                 raise ValueError(f"{name!r} is not one of the agents {known}")
@@ -119,7 +119,8 @@ class Interface:
     def masks_in(self, info: Mapping[Any, Any] | None) -> list[Any]:
         """Each agent's action mask in what the env gave as its info, or None."""
         if info and self.container == "dict":
-            return [(info.get(agent.name) or {}).get(MASK) for agent in self.agents]
+            named = {plain_name(name): own for name, own in info.items()}
+            return [(named.get(agent.name) or {}).get(MASK) for agent in self.agents]
         mask = info.get(MASK) if isinstance(info, Mapping) else None
         return [None] * len(self.agents) if mask is None else self.by_agent(mask)
 
@@ -205,6 +206,13 @@ class Interface:
                 raise ValueError(f"state() has {np.size(state)} numbers, and had {self.state_size}")
             whole[row] = 0 if state is None else np.ravel(state)
         return whole
+
+
+def plain_name(name: Any) -> str | int:
+    """An agent's name as JSON can hold it."""
+    if isinstance(name, str):
+        return name
+    return int(name) if isinstance(name, numbers.Integral) else str(name)
 
 
 def _named(features: NDArray[Any], images: list[NDArray[Any]]) -> Any:

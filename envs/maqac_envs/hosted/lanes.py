@@ -41,11 +41,14 @@ class Blueprint:
 
     def answer(self, outcomes: list[Outcome], tickets: Any, returns: Any) -> Answer:
         """`returns` [N] are those of the episodes before these `outcomes`."""
-        seen, masks, rewards, terminated, active, last, states = zip(*outcomes, strict=True)
+        seen, masks, rewards, terminated, active, last, states, earners = zip(
+            *outcomes, strict=True
+        )
         reward, ended = np.array(rewards, np.float32), np.array(terminated, bool)
         obs = self.interface.observations(seen, masks, np.array(active, bool), states)
         step, is_over, mean = tickets[:, 1].copy(), np.array(last, bool), reward.mean(axis=1)
         if self.team_reward:
+            mean = reward.sum(axis=1) / np.float32([x or reward.shape[1] for x in earners])
             reward[:], ended[:] = mean[:, None], (is_over & ~obs.active.any(axis=1))[:, None]
         if self.time_limit:
             is_over |= step >= self.time_limit
@@ -69,8 +72,12 @@ class Lanes:
         self._tickets = np.full((count, 2), -1, np.int32)
         self._returns = np.zeros(count, np.float32)
         self._is_over = np.ones(count, bool)
-        for _ in range(count):
-            self.games.append(blueprint.game(blueprint.factory(), blueprint.interface))
+        try:
+            for _ in range(count):
+                self.games.append(blueprint.game(blueprint.factory(), blueprint.interface))
+        except BaseException:
+            self.close()
+            raise
 
     def serve(self, order: Order) -> Answer:
         is_lost = self._is_over | (order.ticket != self._tickets).any(axis=1)

@@ -32,8 +32,9 @@ class Part:
 
     @property
     def image_shape(self) -> tuple[int, ...]:
-        """With the channels first."""
-        return self.shape if self.kind == "image_chw" else (self.shape[2], *self.shape[:2])
+        """With the channels first, and a stack of frames among them."""
+        sides = self.shape[-2:] if self.kind == "image_chw" else self.shape[-3:-1]
+        return math.prod(self.shape) // math.prod(sides), *sides
 
     @property
     def width(self) -> int:
@@ -44,7 +45,8 @@ class Part:
         """[N, width], or for an image [N, C, H, W]."""
         values, count = self._values(observations), len(observations)
         if self.is_image:
-            return values if self.kind == "image_chw" else np.moveaxis(values, -1, 1)
+            values = values if self.kind == "image_chw" else np.moveaxis(values, -1, -3)
+            return values.reshape(count, *self.image_shape)
         values = values.reshape(count, -1)
         if self.kind == "numbers":
             return values
@@ -91,9 +93,16 @@ def as_numbers(parts: tuple[Part, ...]) -> tuple[Part, ...]:
 
 
 def is_image(dtype: Any, shape: tuple[int, ...]) -> bool:
-    return (
-        dtype == np.uint8 and len(shape) == 3 and min(shape[1], max(shape[::2])) >= _SMALLEST_SIDE
-    )
+    if dtype != np.uint8 or not 2 <= len(shape) <= 4:
+        return False
+    return min(Part((), shape, _image_kind(shape)).image_shape[1:]) >= _SMALLEST_SIDE
+
+
+def _image_kind(shape: tuple[int, ...]) -> str:
+    """Two equal axes are the height and the width. Otherwise the channels are the fewest."""
+    if len(shape) == 2 or shape[-2] == shape[-1]:
+        return "image_chw"
+    return "image_hwc" if shape[-3] == shape[-2] or shape[-1] <= shape[-3] else "image_chw"
 
 
 def choices_of(space: spaces.Space[Any]) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -111,8 +120,8 @@ def _parts(space: spaces.Space[Any], path: tuple[str | int, ...], owner: str) ->
             yield from _parts(inner, (*path, key), owner)
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         yield Part(path, shape, "choices", *choices_of(space))
-    elif isinstance(space, spaces.Box) and is_image(space.dtype, shape):
-        yield Part(path, shape, "image_hwc" if shape[2] <= shape[0] else "image_chw")
+    elif isinstance(space, spaces.Box) and is_image(space.dtype, shape) and space.high.max() == 255:
+        yield Part(path, shape, _image_kind(shape))
     elif isinstance(space, spaces.Box | spaces.MultiBinary):
         yield Part(path, shape)
     else:

@@ -45,9 +45,9 @@ def from_gymnasium(
     Args:
         factory: a function without arguments that returns a new `gymnasium.Env` on every call.
         workers: how many processes share the copies, or 0 to step them in this one. "auto" times
-            a few steps, and starts processes if they pay. Results do not depend on it.
+            a few steps, and starts processes if they pay.
         time_limit: truncate episodes after this many steps.
-        team_reward: give every agent the mean reward, so that learners treat them as one team.
+        team_reward: give every agent the mean of the rewards that were paid, as one team.
         name: what run folders and reports call the env; by default its id or its class.
     """
     own = {"workers": workers, "time_limit": time_limit, "team_reward": team_reward}
@@ -150,9 +150,11 @@ def _task(
     theirs: dict[str, Any] | None = None,  # the options of an env that its name can make again
 ) -> HostTask:
     _validate(api, factory, name, **own)
-    first = factory()
-    interface, found, declared = _GAMES[api].examine(first, own["use_state"])
-    with contextlib.closing(first), contextlib.closing(second := factory()):
+    with contextlib.ExitStack() as stack:
+        if hasattr(first := factory(), "close"):
+            stack.callback(first.close)
+        interface, found, declared = _GAMES[api].examine(first, own["use_state"])
+        second = stack.enter_context(contextlib.closing(factory()))
         if getattr(first, "unwrapped", first) is getattr(second, "unwrapped", second):
             raise ValueError("the factory returned the same env twice; it must make a new one")
     blueprint = Blueprint(factory, _GAMES[api], interface, own["time_limit"], own["team_reward"])

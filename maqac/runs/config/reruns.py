@@ -24,6 +24,7 @@ from maqac.training.trainer import Trainer, steps_per_iteration
 from maqac.tuned import refused_settings
 from maqac_envs import Env, records
 from maqac_envs.adapters import jaxmarl_tasks
+from maqac_envs.hosted import tasks as hosted
 from maqac_envs.tasks import Task, layers
 from maqac_envs.validation import require_known
 from maqac_rollout import views
@@ -155,6 +156,8 @@ def _same_env(run_dir: Path, stored: StoredEnv, env: Env) -> dict[str, Any]:
         new = inner if is_renamed and stored.is_same_kind(inner.id, inner.source) else new
     if not stored.is_same_kind(new.id, new.source):
         raise _changed(run_dir, "env", new.title, stored.title)
+    if hosted.is_name(new.id) and new.source != stored.source:  # a factory may change its env
+        raise _changed(run_dir, "env", *(_made(x) for x in (new, stored)))
     if new.wrapping != stored.wrapping:
         raise _changed(run_dir, "the wrappers", new.wrapping, stored.wrapping)
     for name in new.implied if new.id in jaxmarl_tasks.IDS else ():
@@ -166,6 +169,10 @@ def _same_env(run_dir: Path, stored: StoredEnv, env: Env) -> dict[str, Any]:
             if name not in layer.defaulted:
                 raise _changed(run_dir, name, new.options.get(name), stored.options.get(name))
     return {"options": new.options}
+
+
+def _made(env: StoredEnv) -> str:
+    return f"{env.id}, made {'by its name' if env.source == env.id else 'by a function'}"
 
 
 def _changed(run_dir: Path, name: str, new: Any, old: Any) -> ValueError:

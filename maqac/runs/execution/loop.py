@@ -114,6 +114,8 @@ class Loop:
         try:
             yield
         except HostEnvError:
+            if self.programs.failure is None:  # in an evaluation, which a resumed run must reach
+                self.position.steps = max(self.position.steps - self.stride, 0)
             self.folder.write_metrics(self.position.records)  # even none keep the folder
             self._save()
             if self.position.records:
