@@ -6,13 +6,16 @@ from typing import Any
 from benchmarks.bench import Bench, Result
 
 _REACHER = "pettingzoo:gymnasium_robotics:mamujoco_v1", {"scenario": "Reacher", "agent_conf": "2x1"}
-_COLLECTED: list[tuple[str, dict[str, Any]]] = [
-    ("gymnasium:CartPole-v1", {}),
-    ("gymnasium:Acrobot-v1", {}),
-    ("gymnasium:rware:rware-tiny-2ag-v2", {}),
-    _REACHER,
-    ("pettingzoo:mpe2.simple_spread_v4", {}),
-    ("pettingzoo:pettingzoo.sisl.multiwalker_v10", {}),
+_COLLECTED: list[tuple[str, dict[str, Any], int]] = [
+    *(
+        (f"gymnasium:{id}", {}, count)
+        for id in ("CartPole-v1", "Acrobot-v1")
+        for count in (16, 128)
+    ),
+    ("gymnasium:rware:rware-tiny-2ag-v2", {}, 16),
+    (*_REACHER, 16),
+    ("pettingzoo:mpe2.simple_spread_v4", {}, 16),
+    ("pettingzoo:sisl/multiwalker-v10", {}, 16),
 ]
 _LEARNED = [(("gymnasium:Acrobot-v1", {}), -150), (_REACHER, -7)]
 _SEEDS = 901, 902, 903
@@ -21,8 +24,11 @@ _SWUNG_UP = -200
 
 def collecting(bench: Bench) -> list[Result]:
     rates = bench.ours("host_rates", _COLLECTED, 4 * bench.scale, script="host_workers.py")
-    name = "`{}`, steps/s of collecting, against a bare loop"
-    return [Result(name.format(env), x["maqac"], x["bare"], 0.8) for env, x in rates.items()]
+    name = "`{}`, {} copies: steps/s of collecting, against a bare loop"
+    return [
+        Result(name.format(env, count), x["maqac"], x["bare"], 0.8)
+        for (env, _, count), x in zip(_COLLECTED, rates, strict=True)
+    ]
 
 
 def learning(bench: Bench) -> list[Result]:
@@ -44,7 +50,7 @@ def pendulum(bench: Bench) -> list[Result]:
     if note := bench.missing("sbx"):
         return [Result(name, at_most=1, note=note)]
     times: dict[str, list[float]] = {"maqac": [], "sbx": []}
-    steps = round(10_000 * bench.scale)
+    steps = round(8000 * bench.scale)
     for seed in _SEEDS:
         flags = "--env", "gymnasium:Pendulum-v1", "--seed", seed, "--eval-every", 1000
         lines, _ = bench.train(f"pendulum-seed{seed}", *flags, "--steps", steps)

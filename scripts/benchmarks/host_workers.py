@@ -13,14 +13,13 @@ from maqac.runs.plan import make_plan
 _STEPS = 25  # of every copy, in one timed call
 
 
-def host_rates(named: list[tuple[str, dict[str, Any]]], seconds: float) -> dict[str, Any]:
-    return {name: _rates(envs.make(name, **options), seconds) for name, options in named}
+def host_rates(cases: list[tuple[str, dict[str, Any], int]], seconds: float) -> list[Any]:
+    return [_rates(envs.make(name, **options), count, seconds) for name, options, count in cases]
 
 
-def _rates(env: Any, seconds: float) -> dict[str, float]:
+def _rates(env: Any, count: int, seconds: float) -> dict[str, float]:
     """Collecting as `maqac train` does it, with the policy and the replay, and no learning."""
-    plan = make_plan(env, overrides={})
-    programs, count = make_programs(plan), plan.trainer.num_envs
+    programs = make_programs(make_plan(env, overrides={"num_envs": count}))
     state = programs.start(None)
     programs.wait()
     learner, state = state.learner, state.replace(learner=None)
@@ -29,6 +28,8 @@ def _rates(env: Any, seconds: float) -> dict[str, float]:
         nonlocal state
         for _ in range(_STEPS):
             state = programs.collect(state, learner, False)
+        if programs.failure:
+            raise programs.failure
         return state
 
     steppers = [_bare(env.env.blueprint.factory(), seed) for seed in range(count)]

@@ -166,6 +166,13 @@ def test_a_team_shares_its_mean_reward_and_ends_together():
     assert not shared.terminated.any()
 
 
+def test_multiwalker_is_played_to_a_fall_though_it_then_has_no_state():
+    env = envs.make("pettingzoo:sisl/multiwalker-v10", workers=0)
+    timestep = collected(env, 150, num_envs=1)[0].timestep
+    assert timestep.terminated.any()
+    assert timestep.obs.global_state.any(axis=-1).all()
+
+
 def test_an_end_without_observations_is_still_a_truncation():
     class Terse(Relay):
         def __init__(self):

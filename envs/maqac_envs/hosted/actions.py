@@ -54,7 +54,7 @@ class Choices:
         if len(self.sizes) == 1:
             return flat
         each = np.split(flat, np.cumsum(self.sizes[:-1]))
-        return np.ravel(functools.reduce(lambda a, b: np.logical_and.outer(a, b), each))
+        return np.asarray(functools.reduce(np.logical_and.outer, each), bool).ravel()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Ranges:
     def _by_bounds(self, both: Any, low_only: Any, high_only: Any, neither: Any) -> NDArray[Any]:
         has_low, has_high = ~np.isnan(self._bounds)
         cases = [has_low & has_high, has_low, has_high]
-        return np.select(cases, [both, low_only, high_only], neither)
+        return np.asarray(np.select(cases, [both, low_only, high_only], neither))
 
 
 def actions_of(space: spaces.Space[Any], owner: str) -> Choices | Ranges:

@@ -130,8 +130,17 @@ class PettingZooGame(Game):
             terminated=[name in self._gone for name in self._names],
             active=[name in active and name in observed for name in self._names],
             last=not self._present,
-            state=self.env.state() if self.interface.state_size else None,
+            state=self._state() if self.interface.state_size else None,
         )
+
+    def _state(self) -> Any:
+        """Multiwalker's raises once an agent is gone, and then the last one stands in."""
+        try:
+            self._last_state = self.env.state()
+        except Exception:
+            if self._present and not self._gone:
+                raise
+        return self._last_state
 
 
 def _number(reward: Any) -> float:

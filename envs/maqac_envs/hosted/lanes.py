@@ -48,7 +48,7 @@ class Blueprint:
         obs = self.interface.observations(seen, masks, np.array(active, bool), states)
         step, is_over, mean = tickets[:, 1].copy(), np.array(last, bool), reward.mean(axis=1)
         if self.team_reward:
-            mean = reward.sum(axis=1) / np.float32([x or reward.shape[1] for x in earners])
+            mean = reward.sum(axis=1) / np.array([x or reward.shape[1] for x in earners], "float32")
             reward[:], ended[:] = mean[:, None], (is_over & ~obs.active.any(axis=1))[:, None]
         if self.time_limit:
             is_over |= step >= self.time_limit
