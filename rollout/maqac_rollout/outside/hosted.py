@@ -43,18 +43,21 @@ def rows_for(
             actions[:, index, : own.size] = reader.continuous(field, own, acts).reshape(
                 -1, own.size
             )
-    obs = _observations(interface, recording)
-    return recording.rows(obs, actions, shared_reward=shared_reward)
+    episodes = recording.episodes
+    # PettingZoo shows and pays an agent once more when it leaves, and then no longer.
+    is_shown = episodes.active | episodes.after_steps(episodes.acts, False)
+    is_shown |= interface.container != "dict"
+    obs, after = _observations(interface, recording, is_shown), is_shown[episodes.step > 0]
+    return recording.rows(obs, actions, shared_reward=shared_reward, is_shown=after)
 
 
-def _observations(interface: Interface, recording: Recording) -> Observation:
+def _observations(
+    interface: Interface, recording: Recording, is_shown: NDArray[np.bool_]
+) -> Observation:
     episodes, agents = recording.episodes, interface.agents
     parts = [_parts(interface, recording, index) for index in range(len(agents))]
     masks = [_masks(interface, recording, index) for index in range(len(agents))]
     states = _states(interface, recording)
-    # PettingZoo shows an agent once more when it leaves, and then no longer.
-    is_shown = episodes.active | episodes.after_steps(episodes.acts, False)
-    is_shown |= interface.container != "dict"
     flat = dataclasses.replace(interface, agents=tuple(map(_with_flat_paths, agents)))
 
     def chunk(rows: slice) -> Observation:

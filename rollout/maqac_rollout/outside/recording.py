@@ -75,8 +75,18 @@ class Recording:
         values = read(field)
         return episodes.before_steps(values, values[episodes.ends])
 
-    def rows(self, obs: Observation, actions: NDArray[Any], *, shared_reward: bool) -> Row:
-        """[1, M, ...], from `obs` [M, ...] and `actions` [N, ...] as a learner has them."""
+    def rows(
+        self,
+        obs: Observation,
+        actions: NDArray[Any],
+        *,
+        shared_reward: bool,
+        is_shown: ArrayLike = True,
+    ) -> Row:
+        """[1, M, ...], from `obs` [M, ...] and `actions` [N, ...] as a learner has them.
+
+        A team's reward is the mean over the agents that are paid, or that `is_shown` [N, A] marks.
+        """
         self.fields.require_all_read()
         episodes, rewards = self.episodes, self.rewards
         last, is_cut = episodes.last, episodes.last & episodes.active.any(axis=1)
@@ -85,7 +95,9 @@ class Recording:
             self._require_legal(actions, np.asarray(obs.action_mask)[~last])
         if shared_reward:
             if (rewards != rewards[:, :1]).any():
-                rewards = np.broadcast_to(rewards.mean(axis=1, keepdims=True), rewards.shape)
+                earners = np.logical_or(is_shown, rewards).sum(axis=1, dtype=np.float32)
+                mean = rewards.sum(axis=1) / np.maximum(earners, 1)
+                rewards = np.broadcast_to(mean[:, None], rewards.shape)
             terminated[:] = (last & ~is_cut & terminated.any(axis=1))[:, None]
         kept: Any = slice(None)
         if not self.has_finals:  # so the step before a cut has no outcome to bootstrap from
