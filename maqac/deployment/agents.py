@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from maqac.deployment.signature import Signature
 from maqac_envs import Observation
 from maqac_envs.adapters.spaces import plain
-from maqac_envs.hosted.interface import Interface
+from maqac_envs.hosted.interface import Interface, plain_name
 from maqac_envs.types import ArrayTree
 
 _NAME = re.compile(r"agent_([0-9]{1,9})(?:_([0-9]{1,9}))?")  # its slot, and its turn in that slot
@@ -23,6 +23,12 @@ class Hosted:
     """The agents of an env that `from_gymnasium` or `from_pettingzoo` brought in."""
 
     interface: Interface
+    is_team: bool  # whether it was trained with `team_reward`
+
+    @classmethod
+    def of(cls, policy: Any) -> "Hosted":
+        signature = Signature.known(policy)
+        return cls(policy.interface, signature is not None and signature.spec.shared_reward)
 
     @property
     def has_names(self) -> bool:
@@ -31,13 +37,26 @@ class Hosted:
     def by_slot(self, values: Any) -> list[Any]:
         return self.interface.by_agent(values)
 
+    def reward(self, rewards: Any) -> NDArray[np.float32]:
+        """[A], as in training."""
+        if self.interface.container == "tuple":
+            rewards = np.broadcast_to(np.ravel(rewards), len(self.interface.agents))
+        each = self.by_slot(rewards)
+        own = _numbers(each)
+        earners = max(sum(x is not None for x in each), 1)
+        return np.full_like(own, own.sum() / earners) if self.is_team else own
+
     def observation(self, observed: Any, infos: Any) -> Observation:
         obs = self.interface.observation(observed, infos)
         return obs.replace(global_state=None) if self.interface.state_size else obs
 
     def answer(self, action: NDArray[Any], observed: Any) -> Any:
         present = np.array([x is not None for x in self.by_slot(observed)])
-        return self.interface.to_env_action(action, present)
+        answer = self.interface.to_env_action(action, present)
+        if not self.has_names:
+            return answer
+        names = {plain_name(name): name for name in observed}  # a tuple or an enum, not its text
+        return {names[name]: x for name, x in answer.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +89,12 @@ class Adapted:
         count = len({_place(name)[0] for name in env.possible_agents})
         spaces = [env.action_space(f"agent_{slot}") for slot in range(count)]
         discrete = hasattr(spaces[0], "n")
+        for x in () if discrete else spaces:
+            if not hasattr(x, "low") or (x.low != -1).any() or (x.high != 1).any():
+                raise ValueError(
+                    f"this policy acts in [-1, 1], and the env's action space is {x}; use the env "
+                    "that envs.to_pettingzoo gives, or rescale this one's actions with a wrapper"
+                )
         sizes = tuple(int(x.n) if discrete else x.shape[0] for x in spaces)
         if signature is None:
             example = _example(env.observation_space("agent_0"))
@@ -91,6 +116,9 @@ class Adapted:
                 raise ValueError(f"this policy has {len(slots)} agents, so there is no {name!r}")
             slots[slot] = values[name]
         return slots
+
+    def reward(self, rewards: Mapping[str, Any]) -> NDArray[np.float32]:
+        return _numbers(self.by_slot(rewards))
 
     def observation(self, observed: Mapping[str, Any], infos: Any) -> Observation:
         mask = np.arange(max(self.sizes)) < np.array(self.sizes)[:, None]
@@ -115,6 +143,10 @@ class Adapted:
         if self.discrete:
             return {name: int(action[slot]) for name, slot in slots.items()}
         return {name: action[slot, : self.sizes[slot]].copy() for name, slot in slots.items()}
+
+
+def _numbers(rewards: list[Any]) -> NDArray[np.float32]:
+    return np.array([0 if x is None else np.asarray(x).item() for x in rewards], np.float32)
 
 
 def _place(name: Any) -> tuple[int, int]:

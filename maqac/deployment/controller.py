@@ -24,7 +24,7 @@ class Controller:
             raise ValueError("a policy that explores needs a key")
         self._policy, self._env = policy, env
         self._key = jax.random.key(0) if key is None else key
-        self._agents = Hosted(policy.interface) if policy.interface else Adapted.of(policy, env)
+        self._agents = Hosted.of(policy) if policy.interface else Adapted.of(policy, env)
         self._state: State | None = None
 
     def reset(self) -> None:
@@ -42,7 +42,7 @@ class Controller:
         if self._state is not None and self._reads_rewards:
             if rewards is None:
                 raise ValueError("this policy sees its rewards, so pass them after every step")
-            reward[:] = [x or 0 for x in self._agents.by_slot(rewards)]
+            reward = self._agents.reward(rewards)
         state = self._state or first_state(self._policy, obs)
         self._state, action = _decide(self._policy, self._key, state, obs, reward)
         if self._policy.explore:

@@ -34,7 +34,7 @@ class Policy(Node):
     An actor that reads only its own observation needs no `global_state`, which may then be None.
 
     `policy(observations, infos)` answers PettingZoo's dicts with a dict of actions, and
-    `controller` does so through an episode.
+    `controller` does so through an episode. One from a Gymnasium env takes that env's observation.
     """
 
     algorithm: Algorithm
@@ -55,8 +55,9 @@ class Policy(Node):
     def __call__(self, key: Any, obs: Any = None, infos: Any = None) -> Any:
         if isinstance(obs, Observation | History):
             return self._action(key, obs)
-        if isinstance(key, Mapping):  # observations by agent, which need no key before them
-            key, obs, infos = None, key, obs or infos
+        is_gymnasiums = self.interface is not None and self.interface.container != "dict"
+        if isinstance(key, Mapping) or (is_gymnasiums and not isinstance(key, Array | None)):
+            key, obs, infos = None, key, obs or infos  # an env's own observations need no key
         if obs is None:
             raise ValueError("call policy(key, obs), or policy(observations) with a dict by agent")
         controller = self.controller(key=key)

@@ -160,6 +160,46 @@ def test_a_policy_from_an_outside_env_has_its_names_bounds_and_sizes():
     assert policy({}) == {}
 
 
+def lookouts(names, container, **options):
+    """A policy with the shapes of `Shifts`, as if an outside env had agents of these `names`."""
+    env = Shifts(shared_reward=options.pop("team_reward", False))
+    space = spaces.Box(-9, 9, observation_of(env).agent_state.shape[1:])
+    agents = tuple(Agent.of(name, space, spaces.Box(0, 4, (2,)), "it") for name in names)
+    return random_policy(env, small(), **options).replace(interface=Interface(agents, container, 1))
+
+
+def test_actions_are_under_the_envs_own_names():
+    names = [("red", 0), ("blue", 0)]
+    assert list(lookouts(names, "dict")(dict.fromkeys(names, np.ones(2)))) == names
+
+
+def test_a_gymnasium_envs_observation_needs_no_key():
+    policy, seen = lookouts([0, 1], "tuple"), (np.ones(2), np.zeros(2))
+    expected = policy.controller()(seen)
+    for arguments in [(seen,), (seen, {}), (KEY, seen), (jax.random.PRNGKey(0), seen, {})]:
+        np.testing.assert_array_equal(policy(*arguments), expected)
+
+
+def test_a_team_sees_the_mean_of_the_rewards_that_were_paid():
+    views = {"obs": View(), "rewards": View(shift=-1)}
+    policy = lookouts("ab", "dict", team_reward=True, views=views)
+
+    def after(rewards):
+        act, seen = policy.controller(), dict.fromkeys("ab", np.ones(2))
+        act(seen)
+        return act(seen, None, rewards)["a"].tolist()
+
+    assert after({"a": 3, "b": -1}) == after({"a": 1, "b": 1}) == after({"a": np.ones(1)})
+    assert after({"a": 3, "b": 3}) != after({"a": 1, "b": 1})
+
+
+def test_an_env_with_other_action_bounds_is_refused():
+    env = envs.to_pettingzoo(SMOOTH)
+    env.action_space = lambda name: spaces.Box(-2, 2, (SMOOTH.spec.action_size,))
+    with pytest.raises(ValueError, match=r"acts in \[-1, 1\], and the env's action space is Box"):
+        random_policy(SMOOTH, small()).controller(env)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
