@@ -21,7 +21,7 @@ RUN_OPTIONS = (
     *("algo", "callback", "checkpoint_every", "command", "config", "coordinator", "deterministic"),
     *("distributed", "engine", "env_option", "eval_episodes", "eval_every", "help", "init"),
     *("minutes", "out", "preset", "process_id", "processes", "progress", "resume", "seed"),
-    *("seeds", "steps", "sweep", "tensorboard"),
+    *("seeds", "steps", "sweep", "tensorboard", "held_out"),
 )
 
 _REGISTERED: dict[str, type[Algorithm]] = {}
