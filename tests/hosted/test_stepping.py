@@ -166,6 +166,11 @@ def test_a_team_shares_its_mean_reward_and_ends_together():
     assert not shared.terminated.any()
 
 
+def test_the_time_limit_of_mamujoco_is_found():
+    name = "pettingzoo:gymnasium_robotics:mamujoco_v1"
+    assert envs.make(name, scenario="Reacher", agent_conf="2x1").spec.max_steps == 50
+
+
 def test_multiwalker_is_played_to_a_fall_though_it_then_has_no_state():
     env = envs.make("pettingzoo:sisl/multiwalker-v10", workers=0)
     timestep = collected(env, 150, num_envs=1)[0].timestep

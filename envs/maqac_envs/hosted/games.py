@@ -94,7 +94,9 @@ class PettingZooGame(Game):
         interface = Interface.of_pettingzoo(env, _state_size(env) if use_state else 0)
         inner = getattr(env, "unwrapped", env)
         name = getattr(inner, "metadata", {}).get("name") or type(inner).__name__
-        limit = getattr(inner, "max_cycles", None)
+        # MaMuJoCo leaves its limit to the Gymnasium env that it shares out.
+        whole = getattr(getattr(inner, "single_agent_env", None), "spec", None)
+        limit = getattr(inner, "max_cycles", getattr(whole, "max_episode_steps", None))
         return interface, name, limit if isinstance(limit, int) and limit > 0 else None
 
     def reset(self, seed: int) -> Outcome:
