@@ -32,7 +32,8 @@ def test_the_python_blocks_of_a_page_run_in_order(name):
 
 
 def test_the_docs_list_every_setting_with_its_default():
-    pages = "".join(page.read_text("utf-8") for page in PAGES)
+    # An exported file has an input with the name of a setting.
+    pages = "".join(page.read_text("utf-8") for page in PAGES if page.name != "deployment.md")
     for key, owner in {"trainer": maqac.Trainer, **ALGORITHMS}.items():
         for name, field in settings.declared(owner).items():
             cell = re.search(rf"^\| `{name}` \| (.*?) \|.*\|$", pages, re.M)[1].split("; ")
