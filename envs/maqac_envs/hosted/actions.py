@@ -46,7 +46,7 @@ class Choices:
     def legal(self, mask: Any) -> NDArray[np.bool_]:
         """[size], from one mask for each part, given apart or end to end."""
         parts = mask if isinstance(mask, tuple | list) else [mask]
-        flat = np.concatenate([np.ravel(part) for part in parts]) != 0
+        flat: NDArray[np.bool_] = np.concatenate([np.ravel(part) for part in parts]) != 0
         if len(flat) != sum(self.sizes):
             raise ValueError(
                 f"the action mask has {len(flat)} entries, and its space needs {sum(self.sizes)}"
