@@ -1,7 +1,7 @@
 """Time maqac and its peers in turn, on the device that JAX finds.
 
 It prints a table of the ratios, and then one line of JSON. `scripts/install_peers.sh` installs the
-peers; a measure whose peer is missing is reported as skipped. The default measures take two
+peers; a measure whose peer is missing is reported as skipped. The default measures take over two
 hours. `discrete` takes up to 20 more, so it runs only when named, and goes on from its --record.
 """
 
