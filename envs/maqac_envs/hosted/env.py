@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array
 
 from maqac_envs import keys
-from maqac_envs.hosted.errors import HostEnvError
+from maqac_envs.hosted.errors import HostEnvError, env_failure
 from maqac_envs.hosted.interface import Interface
 from maqac_envs.hosted.lanes import RESET, STEP, Answer, Blueprint, Lanes, Order
 from maqac_envs.hosted.pools import Pool, open_pool
@@ -74,7 +74,7 @@ class HostEnv(Env):
         try:
             return self.playing.render()
         except Exception as error:
-            raise HostEnvError.of(error) from None
+            raise env_failure(error) from None
 
     @property
     def playing(self) -> Any:
@@ -103,7 +103,7 @@ class HostEnv(Env):
             _close(self._pools, purpose)  # which may be in the middle of a step
             if isinstance(error, HostEnvError) or not isinstance(error, Exception):
                 raise
-            raise HostEnvError.of(error) from None
+            raise env_failure(error) from None
         if purpose == _ALONE and order.command[0] == STEP and not answer.timestep.step[0]:
             raise ValueError(
                 "an env on the host plays one episode at a time and cannot go back, so step needs "

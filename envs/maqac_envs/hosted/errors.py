@@ -9,8 +9,8 @@ class HostEnvError(RuntimeError):
     def __init__(self, message: str) -> None:
         super().__init__(message)
 
-    @classmethod
-    def of(cls, error: BaseException) -> "HostEnvError":
-        failure = cls(f"the env raised {type(error).__name__}: {error}")
-        failure.add_note("".join(traceback.format_exception(error)).rstrip())
-        return failure
+
+def env_failure(error: BaseException) -> HostEnvError:
+    failure = HostEnvError(f"the env raised {type(error).__name__}: {error}")
+    failure.add_note("".join(traceback.format_exception(error)).rstrip())
+    return failure

@@ -18,7 +18,7 @@ import cloudpickle
 import jax
 import numpy as np
 
-from maqac_envs.hosted.errors import HostEnvError
+from maqac_envs.hosted.errors import HostEnvError, env_failure
 from maqac_envs.hosted.lanes import Answer, Blueprint, Lanes, Order
 
 _SECONDS_TO_CLOSE = 3
@@ -106,7 +106,7 @@ def work(descriptor: int) -> None:
                 else:
                     reply = lanes.serve(message)
             except Exception as error:
-                reply = HostEnvError.of(error)
+                reply = env_failure(error)
             connection.send(reply)
 
 
