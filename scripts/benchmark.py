@@ -2,7 +2,8 @@
 
 It prints a table of the ratios, and then one line of JSON. `scripts/install_peers.sh` installs the
 peers; a measure whose peer is missing is reported as skipped. The default measures take over two
-hours. `discrete` takes up to 20 more, so it runs only when named, and goes on from its --record.
+hours. `discrete` and `continuous` take up to a day each, so they run only when named, and go on
+from their --record.
 """
 
 import argparse
@@ -15,7 +16,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import discrete, gpu, host_envs, learning, records, throughput
+from benchmarks import continuous, discrete, gpu, host_envs, learning, records, suites, throughput
 from benchmarks.bench import Bench, Result
 from benchmarks.plot import draw_returns
 
@@ -41,25 +42,31 @@ MEASURES = {
     "pendulum": host_envs.pendulum,
     "gpu": gpu.measure,
 }
+SUITES = discrete.SUITE, continuous.SUITE
 # These also take the command line, and run only when named.
-ON_REQUEST = {"discrete": discrete.measure, "discrete-report": discrete.report}
+ON_REQUEST = {
+    name: functools.partial(function, suite=suite)
+    for suite in SUITES
+    for name, function in [(suite.name, suites.measure), (f"{suite.name}-report", suites.report)]
+}
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     names = ", ".join(MEASURES | ON_REQUEST)
-    add("measures", nargs="*", metavar="MEASURE", help=f"of: {names} (default: not the last 2)")
+    add("measures", nargs="*", metavar="MEASURE", help=f"of: {names} (default: not the last 4)")
     add("--peers", type=Path, default="peers", metavar="DIR", help="their venvs (default: peers)")
     add("--out", type=Path, metavar="DIR", help="for results and runs (default: new, under runs/)")
     add("--scale", type=float, default=1.0, help="shorten the runs by this factor, to try it out")
-    discrete.add_arguments(parser)
+    suites.add_arguments(parser, SUITES)
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.measures if name not in MEASURES | ON_REQUEST]:
         parser.error(f"unknown measure {unknown[0]!r}; choose from {names}")
     if not 0 < arguments.scale < math.inf:
         parser.error(f"scale must be above 0, not {arguments.scale}")
     try:
+        suites.require_tasks(arguments.tasks, [x for x in SUITES if x.name in arguments.measures])
         if arguments.record:
             records.read(arguments.record)
     except ValueError as error:

@@ -28,3 +28,11 @@ install jaxmarl "${JAX:-jax}" jaxmarl==0.2.0 "gymnax<1" distrax hydra-core wandb
 source=$folder/jaxmarl/source
 [ -d "$source" ] || git clone --quiet "${JAXMARL:-https://github.com/FLAIROx/JaxMARL}" "$source"
 git -C "$source" checkout --quiet c793d09
+
+# HARL's tuned settings are in its repository too. Its meshes of robot hands are left out.
+install harl "${TORCH:-torch==2.13.0}"
+install harl "gymnasium-robotics==1.4.*" absl-py pyyaml setproctitle tensorboardX
+source=$folder/harl/source
+[ -d "$source" ] || git clone --quiet --no-checkout "${HARL:-https://github.com/PKU-MARL/HARL}" "$source"
+git -C "$source" sparse-checkout set --no-cone /harl/ /tuned_configs/mamujoco/ '!DexterousHands/'
+git -C "$source" checkout --quiet d539bad20f677bc4ce9fa200fa5de31b5f0b9d37

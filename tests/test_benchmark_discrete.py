@@ -15,14 +15,19 @@ RECORD = Path("runs.json")
 @pytest.fixture
 def parts(monkeypatch):
     monkeypatch.syspath_prepend(SCRIPTS)
-    from benchmarks import bench, discrete, discrete_report, records
+    from benchmarks import bench, discrete, discrete_report, records, suites
 
     def run(learner, seed, *curve, task="smax-3m", minutes=2.0):
         job = records.Job(task, learner, "", seed, minutes, 2)
         return records.Run(job, [[seconds, score, 1000] for seconds, score in curve], 1.5)
 
     return SimpleNamespace(
-        bench=bench, discrete=discrete, report=discrete_report, records=records, run=run
+        bench=bench,
+        discrete=discrete,
+        report=discrete_report,
+        records=records,
+        suites=suites,
+        run=run,
     )
 
 
@@ -49,12 +54,15 @@ def measure(parts, monkeypatch):
             return [[100, 0.25, 32]], finished
 
     def measure(flags):
-        parts.discrete.add_arguments(parser := argparse.ArgumentParser())
+        parts.suites.add_arguments(parser := argparse.ArgumentParser(), [parts.discrete.SUITE])
         commands.clear()
         chosen = parser.parse_args(["--record", str(RECORD), *flags.split()])
-        return parts.discrete.measure(Pretending(Path(), Path(), 1), chosen), commands
+        return parts.suites.measure(
+            Pretending(Path(), Path(), 1), chosen, parts.discrete.SUITE
+        ), commands
 
-    monkeypatch.setattr(parts.discrete, "usable_cores", lambda: 2)
+    monkeypatch.setattr(parts.suites, "usable_cores", lambda: 2)
+    monkeypatch.setattr(parts.suites, "cpu", lambda: "Z80")
     return measure
 
 
@@ -68,7 +76,7 @@ def test_runs_are_recorded_and_never_repeated(measure):
     ]
     spread, _, ours = json.loads(RECORD.read_text())["runs"]
     job = {"task": "smax-3m", "learner": "vdn", "settings": "", "seed": 1, "minutes": 2, "cores": 2}
-    assert ours == job | {"peak_gigabytes": 2, "curve": [[9, 0.5, 64]]}
+    assert ours == job | {"peak_gigabytes": 2, "cpu": "Z80", "seconds": 1, "curve": [[9, 0.5, 64]]}
     assert spread["curve"] == [[9, -6, 64]]
     assert Path("discrete.png").read_bytes().startswith(b"\x89PNG")
     assert measure(flags)[1] == []
@@ -99,13 +107,37 @@ def test_writers_side_by_side_lose_no_run(parts):
 
 
 @pytest.mark.parametrize(
-    ("text", "problem"), [("[]", "is not a file of"), ('{"format_version": 2}', "version 2")]
+    ("text", "problem"), [("[]", "is not a file of"), ('{"format_version": 3}', "version 3")]
 )
 def test_another_file_is_refused_and_left_alone(parts, text, problem):
     RECORD.write_text(text)
     with pytest.raises(ValueError, match=problem):
         parts.records.add(RECORD, parts.run("vdn", 1))
     assert RECORD.read_text() == text
+
+
+def test_a_file_of_version_1_is_read_and_added_to(parts):
+    line = (
+        '{"task": "smax-3m", "learner": "qmix", "settings": "", "seed": 1, "minutes": 2.0, '
+        '"cores": 2, "peak_gigabytes": 1.5, "curve": [[55.5, 0.25, 1000]]}'
+    )
+    RECORD.write_text(f'{{"format_version": 1, "runs": [\n{line}\n]}}\n')
+    parts.records.add(RECORD, new := parts.run("vdn", 1))
+    assert parts.records.read(RECORD) == [parts.run("qmix", 1, (55.5, 0.25)), new]
+    assert RECORD.read_text().startswith(f'{{"format_version": 2, "runs": [\n{line},\n')
+
+
+def test_the_published_runs_are_read(parts):
+    assert "`smax-3m`" in parts.report.tables(
+        parts.records.read(SCRIPTS.parent / "docs/discrete.json")
+    )
+
+
+def test_a_run_may_be_limited_by_steps(measure):
+    results, (command,) = measure("--tasks smax-3m --learners vdn --seeds 1 --steps 6e4")
+    assert "--steps 60000 --eval" in command
+    assert results[0].met is None
+    assert "| `smax-3m` | 60,000 steps | 2 | 50% |" in Path("discrete.md").read_text()
 
 
 def test_the_tables_and_verdicts(parts):

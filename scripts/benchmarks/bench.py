@@ -91,6 +91,12 @@ class Bench:
         lines = (folder / "metrics.jsonl").read_text().splitlines()
         return [json.loads(line) for line in lines], finished
 
+    def evaluate(self, name: str, episodes: int) -> dict[str, Any]:
+        """What `maqac eval` says of the run that `train` made under this name."""
+        command = sys.executable, "-m", "maqac", "eval", self.out / name
+        finished = self._run((*command, "--episodes", episodes, "--json"), None)
+        return json.loads(finished.output.splitlines()[-1])
+
     def _python(self, venv: str) -> Path:
         return self.peers / venv / "bin" / "python"
 

@@ -1,15 +1,6 @@
 """The tasks of the `discrete` measure, and its peers."""
 
-import dataclasses
-from typing import Any
-
-
-@dataclasses.dataclass(frozen=True)
-class Task:
-    minutes: float  # on two cores
-    target: float | None  # for the IQM of the last evaluations
-    options: dict[str, Any] = dataclasses.field(default_factory=dict)
-
+from benchmarks.tasks import Task
 
 TASKS = {
     "smax-3m": Task(2, 0.95),

@@ -1,0 +1,109 @@
+"""A table, a plot and verdicts, from the runs of the `continuous` measure."""
+
+import collections
+import re
+from collections.abc import Iterator
+from statistics import fmean
+from typing import NamedTuple
+
+from benchmarks import reporting
+from benchmarks.bench import Result
+from benchmarks.continuous_tasks import MEAN_SCORE, PEERS, SCORED, TASKS
+from benchmarks.records import Run
+from benchmarks.reporting import iqm, why_not_judged
+from benchmarks.tasks import FIRST_SEED
+
+_HEADINGS = "Task", "Learner", "CPU, cores", "Minutes", "Steps", "IQM", "By seed", "Length"
+_TRADE_WORDS = re.compile(r"\((R|TM)\)|\b(CPU|Processor|\d+-Core)\b|@")
+
+
+class _Line(NamedTuple):
+    cells: list[str]  # under `_HEADINGS`
+    results: list[Result]  # its figure, and then its lowest seed if that has a target
+
+
+def tables(runs: list[Run]) -> str:
+    """The limit of a row's runs is in bold. The other of minutes and steps is their mean."""
+    lines = [[*cells, _target(results), _outcome(results)] for cells, results in _lines(runs)]
+    return reporting.markdown([[*_HEADINGS, "Target", "Outcome"], *lines])
+
+
+def results(runs: list[Run]) -> list[Result]:
+    return [result for line in _lines(runs) for result in line.results]
+
+
+def draw(runs: list[Run]) -> bytes:
+    """A panel for each task and number of cores, whatever the limits."""
+    panels = collections.defaultdict(lambda: collections.defaultdict(list))
+    for row, cells in reporting.grouped(runs, TASKS, PEERS).items():
+        for learner, own in cells.items():
+            panels[row.task, row.cores][learner] += own
+    return reporting.draw(
+        [
+            reporting.Panel(task, cores, "score" if task in SCORED else "return", cells)
+            for (task, cores), cells in panels.items()
+        ],
+        PEERS,
+    )
+
+
+def _lines(runs: list[Run]) -> Iterator[_Line]:
+    scored = collections.defaultdict(dict)
+    rows = reporting.grouped(runs, TASKS, PEERS)
+    for row, cells in rows.items():
+        yield from (_line(row, learner, own) for learner, own in cells.items())
+    # Limits in steps differ from task to task, so the mean takes each task's highest.
+    for row in sorted((x for x in rows if x.task in SCORED), key=lambda x: x.steps or 0):
+        for learner, own in rows[row].items():
+            scored[learner, row.minutes, row.cores][row.task] = own
+    for (learner, _, _), by_task in scored.items():
+        if len(by_task) == len(SCORED):
+            yield _mean_score(learner, list(by_task.values()))
+
+
+def _line(row: reporting.Row, learner: str, own: list[Run]) -> _Line:
+    task, name = TASKS[row.task], f"`{row.task}`, {learner}, {row.limit}"
+    target, floor = (None, None) if learner in PEERS else (task.target, task.floor)
+    note = why_not_judged(task, own) if target else ""
+    found = [Result(f"{name}: IQM of {len(own)} seeds", iqm(own), at_least=target, note=note)]
+    if floor:
+        lowest = min(run.score for run in own)
+        found.append(Result(f"{name}: lowest seed", lowest, at_least=floor, note=note))
+    figure = "{:.3f}" if row.task in SCORED else "{:,.1f}" if abs(iqm(own)) < 100 else "{:,.0f}"
+    each, seeds = " / ".join(figure.format(run.score) for run in own), [x.job.seed for x in own]
+    if seeds != list(range(FIRST_SEED, FIRST_SEED + len(own))):
+        each += f" ({', '.join(map(str, seeds))})"
+    steps = f"**{row.steps:,}**" if row.steps else f"{fmean(x.curve[-1][2] for x in own):,.0f}"
+    length = f"{fmean(run.final_length for run in own):,.0f}"
+    heading = f"`{row.task}`", learner, _machine(own), _minutes(own), steps
+    return _Line([*heading, figure.format(iqm(own)), each, length], found)
+
+
+def _mean_score(learner: str, tasks: list[list[Run]]) -> _Line:
+    runs, mean = [run for own in tasks for run in own], fmean(map(iqm, tasks))
+    name, note = "Mean of the scored tasks", why_not_judged(MEAN_SCORE, min(tasks, key=len))
+    result = Result(f"{name}, {learner}", mean, at_least=MEAN_SCORE.target, note=note)
+    cells = [name, learner, _machine(runs), _minutes(runs), "", f"{mean:.3f}", "", ""]
+    return _Line(cells, [result])
+
+
+def _machine(runs: list[Run]) -> str:
+    names = {" ".join(_TRADE_WORDS.sub("", run.cpu).split()) for run in runs}
+    return f"{' and '.join(sorted(names))}, {runs[0].job.cores}"
+
+
+def _minutes(runs: list[Run]) -> str:
+    limit = runs[0].job.minutes
+    return f"**{limit:g}**" if limit else f"{fmean(run.seconds for run in runs) / 60:.1f}"
+
+
+def _target(results: list[Result]) -> str:
+    return ", no seed under ".join(f"{x.at_least:,g}" for x in results if x.target)
+
+
+def _outcome(results: list[Result]) -> str:
+    if not results[0].target:
+        return ""
+    return (
+        "not judged" if results[0].note else "met" if all(x.met for x in results) else "**missed**"
+    )
