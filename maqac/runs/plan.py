@@ -5,9 +5,10 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
-from maqac import plain_fields, registry, settings
+from maqac import hardware, plain_fields, registry, settings
 from maqac.runs import sources
 from maqac.runs.cells import Cell, Sweep, checked_sweep, list_cells, swept_defaults
 from maqac.runs.execution import scoring
@@ -219,6 +220,8 @@ def _with_data(
             )
         return trainer
     packed = pack(_parts(data, trainer.env, check=check))
+    if host := hardware.host_device():  # a program reads JAX's buffers in place, and copies NumPy's
+        packed = jax.device_get(jax.device_put(packed, host))
     # A learner that reads data beside its own rows keeps the two apart.
     is_apart = trainer.experience.needs_data and trainer.experience.steps
     room = packed.rows.timestep.last.size if grow and not is_apart else 0

@@ -78,8 +78,7 @@ class _Table:
     """The states of one leaf so far."""
 
     def __init__(self, example: np.ndarray) -> None:
-        self._pieces = [np.zeros((1, *example.shape[_LEADING:]), example.dtype)]
-        self._size = 1
+        self._states = np.zeros((1, *example.shape[_LEADING:]), example.dtype)
 
     def add(
         self, states: np.ndarray, known: np.ndarray | None = None, at: np.ndarray | None = None
@@ -88,13 +87,15 @@ class _Table:
         features = tuple(range(_LEADING, states.ndim))
         is_new = (states != (0 if known is None else known)).any(axis=features)
         places = np.zeros(is_new.shape, np.int32) if at is None else at.copy()
-        self._pieces.append(states[is_new])
-        before, self._size = self._size, self._size + len(self._pieces[-1])
-        places[is_new] = np.arange(before, self._size)
+        before, after = len(self._states), len(self._states) + np.count_nonzero(is_new)
+        # In place, since joining pieces at the end would hold the table twice.
+        self._states.resize((after, *self._states.shape[1:]), refcheck=False)
+        self._states[before:] = states[is_new]
+        places[is_new] = np.arange(before, after)
         return places
 
     def finish(self) -> np.ndarray:
-        return np.concatenate(self._pieces)
+        return self._states
 
 
 def _on_host(parts: Iterable[Row]) -> Iterator[Row]:

@@ -17,6 +17,7 @@ from jax import Array
 from maqac import hardware
 from maqac.runs.execution import scoring
 from maqac.runs.execution.compilation import compile_in_background, in_background
+from maqac.runs.execution.env_tables import WithTables
 from maqac.runs.plan import Plan
 from maqac.runs.storage import checkpoints
 from maqac.training import sharding
@@ -51,7 +52,9 @@ class Programs:
             self._layout = sharding.split(self._devices) if plan.is_sweep else placement(trainer)
         self._starter = trainer
         self._trainer = trainer.replace(data=None, initial_policy=None)
-        self._given: Any = self._trainer, self._cells  # every program's first arguments
+        # Every program's first arguments, and those of the one that makes the first state.
+        self._given: Any = WithTables.of(self._trainer, devices=plan.devices), self._cells
+        self._at_start = WithTables.of(trainer, devices=plan.devices), self._cells, None
         self._init = jax.jit(self._lift(self._first_state), out_shardings=self._layout)
         self._collect = jax.jit(lambda weights: weights, out_shardings=self._whole)
         self._compiled: dict[str, Future[Any]] = {}
@@ -59,7 +62,7 @@ class Programs:
 
     def template(self) -> TrainState:
         """The state's shapes, with the devices that hold each part if there are several."""
-        state: TrainState = jax.eval_shape(self._init, self._starter, self._cells, None)
+        state: TrainState = jax.eval_shape(self._init, *self._at_start)
         if self._layout is not None:
             layout = jax.tree.broadcast(self._layout, state)
             state = jax.tree.map(lambda x, where: x.update(sharding=where), state, layout)
@@ -69,13 +72,13 @@ class Programs:
         """The first state, or the one in `checkpoint`, while the programs compile."""
         like = self.template()
         if checkpoint is None:
-            first = self._init.lower(self._starter, self._cells, None)
+            first = self._init.lower(*self._at_start)
             compiled = self._begin_compiling(first, hastily=self._is_first_state_cheap)
         self._compile_training(like)
         self._compile_scoring(like)
         if checkpoint is not None:
             return checkpoints.restore(checkpoint, like)
-        return self._warmed_up(compiled.result()(self._starter, self._cells, None))
+        return self._warmed_up(compiled.result()(*self._at_start))
 
     def warm_up(self, state: TrainState, iterations: int) -> TrainState:
         """Make this many of the warm-up's iterations, for programs that start cold."""
@@ -103,13 +106,13 @@ class Programs:
         self._compile("advance", advance, 0, like)
 
     def _compile_scoring(self, like: TrainState) -> None:
-        episodes, env = self._plan.eval_episodes, self._trainer.env
-        env = scoring.on_c_engine(env) if self.scores_on_host else env
+        episodes, own = self._plan.eval_episodes, self._trainer.env
+        env = scoring.on_c_engine(own) if self.scores_on_host else own
 
         def score(trainer: Trainer, key: Array, index: Array, weights: Weights) -> Evaluation:
             key = evaluation_key(key, index)
             policy, held_out = _policy(trainer, weights), self._plan.held_out
-            found = evaluate(key, env, policy, episodes=episodes)
+            found = evaluate(key, trainer.env if env is own else env, policy, episodes=episodes)
             more = {} if held_out is None else held_out.metrics(key, policy)
             return found.replace(metrics=found.metrics | more)
 
@@ -176,7 +179,9 @@ class Programs:
         The cells are `shared_out` over the run's devices, or else all on one.
         """
 
-        def lifted(trainer: Trainer, cells: Any, shared: Any, *own: ArrayTree) -> Any:
+        def lifted(given: WithTables, cells: Any, shared: Any, *own: ArrayTree) -> Any:
+            trainer = given.joined()
+
             def one(cell: Any, *own: ArrayTree) -> Any:
                 seed, values = cell
                 tuned = trainer.replace(algorithm=trainer.algorithm.replace(**values))
