@@ -17,15 +17,18 @@ from maqac_envs.mujoco.ant import Ant
 from maqac_envs.mujoco.base import Robot
 from maqac_envs.mujoco.halfcheetah import HalfCheetah
 from maqac_envs.mujoco.hopper import Hopper
+from maqac_envs.mujoco.humanoid import Humanoid, HumanoidStandup
 from maqac_envs.mujoco.pendulum import InvertedPendulum
 from maqac_envs.mujoco.pusher import Pusher
 from maqac_envs.mujoco.reacher import Reacher
 from maqac_envs.mujoco.split import Partition, Split
+from maqac_envs.mujoco.swimmer import LongSwimmer, Swimmer
 from maqac_envs.mujoco.walker import Walker
 from maqac_envs.physics import resolve_engine
 from maqac_envs.tasks import Task as Task
 from maqac_envs.traffic.simulation import env as traffic
 from maqac_envs.traffic.simulation import reopening
+from maqac_envs.traffic.simulation.drives import make_traffic
 from maqac_envs.types import Env
 from maqac_envs.validation import require_integer, require_known
 from maqac_envs.wrappers import ActionRepeat, TimeLimit
@@ -48,6 +51,7 @@ class _Entry:
     physics: bool = False
     portable: Callable[[dict[str, Any]], dict[str, Any]] | None = None  # see `Task.portable`
     recorded: Callable[[dict[str, Any]], dict[str, Any]] = _all_but_unset  # see `Task.options`
+    tuned_as: Callable[[dict[str, Any]], str | None] = lambda options: None  # if not as its id
 
 
 def _mujoco(build_task: Callable[..., Env], **defaults: Any) -> _Entry:
@@ -97,6 +101,11 @@ def _jaxmarl(id: str) -> _Entry:
     return _Entry(build, defaults, portable=portable, recorded=recorded)
 
 
+def _in_turn(agents: int, each: int = 1) -> list[range]:
+    return [range(each * agent, each * (agent + 1)) for agent in range(agents)]
+
+
+_ABOVE_AND_BELOW_THE_HIPS = (2, 0, 1, *range(11, 17)), (3, 5, 4, 6, 7, 9, 8, 10)
 _locomotion = functools.partial(_newt, steps=500, returns=(0, 5000), repeats=2)
 
 TASKS = {
@@ -110,16 +119,29 @@ TASKS = {
     "mujoco-hopper": _locomotion(Hopper, payment=newt.fined_while_down),
     "mujoco-walker": _locomotion(Walker, payment=newt.fined_while_down),
     "mamujoco-halfcheetah-2x3": _mamujoco(HalfCheetah, (0, 1, 2), (3, 4, 5)),
-    "mamujoco-halfcheetah-6x1": _mamujoco(HalfCheetah, (0,), (1,), (2,), (3,), (4,), (5,)),
+    "mamujoco-halfcheetah-3x2": _mamujoco(HalfCheetah, *_in_turn(3, 2)),
+    "mamujoco-halfcheetah-6x1": _mamujoco(HalfCheetah, *_in_turn(6)),
     "mamujoco-ant-2x4": _mamujoco(Ant, (2, 3, 4, 5), (6, 7, 0, 1)),
     "mamujoco-ant-2x4d": _mamujoco(Ant, (2, 3, 0, 1), (4, 5, 6, 7)),
     "mamujoco-ant-4x2": _mamujoco(Ant, (2, 3), (4, 5), (6, 7), (0, 1)),
+    "mamujoco-ant-8x1": _mamujoco(Ant, (2,), (3,), (4,), (5,), (6,), (7,), (0,), (1,)),
     "mamujoco-hopper-3x1": _mamujoco(Hopper, (0,), (1,), (2,)),
     "mamujoco-walker-2x3": _mamujoco(Walker, (2, 1, 0), (5, 4, 3)),
+    "mamujoco-walker-6x1": _mamujoco(Walker, (2,), (1,), (0,), (5,), (4,), (3,)),
+    "mamujoco-swimmer-2x1": _mamujoco(Swimmer, *_in_turn(2)),
+    "mamujoco-swimmer-10x2": _mamujoco(LongSwimmer, *_in_turn(10, 2)),
+    "mamujoco-humanoid-9-8": _mamujoco(Humanoid, *_ABOVE_AND_BELOW_THE_HIPS),
+    "mamujoco-humanoid-17x1": _mamujoco(Humanoid, *_in_turn(17)),
+    "mamujoco-humanoidstandup-9-8": _mamujoco(HumanoidStandup, *_ABOVE_AND_BELOW_THE_HIPS),
     "mamujoco-reacher-2x1": _mamujoco(Reacher, (0,), (1,), steps=50),
     "mamujoco-pusher-3p": _mamujoco(Pusher, (0, 1, 2), (3,), (4, 5, 6), steps=100),
     **{id: _jaxmarl(id) for id in jaxmarl_tasks.IDS},
-    "traffic": _Entry(traffic.Traffic, traffic.DEFAULTS, portable=reopening.portable),
+    "traffic": _Entry(
+        make_traffic,
+        traffic.DEFAULTS,
+        portable=reopening.portable,
+        tuned_as=lambda options: "traffic-each" if options["control"] == "each" else None,
+    ),
 }
 
 _REGISTERED: dict[str, Factory] = {}
@@ -152,7 +174,8 @@ def make(id: str, *, engine: str = "auto", **options: Any) -> Task:
         require_known("option", name, defaults)
     resolved = defaults | options
     env, recorded = entry.build(**resolved), entry.recorded(resolved)
-    return Task(env, id, recorded, portable=entry.portable(resolved) if entry.portable else None)
+    portable = entry.portable(resolved) if entry.portable else None
+    return Task(env, id, recorded, portable=portable, tuned_as=entry.tuned_as(resolved))
 
 
 def register(id: str, factory: Factory) -> None:

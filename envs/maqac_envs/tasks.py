@@ -26,7 +26,7 @@ class Task(Wrapper):
         self.id = id
         self.options = options
         self.source = source  # the `module:attr` that built it; None for a built-in task
-        self.tuned_as = tuned_as if source else id  # the task whose tuned settings suit it
+        self.tuned_as = tuned_as if source else tuned_as or id  # whose tuned settings suit it
         self.portable = options | (portable or {})  # the options that build it in any folder
         self.defaulted = defaulted  # the options that a user's factory chose for itself
 

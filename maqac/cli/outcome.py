@@ -47,7 +47,7 @@ def _print_scores(record: Record) -> None:
     if "eval_sparse_return" in record:
         print(f"Without shaping:   {format_return(record['eval_sparse_return'])}")
     if "eval_completed" in record:
-        print(f"Completed:         {record['eval_completed']:.1%} of the held-out cars' drives")
+        print(f"Completed:         {record['eval_completed']:.1%} of the cars' drives")
     if "eval_score" in record:
         print(f"Score:             {record['eval_score']:.3f}")
     elif "eval_success" in record:

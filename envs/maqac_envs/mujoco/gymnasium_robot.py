@@ -2,8 +2,8 @@
 
 import dataclasses
 import importlib.resources
-from collections.abc import Sequence
-from typing import ClassVar, Literal, TypedDict, Unpack
+from collections.abc import Callable, Sequence
+from typing import Literal, TypedDict, Unpack
 
 import mujoco
 import numpy as np
@@ -27,15 +27,21 @@ class WarpOptions(TypedDict, total=False):
     deterministic: bool
 
 
-def gymnasium_model(filename: str) -> mujoco.MjModel:
-    """Compile one of the robots that the installed Gymnasium ships."""
+def gymnasium_model(
+    filename: str, change: Callable[[mujoco.MjSpec], None] | None = None
+) -> mujoco.MjModel:
+    """Compile one of the robots that the installed Gymnasium ships, after a `change` to it."""
     path = importlib.resources.files("gymnasium") / "envs" / "mujoco" / "assets" / filename
     # These files use deprecated attributes, about which MuJoCo would print and write a log file.
     usual, silent = mujoco.MjLogConfig.get(), mujoco.MjLogConfig.get()
     silent.logto_console = silent.logto_file = False
     silent.set()
     try:
-        return mujoco.MjModel.from_xml_path(str(path))
+        if change is None:
+            return mujoco.MjModel.from_xml_path(str(path))
+        spec = mujoco.MjSpec.from_file(str(path))
+        change(spec)
+        return spec.compile()
     finally:
         usual.set()
 
@@ -52,9 +58,9 @@ class Joint:
 class GymnasiumRobot(Robot):
     """A robot whose local observations follow the rule of Gymnasium-Robotics' MaMuJoCo."""
 
-    joints: ClassVar[Sequence[Joint]]  # in actuator order
-    links: ClassVar[Sequence[Sequence[int]]]  # groups of actuators that all neighbour each other
-    seen_by_all: ClassVar[Sequence[int]]
+    joints: Sequence[Joint]  # in actuator order
+    links: Sequence[Sequence[int]]  # groups of actuators that all neighbour each other
+    seen_by_all: Sequence[int]
 
     def __init__(
         self,
@@ -65,6 +71,8 @@ class GymnasiumRobot(Robot):
         derived: Sequence[str] = (),
         **warp: Unpack[WarpOptions],
     ) -> None:
+        if resolve_engine(engine) != "c":  # Humanoid's file asks for PGS, which only C has
+            model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
         if resolve_engine(engine) == "mjx":
             model.opt.iterations, model.opt.ls_iterations = _MJX_ITERATIONS, _MJX_LINE_SEARCHES
         super().__init__(model, substeps=substeps, engine=engine, derived=derived, **warp)

@@ -16,7 +16,12 @@ from maqac_envs.branching import select
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer, require_known, require_shape
 
-DERIVED = ("xpos", "xquat", "site_xpos", "sensordata", "cfrc_ext")
+DERIVED = (
+    *("xpos", "xquat", "xipos", "site_xpos", "subtree_com"),
+    *("cinert", "cvel", "qfrc_actuator", "cfrc_ext", "sensordata"),
+)
+# Each of these brings its change over the last step with it, under the second name.
+DISPLACEMENTS = {name: f"{name}_displacement" for name in ("xpos", "subtree_com")}
 
 # What these remember lies outside MuJoCo's state vector, so a step could not be pure.
 _IMPURE_FLAGS = {
@@ -34,7 +39,7 @@ class PhysicsState(PyTreeNode):
     # Subtracting float32 positions 500 m from the origin would cost a speed three digits.
     displacement: Array
     # The fields of MjData that the task asked for. As after mj_step, they lag qpos by up to one
-    # substep; cfrc_ext is zero at reset. "xpos" brings "xpos_displacement" with it.
+    # substep; cfrc_ext is zero at reset. See also `DISPLACEMENTS`.
     derived: dict[str, Array]
     diverged: Array  # bool []: the last step blew up and was undone
     internal: ArrayTree  # all that the engine needs to go on; not for tasks to read

@@ -23,7 +23,7 @@ from jax.typing import ArrayLike
 from mujoco.batch import Batch, SimulationError
 from numpy.typing import DTypeLike, NDArray
 
-from maqac_envs.physics.base import Physics, PhysicsState
+from maqac_envs.physics.base import DISPLACEMENTS, Physics, PhysicsState
 from maqac_envs.physics.simulation_pool import SimulationPool
 
 Words = NDArray[np.uint32]
@@ -49,12 +49,12 @@ class CPhysics(Physics):
         self._pool = SimulationPool()
         example = self._new_batch(1)
         self._default_row = example.state[0].copy()
-        self._carried = ["state", *{"xpos"}.intersection(derived)]
+        self._moving = {name: x for name, x in DISPLACEMENTS.items() if name in derived}
+        self._carried = ["state", *self._moving]
         self._carried_words = sum(2 * getattr(example, name).size for name in self._carried)
         self._shapes = {name: example.bind(name).shape[1:] for name in ("qpos", "qvel", *derived)}
         self._shapes |= {"displacement": (model.nq,), "diverged": ()}
-        if "xpos" in derived:
-            self._shapes["xpos_displacement"] = self._shapes["xpos"]
+        self._shapes |= {change: self._shapes[name] for name, change in self._moving.items()}
         self._call = jax.jit(self._callback, static_argnums=(0, 1))
 
     def _reset(self, qpos: ArrayLike, qvel: ArrayLike) -> PhysicsState:
@@ -76,7 +76,7 @@ class CPhysics(Physics):
             batch.warning[:, :, 1] = _QUIET_COUNT
             with contextlib.suppress(SimulationError):  # the first step will report it
                 batch.forward()
-        still = {"displacement", "xpos_displacement", "diverged", "cfrc_ext"} & set(self._shapes)
+        still = {"displacement", *self._moving.values(), "diverged", "cfrc_ext"} & set(self._shapes)
         return {name: np.zeros((batch.nsim, *self._shapes[name])) for name in still}
 
     def _step_batch(self, batch: Batch, words: Words, dtype: DTypeLike) -> Outcome:
@@ -90,9 +90,11 @@ class CPhysics(Physics):
             batch.step(nstep=self.substeps)
         warned = (counters[:, _DIVERGENCE_WARNINGS] != _QUIET_COUNT).any(axis=1)
         outcome = {"displacement": batch.qpos - before, "diverged": warned | (batch.status != 0)}
-        if "xpos" in self.derived:
-            before = words[:, row_size : self._carried_words].copy().view(np.float64)
-            outcome["xpos_displacement"] = batch.xpos - before.reshape(batch.xpos.shape)
+        carried = words[:, row_size : self._carried_words].copy().view(np.float64)
+        for name, change in self._moving.items():
+            after = batch.bind(name)
+            before, carried = np.split(carried, [after[0].size], axis=1)
+            outcome[change] = after - before.reshape(after.shape)
         if "cfrc_ext" in self.derived:
             outcome["cfrc_ext"] = self._contact_forces(batch)
         return outcome

@@ -1,6 +1,6 @@
 """MJX: MuJoCo in pure JAX, for accelerators."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from maqac_envs.physics import mjx_step
-from maqac_envs.physics.base import Physics, PhysicsState, within_limits
+from maqac_envs.physics.base import DISPLACEMENTS, Physics, PhysicsState, within_limits
 from maqac_envs.physics.devices import default_device, uncommitted
 from maqac_envs.physics.mjx_import import mjx
 from maqac_envs.physics.mjx_support import refusal, require_supported
@@ -42,10 +42,10 @@ class MJXPhysics(Physics):
         return PhysicsState(qpos, qvel, jnp.zeros_like(qpos), derived, jnp.array(False), internal)
 
     def _derive_at_start(self, qpos: Array, qvel: Array) -> Fields:
-        # Only sensors need the whole of `forward`, which would double the compilation.
-        compute = mjx_step.forward if "sensordata" in self.derived else mjx.kinematics
+        data = self._default_data.replace(qpos=qpos, qvel=qvel)
         with jax.default_matmul_precision("highest"):
-            data = compute(self._device_model, self._default_data.replace(qpos=qpos, qvel=qvel))
+            for stage in stages_for(self.derived):
+                data = stage(self._device_model, data)
         derived = {name: read_derived(data, name) for name in self.derived}
         if "cfrc_ext" in derived:
             derived["cfrc_ext"] = jnp.zeros_like(derived["cfrc_ext"])
@@ -72,12 +72,22 @@ class MJXPhysics(Physics):
         return PhysicsState(qpos, qvel, qpos - state.qpos, derived, ~sane.all(), fields)
 
 
+def stages_for(derived: Sequence[str]) -> list[Callable[[mjx.Model, mjx.Data], mjx.Data]]:
+    """As little of `forward` as gives these fields, since all of it would double a compilation."""
+    if "sensordata" in derived:
+        return [mjx_step.forward]
+    if {"subtree_com", "cinert", "cvel", "qfrc_actuator"}.isdisjoint(derived):
+        return [mjx.kinematics]
+    stages = [mjx.kinematics, mjx.com_pos, mjx.com_vel]
+    actuation = [mjx.tendon, mjx.transmission, mjx.fwd_velocity, mjx.fwd_actuation]
+    return stages + (actuation if "qfrc_actuator" in derived else [])
+
+
 def read_derived(data: mjx.Data, name: str) -> Array:
-    value: Array = getattr(data._impl if name == "cfrc_ext" else data, name)
+    value: Array = getattr(data._impl if name in ("cinert", "cfrc_ext") else data, name)
     return value
 
 
 def with_displacement(derived: Fields, before: Fields) -> Fields:
-    if "xpos" not in derived:
-        return derived
-    return derived | {"xpos_displacement": derived["xpos"] - before["xpos"]}
+    moving = {name: change for name, change in DISPLACEMENTS.items() if name in derived}
+    return derived | {change: derived[name] - before[name] for name, change in moving.items()}

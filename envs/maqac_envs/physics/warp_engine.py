@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from maqac_envs.physics.base import Physics, PhysicsState
 from maqac_envs.physics.devices import default_device, uncommitted
-from maqac_envs.physics.mjx_engine import Fields, read_derived, with_displacement
+from maqac_envs.physics.mjx_engine import Fields, read_derived, stages_for, with_displacement
 from maqac_envs.physics.mjx_import import mjx
 from maqac_envs.physics.warp_buffers import size_buffers
 from maqac_envs.types import ArrayTree
@@ -93,7 +93,7 @@ class WarpPhysics(Physics):
         return PhysicsState(qpos, qvel, qpos - state.qpos, derived, faults != 0, fields, overflowed)
 
     def _derive_at_start(self, joints: Fields) -> Fields:
-        compute = mjx.forward if "sensordata" in self.derived else mjx.kinematics
+        compute = mjx.kinematics if stages_for(self.derived) == [mjx.kinematics] else mjx.forward
         blank = self._blank(len(joints["qpos"]))
 
         def one(joints: Fields) -> Fields:

@@ -89,7 +89,7 @@ class EachCar:
 
     def __init__(self, env: Env, *, recordings: Any = None, max_steps: int = MAX_STEPS) -> None:
         self.env = env
-        self.drives = Drives(traffic_of(env), recordings=recordings, max_steps=max_steps)
+        self.drives = Drives.like(traffic_of(env), recordings=recordings, max_steps=max_steps)
         self._recorded = _Recorded.of(self.drives)
 
     @property

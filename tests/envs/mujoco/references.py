@@ -1,7 +1,9 @@
 """Live Gymnasium and Gymnasium-Robotics envs, played with plain loops."""
 
 import functools
+import tempfile
 import warnings
+from pathlib import Path
 from unittest import mock
 
 import gymnasium
@@ -9,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
+from filelock import FileLock
 from gymnasium.envs.mujoco import MujocoEnv
 from gymnasium.envs.mujoco.pusher_v4 import PusherEnv
 from gymnasium_robotics import mamujoco_v1
@@ -37,6 +40,15 @@ MAMUJOCO = {
     "mamujoco-walker-2x3": ("Walker2d", "2x3"),
     "mamujoco-reacher-2x1": ("Reacher", "2x1"),
     "mamujoco-pusher-3p": ("Pusher", "3p"),
+    "mamujoco-swimmer-2x1": ("Swimmer", "2x1"),
+    "mamujoco-swimmer-10x2": ("ManySegmentSwimmer", "10x2"),
+    "mamujoco-humanoid-9-8": ("Humanoid", "9|8"),
+    "mamujoco-humanoidstandup-9-8": ("HumanoidStandup", "9|8"),
+    # Gymnasium-Robotics has no names for these, so it is given each agent's actuators.
+    "mamujoco-halfcheetah-3x2": ("HalfCheetah", [[0, 1], [2, 3], [4, 5]]),
+    "mamujoco-ant-8x1": ("Ant", [[2], [3], [4], [5], [6], [7], [0], [1]]),
+    "mamujoco-walker-6x1": ("Walker2d", [[2], [1], [0], [5], [4], [3]]),
+    "mamujoco-humanoid-17x1": ("Humanoid", [[i] for i in range(17)]),
 }
 
 
@@ -93,7 +105,15 @@ def newt_episode(id, actions, *, seed, amend=None):
 
 
 def mamujoco(id, **options):
-    env = mamujoco_v1.parallel_env(*MAMUJOCO[id], **options)
+    name, split = MAMUJOCO[id]
+    if not isinstance(split, str):
+        (nodes,), edges, shared = mamujoco_v1.get_parts_and_edges(name, None)
+        by_actuator = {node.act_ids: node for node in nodes}
+        parts = [[by_actuator[i] for i in part] for part in split]
+        options["agent_factorization"] = {"partition": parts, "edges": edges, "globals": shared}
+    # It writes a long swimmer's file into its own package and deletes it, which tests would race.
+    with FileLock(Path(tempfile.gettempdir()) / "maqac-mamujoco.lock"):
+        env = mamujoco_v1.parallel_env(name, str(split), **options)
     for rings in env.k_dicts:  # Pusher has equal labels, which leaves their order to chance
         for ring in rings.values():
             ring.sort(key=lambda node: (node.label, node.act_ids))

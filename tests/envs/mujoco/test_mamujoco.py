@@ -40,7 +40,8 @@ def test_whole_episodes_equal_gymnasium_robotics(id):
     env = task(id)
     expected = compare(env, id, random_actions(env, 0, env.spec.max_steps), seed=0)
     assert expected["out_of_time"][:, 0].argmax() == env.spec.max_steps
-    assert expected["terminated"].any() == any(name in id for name in ("ant", "hopper", "walker"))
+    falls = MAMUJOCO[id][0] in ("Ant", "Hopper", "Walker2d", "Humanoid")
+    assert expected["terminated"].any() == falls
 
 
 @pytest.mark.parametrize("agent_obsk", [0, 2])

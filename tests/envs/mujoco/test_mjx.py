@@ -48,6 +48,7 @@ def errors(ours, expected):
         slow("mujoco-pusher"),
         slow("mujoco-hopper"),
         slow("mamujoco-walker-2x3"),
+        slow("mamujoco-swimmer-2x1"),
     ],
 )
 def test_float64_follows_the_reference_to_float32_rounding(id, own_caches):
@@ -77,6 +78,23 @@ def test_the_ant_follows_in_flight_and_earns_the_same_on_the_ground():
     found, wanted = ours.obs.global_state[4:, :, 0, 27:], expected["state"][4:, :, 27:]
     assert np.count_nonzero(found) == pytest.approx(np.count_nonzero(wanted), rel=0.25)
     assert np.count_nonzero(wanted) > 500
+
+
+def require_a_humanoid_like_the_reference(engine):
+    """Although the reference's solver is PGS, and ours is Newton."""
+    ours, expected = both("mamujoco-humanoid-9-8", lanes=4, steps=15, engine=engine)
+    found, wanted = ours.obs.global_state[:, :, 0], expected["state"]
+    np.testing.assert_allclose(found[:, 0], wanted[:, 0], atol=1e-4)
+    for part in np.split(np.arange(348), [22, 45, 175, 253, 270]):  # qpos, qvel, cinert, ...
+        is_set = wanted[..., part] != 0
+        error = np.abs(found - wanted)[..., part][is_set]
+        assert np.median(error) < 1e-3 * np.median(np.abs(wanted[..., part][is_set]))
+    assert np.median(errors(ours, expected)[1]) < 1e-3
+
+
+@pytest.mark.slow
+def test_the_humanoid_follows_the_reference_in_every_part_of_its_observation():
+    require_a_humanoid_like_the_reference("mjx")
 
 
 @pytest.mark.parametrize("engine", ["c", slow("mjx")])

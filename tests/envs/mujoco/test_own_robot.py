@@ -29,7 +29,7 @@ XML = """
   <sensor><velocimeter site="hand"/></sensor>
 </mujoco>"""
 MODEL = mujoco.MjModel.from_xml_string(XML)
-FIELDS = ("site_xpos", "xquat", "sensordata")
+FIELDS = ("site_xpos", "xquat", "sensordata", "xipos", "subtree_com", "cinert", "cvel")
 
 
 class Arm(envs.Robot):

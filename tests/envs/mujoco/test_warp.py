@@ -11,7 +11,7 @@ from maqac import envs, rollout
 from maqac.runs.plan import make_plan
 from maqac_envs.physics import make_physics
 from maqac_envs.rendering import find_robot
-from tests.envs.mujoco.test_mjx import both, errors
+from tests.envs.mujoco.test_mjx import both, errors, require_a_humanoid_like_the_reference
 from tests.envs.test_physics import MODEL, batched, plain_mujoco, random_inputs
 from tests.probes import CHEETAH, SMALL, lane, small
 
@@ -64,6 +64,11 @@ def test_the_ant_on_warp_feels_the_ground_as_in_c():
     assert np.median(obs.max(axis=-1)) < 1e-3
     assert np.median(reward) < 1e-3
     assert np.count_nonzero(expected["state"][..., 27:]) > 100
+
+
+@pytest.mark.slow
+def test_the_humanoid_on_warp_follows_the_reference():
+    require_a_humanoid_like_the_reference("warp")
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ KEY = jax.random.key(0)
 
 def player(*tracks, steps):
     """From the accelerations of the first car's drive to its states, on the host."""
-    env = Drives(traffic_of(envs.make("traffic", recordings=recording(*tracks))))
+    env = Drives.like(traffic_of(envs.make("traffic", recordings=recording(*tracks))))
 
     def step(state, acceleration):
         state = env.step(KEY, state, jnp.full((1, 1), acceleration / 4))[0]
@@ -86,4 +86,28 @@ def test_a_blocked_entry_neither_hits_the_car_nor_holds_up_other_roads():
 @pytest.mark.slow
 def test_drives_keep_the_env_contract():
     source = recording(drive(1, 1, [6] * 30), drive(2, 5, [5] * 30, start=(0, 9)))
-    envs.check(Drives(traffic_of(envs.make("traffic", recordings=source)), max_steps=20))
+    envs.check(Drives.like(traffic_of(envs.make("traffic", recordings=source)), max_steps=20))
+
+
+def test_control_each_plays_whole_drives_of_the_cars_that_move():
+    tracks = drive(1, 1, [6] * 60), drive(2, 1, [0] * 60, start=(0, 20))
+    scene = recording(*tracks, drive(3, 1, [6] * 30, start=(0, 50)))
+    env = envs.make("traffic", recordings=scene, control="each", max_steps=100)
+
+    @jax.jit
+    @jax.vmap
+    def ending(key, action):
+        def step(carry):
+            return env.step(key, carry[0], jnp.full((1, 1), action))
+
+        state, timestep = jax.lax.while_loop(lambda x: ~x[1].last, step, env.reset(key))
+        return state.ego, timestep
+
+    keys = jax.random.split(KEY, 16)
+    cars, coasting = ending(keys, jnp.zeros(16))
+    assert len(set(cars.tolist())) == 2
+    assert coasting.terminated.all() and coasting.metrics["completed"].all()
+    assert set(coasting.step.tolist()) == {30, 60}
+    stopping = ending(keys, -jnp.ones(16))[1]
+    assert not stopping.metrics["completed"].any() and not stopping.terminated.any()
+    assert (stopping.step == 100).all()

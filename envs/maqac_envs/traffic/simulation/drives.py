@@ -44,27 +44,32 @@ class DriveState(TrafficState):
 class Drives(Traffic):
     """An episode lasts from a car's entry until it leaves, collides or has used `max_steps`.
 
-    The observations, actions and rewards are those of `like`, and so by default are the
-    recordings. A drive goes on past the end of its recording, on a road that empties.
+    This is the env with `control="each"`. A drive goes on past the end of its recording, on a
+    road that empties.
     """
 
-    def __init__(self, like: Traffic, *, recordings: Any = None, max_steps: int = MAX_STEPS):
-        super().__init__(
-            recordings=like.scenes if recordings is None else recordings,
-            control="one",
-            obs="raw" if like.raw else "ego",
-            slots=like.slots if like.raw else None,  # which are an axis of raw observations
-            max_steps=max_steps,
-            max_acceleration=like.max_acceleration,
-            collision_penalty=like.collision_penalty,
-        )
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
         starts, cars = jax.device_get((self.tables.starts, self.tables.cars))
         # A car that never moved is at its goal already, and standing still would complete it.
         self.starts = np.flatnonzero(cars.route_length[starts.ego] > END_MARGIN).astype(np.int32)
         self.driven = starts.ego[self.starts]  # the car of each drive
-        self._axes = following.axes_of(cars)
+        self.tables = self.tables._replace(axes=following.axes_of(cars))
         if not len(self.starts):
             raise ValueError(f"no car of these recordings moves more than {END_MARGIN} m")
+
+    @classmethod
+    def like(cls, env: Traffic, *, recordings: Any = None, max_steps: int = MAX_STEPS) -> "Drives":
+        """With the observations, actions and rewards of `env`, and by default its recordings."""
+        return cls(
+            recordings=env.scenes if recordings is None else recordings,
+            control="each",
+            obs="raw" if env.raw else "ego",
+            slots=env.slots if env.raw else None,  # which are an axis of raw observations
+            max_steps=max_steps,
+            max_acceleration=env.max_acceleration,
+            collision_penalty=env.collision_penalty,
+        )
 
     def _usual_slots(self, needed: int) -> int:
         return min(needed + _QUEUE, MAX_SLOTS)
@@ -108,7 +113,8 @@ class Drives(Traffic):
     def _moved(self, state: DriveState, acceleration: Array) -> TrafficState:
         cars, dt = self.tables.cars, self.tables.dt[state.scene]
         own = move(state, cars, acceleration, dt)
-        lag, progress, speed = following.replay(state, state.lag, cars, self._axes, dt)
+        assert self.tables.axes is not None
+        lag, progress, speed = following.replay(state, state.lag, cars, self.tables.axes, dt)
         replays = state.present & ~state.controlled
         # A car that cannot enter gives up when its recording ends, or such cars would take the
         # slots of the traffic that the driver is waiting for.
@@ -132,6 +138,10 @@ class Drives(Traffic):
         return state.replace(
             colliding=colliding, crashed=crashed, failed=crashed[0].astype(jnp.int32)
         )
+
+
+def make_traffic(**options: Any) -> Traffic:
+    return Drives(**options) if options["control"] == "each" else Traffic(**options)
 
 
 def _metrics(state: DriveState) -> dict[str, Array]:

@@ -50,7 +50,7 @@ def check_options(
     collision_penalty: float,
 ) -> None:
     """Refuse a bad value of any option that can be judged without the recordings."""
-    require_known("control", control, ("all", "one"))
+    require_known("control", control, ("all", "one", "each"))
     require_known("obs", obs, ("ego", "raw"))
     require_integer("max_steps", max_steps)
     if slots is not None:
@@ -65,12 +65,12 @@ def check_options(
 
 
 class Traffic(Env):
-    """Built by `make("traffic", ...)`; docs/traffic.md describes the options."""
+    """`make("traffic", ...)` builds this or `Drives`; docs/traffic.md describes the options."""
 
     def __init__(self, *, recordings: Any, **options: Any) -> None:
         check_options(**options)
         self.scenes = load_scenes(recordings)
-        self.one_car: bool = options["control"] == "one"
+        self.one_car: bool = options["control"] != "all"
         self.raw: bool = options["obs"] == "raw"
         self.max_steps = min(int(options["max_steps"]), 2**31 - 1)
         self.max_acceleration = float(options["max_acceleration"])
@@ -94,8 +94,14 @@ class Traffic(Env):
     @property
     def spec(self) -> EnvSpec:
         agents = 1 if self.one_car else self.slots
+        entities = () if self.raw else observations.EGO_ENTITIES
         return EnvSpec(
-            num_agents=agents, action_size=1, max_steps=self.max_steps, shared_reward=False
+            num_agents=agents,
+            action_size=1,
+            max_steps=self.max_steps,
+            shared_reward=False,
+            entities=entities,
+            global_entities=entities,
         )
 
     def reset(self, key: Array) -> tuple[TrafficState, TimeStep]:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from maqac_envs.entities import Entities
 from maqac_envs.traffic.recording import wrap_angle
 from maqac_envs.traffic.simulation.boxes import AnyArray
 from maqac_envs.traffic.simulation.cars import Bodies
@@ -18,6 +19,11 @@ _WATCHED = 10  # the nearest cars, whose courses are searched for conflicts
 _CONFLICTS = 2
 _COURSE = np.arange(0, 29, 4, dtype=np.float32)  # m along another car's present arc
 _CLEARANCE = 2.5  # m between a course and the path, below which they conflict
+
+EGO_ENTITIES = (
+    Entities(name="conflicts", start=31, count=_CONFLICTS, size=6),
+    Entities(name="neighbours", start=43, count=_NEIGHBOURS, size=8, offset=(1, 2)),
+)
 
 
 def state_of(bodies: Bodies) -> AnyArray:

@@ -31,6 +31,7 @@ class Timetable(NamedTuple):
     origin: Array  # float32 [R, 2]
     last_frame: Array  # int32 [R]
     end: Array  # int32 [R]: one past the scene's last car
+    axes: Array | None = None  # of `following.axes_of`, if the cars that replay react
 
 
 def make_timetable(scenes: Sequence[Scene], *, one_car: bool, max_steps: int) -> Timetable:
