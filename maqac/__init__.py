@@ -7,6 +7,7 @@ from maqac.version import __version__ as __version__
 
 __all__ = [
     "BC",
+    "GAIL",
     "HASAC",
     "IPPO",
     "ISAC",
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from maqac import conformance, envs, experience, networks, rollout, settings
     from maqac.algorithms import (
         BC,
+        GAIL,
         HASAC,
         IPPO,
         ISAC,
@@ -67,6 +69,7 @@ else:
     # Names load on first use, so that the command line can start its clock before JAX loads.
     _HOMES = {
         "BC": "algorithms",
+        "GAIL": "algorithms",
         "HASAC": "algorithms",
         "IPPO": "algorithms",
         "ISAC": "algorithms",

@@ -97,6 +97,7 @@ TUNED: dict[str, dict[str, Any]] = {
         "replay_size": 20_000,
         "warmup_steps": 1600,
     },
+    "traffic-each": {"agent_id": False, "normalize_observations": False},
 }
 
 # For a learner that asks for `Sequences`, these go on top of any other table.
@@ -124,6 +125,23 @@ TUNED_ON_POLICY: dict[str, dict[str, Any]] = {
     "mamujoco-halfcheetah-2x3": {"num_envs": 64},
     **dict.fromkeys(_BATTLES, _BATTLE_ON_POLICY),
     "traffic": {"agent_id": False, "normalize_observations": False, "num_envs": 8},
+    "traffic-each": {"agent_id": False, "normalize_observations": False},
+}
+
+# Scaled rewards would make the weight of a collision depend on how rare collisions are.
+_DRIVER: dict[str, Any] = {
+    "normalize_rewards": False,
+    "penalty_weight": 20.0,
+    "gamma": 0.98,
+    "initial_temperature": 0.01,
+    "rate_half_life": 20_000.0,
+    "actor_average": 3000,
+}
+
+# For GAIL, these go on top of `TUNED`.
+TUNED_FOR_GAIL: dict[str, dict[str, Any]] = {
+    "traffic": _DRIVER,
+    "traffic-each": _DRIVER | {"num_envs": 64, "updates_per_step": 2, "replay_size": 200_000},
 }
 
 _BATTLE: dict[str, Any] = {

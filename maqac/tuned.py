@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from maqac import hardware, recipes, registry, settings
-from maqac.algorithms import ALGORITHMS, ISAC, MATD3, VDN, Algorithm
+from maqac.algorithms import ALGORITHMS, GAIL, ISAC, MATD3, VDN, Algorithm
 from maqac.algorithms.actor_critic import ActorCritic
 from maqac.algorithms.base import experience_of
 from maqac.algorithms.model_checks import MODEL_SETTINGS
@@ -27,7 +27,7 @@ DEFAULT_ALGORITHM = "masac"
 
 _FEWEST_ROWS = 32  # of replay for each env
 # With another value for this setting, the learner would be another method.
-_ESSENTIAL = ((ISAC, "value_per"), (MATD3, "twin_critic"))
+_ESSENTIAL = ((ISAC, "value_per"), (MATD3, "twin_critic"), (GAIL, "n_step"))
 
 
 def make_trainer(
@@ -126,6 +126,8 @@ def table_entry(
     elif not continuous and isinstance(learner, ActorCritic) and takes_entities:
         tables.insert(0, recipes.TUNED_WITH_ENTITIES)
     entry = next((table[env_id] for table in tables if env_id in table), {})
+    if isinstance(learner, GAIL):
+        entry = entry | recipes.TUNED_FOR_GAIL.get(env_id, {})
     unfit = [name for kind, name in _ESSENTIAL if isinstance(learner, kind)]
     unfit += ["network"] if entities is False else []
     entry = {name: x for name, x in entry.items() if name not in unfit}

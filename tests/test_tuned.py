@@ -19,12 +19,14 @@ def used(trainer):
         (recipes.TUNED_WITH_ENTITIES, {"algorithm": "masac", "network": "entities"}),
         (recipes.TUNED_FOR_VALUES, {"algorithm": "qmix"}),
         (recipes.TUNED_ON_POLICY, {"algorithm": "mappo"}),
+        (recipes.TUNED_FOR_GAIL, {"algorithm": "gail"}),
     ],
 )
 def test_every_tuned_value_reaches_the_trainer(table, given, monkeypatch):
     monkeypatch.setattr(hardware, "has_bfloat16", lambda: True)
     for task, entry in table.items():
         env = "gymnasium:Pendulum-v1" if task == "host" else task
+        env = envs.make("traffic", recordings=0, control="each") if task == "traffic-each" else env
         found = used(maqac.make_trainer(env, **given))
         assert found | entry == found, task
 

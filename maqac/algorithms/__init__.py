@@ -2,6 +2,7 @@
 
 from maqac.algorithms.base import Algorithm
 from maqac.algorithms.bc import BC
+from maqac.algorithms.gail import GAIL
 from maqac.algorithms.hasac import HASAC
 from maqac.algorithms.isac import ISAC
 from maqac.algorithms.maddpg import MADDPG
@@ -14,6 +15,7 @@ from maqac.algorithms.vdn import VDN
 __all__ = [
     "ALGORITHMS",
     "BC",
+    "GAIL",
     "HASAC",
     "IPPO",
     "ISAC",
@@ -37,4 +39,5 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "vdn": VDN,
     "qmix": QMIX,
     "bc": BC,
+    "gail": GAIL,
 }

@@ -34,6 +34,7 @@ SETTINGS = {
         *("rollout_steps", "epochs", "minibatches", "gae_lambda", "clip", "entropy_weight"),
         "normalize_values",
     ),
+    "settings for GAIL": ("discriminator_lr", "discriminator_width", "penalty_weight"),
 }
 
 HEADINGS = (*SETTINGS, OTHER)

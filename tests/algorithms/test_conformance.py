@@ -28,6 +28,7 @@ LEARNERS = {
     "vdn, discrete": (small("vdn", epsilon_updates=500.0), True),
     "qmix, gru, discrete": (small("qmix", epsilon_updates=500.0, **RUNS), True),
     "bc, discrete": (maqac.BC(actor_width=16), True),
+    "gail, gru, discrete": (small("gail", actor_lr=2e-3, **RUNS), True),
 }
 
 

@@ -78,6 +78,7 @@ CASES = [
     ("matd3", False, {"critic_sees_agent_state": True}),
     ("maddpg", False, {"value_per": "agent"}),
     ("bc", True, {}),
+    ("gail", False, {}),
 ]
 
 

@@ -129,7 +129,7 @@ def test_a_module_that_a_run_names_is_not_imported_until_the_user_names_it(trivi
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        *((name, {}) for name in ALGORITHMS if name != "bc"),
+        *((name, {}) for name in ALGORITHMS if name not in ("bc", "gail")),
         ("masac", {"memory": "gru", "history": 2}),
         ("mappo", {"memory": "gru"}),
     ],
@@ -149,3 +149,6 @@ def test_masac_learns_to_aim_and_a_clone_learns_from_it(optimized):
     assert result.history[0]["eval_return"] < -1.2 < -0.4 < result.eval_return
     rows = rollout.collect(jax.random.key(0), aim(), result.policy, steps=60, num_envs=8)
     assert maqac.train(aim(), "bc", data=rows, steps=500, progress=False).eval_return > -0.6
+    sizes = {"num_envs": 4, "warmup_steps": 32, "progress": False}
+    imitated = maqac.train(aim(), "gail", data=rows, steps=96, **sizes)
+    assert 0 < imitated.history[-1]["discriminator_loss"] < 1
