@@ -39,16 +39,48 @@ _CHEETAH = _ROBOT | {
     "temperature_lr": 4e-4,
     "target_entropy_per_dim": -0.8,
 }
-# Noise makes it jump, and land on its back.
-_ANT: dict[str, Any] = {
-    "ramp_steps": 1_000_000,
-    "gamma": 0.98,
+# With one actor for both legs, some seeds settle on a slow gait.
+_CHEETAH_SPLIT = _CHEETAH | {
+    "critic_bins": 51,
+    "rate_half_life": 40_000.0,
+    "target_entropy_per_dim": -1.2,
+    "share_actor": False,
+}
+# Dear physics, or a gait that is hard to find, takes more updates for each step.
+_THOROUGH = _ROBOT | {"num_envs": 64, "replay_size": 200_000, "rate_half_life": 40_000.0}
+# Noise makes it jump, and land on its back. A critic without bins never learns to avoid that.
+_ANT = _THOROUGH | {
+    "critic_bins": 101,
+    "ramp_steps": 400_000,
     "actor_lr": 1e-3,
     "initial_temperature": 0.02,
     "target_entropy_per_dim": -1.2,
 }
-# Dear physics, or a gait that is hard to find, takes more updates for each step.
-_THOROUGH = _ROBOT | {"num_envs": 64, "replay_size": 200_000, "rate_half_life": 40_000.0}
+_ANT_SPLIT = _ANT | {"n_step": 2, "share_actor": False}
+_WALKER_SPLIT = _ROBOT | {
+    "critic_bins": 51,
+    "n_step": 5,
+    "replay_size": 400_000,
+    "rate_half_life": 40_000.0,
+    "initial_temperature": 0.05,
+    "share_actor": False,
+}
+# A good stroke begins by going backwards, and pays only long afterwards.
+_SWIMMER = _ROBOT | {
+    "updates_per_step": 4,
+    "gamma": 0.999,
+    "n_step": 10,
+    "replay_size": 400_000,
+    "share_actor": False,
+}
+_HUMANOID = _THOROUGH | {
+    "updates_per_step": 4,
+    "critic_bins": 101,
+    "n_step": 5,
+    "actor_lr": 1e-3,
+    "initial_temperature": 0.02,
+    "share_actor": False,
+}
 # With less noise, it learns to stand still.
 _HOPPER = _THOROUGH | {"target_entropy_per_dim": 0.0}
 # A fall does not end an episode, so long ones would fill the replay from the ground.
@@ -59,22 +91,28 @@ TUNED: dict[str, dict[str, Any]] = {
     "mujoco-reacher": {"gamma": 0.95},
     "mujoco-pusher": {"gamma": 0.95},
     "mujoco-halfcheetah": _CHEETAH,
-    "mujoco-ant": _ANT | {"tau": 0.02, "critic_lr": 1e-3},
+    "mujoco-ant": _ANT | {"gamma": 0.98, "n_step": 1},
     "mujoco-hopper": _HOPPER | _UPRIGHT | {"ramp_steps": 1_000_000},
     "mujoco-walker": _UPRIGHT,
-    # With one actor for both legs, some seeds settle on a slow gait.
-    "mamujoco-halfcheetah-2x3": _CHEETAH | {"share_actor": False},
-    # With 3-step returns, many seeds settle on a hopping gait that ends in a fall.
-    "mamujoco-ant-4x2": _THOROUGH | _ANT | {"n_step": 1, "share_actor": False},
+    **{f"mamujoco-halfcheetah-{split}": _CHEETAH_SPLIT for split in ("2x3", "3x2", "6x1")},
+    **{f"mamujoco-ant-{split}": _ANT_SPLIT for split in ("2x4", "2x4d", "4x2", "8x1")},
     "mamujoco-hopper-3x1": _HOPPER | {"n_step": 10, "share_actor": False},
-    "mamujoco-walker-2x3": {
+    "mamujoco-walker-2x3": _WALKER_SPLIT,
+    "mamujoco-walker-6x1": _WALKER_SPLIT,
+    "mamujoco-swimmer-2x1": _SWIMMER,
+    "mamujoco-swimmer-10x2": {
         **_ROBOT,
+        "critic_bins": 51,
+        "gamma": 0.98,
         "n_step": 5,
-        "replay_size": 400_000,
-        "rate_half_life": 40_000.0,
         "initial_temperature": 0.05,
+        "actor_width": 32,
         "share_actor": False,
     },
+    "mamujoco-humanoid-9-8": _HUMANOID,
+    "mamujoco-humanoidstandup-9-8": _HUMANOID,
+    # A row has 25 kB if all the agents see the full state.
+    "mamujoco-humanoid-17x1": _HUMANOID | {"replay_size": 50_000},
     "smax-3m": _DISCRETE | {"n_step": 2, "gamma": 0.95, "actor_average": 1000},
     "smax-2s3z": _LARGE_SMAX,
     "smax-3s5z": _LARGE_SMAX | {"replay_size": 50_000},

@@ -26,6 +26,7 @@ DEFAULT_ENV = "mamujoco-halfcheetah-2x3"
 DEFAULT_ALGORITHM = "masac"
 
 _FEWEST_ROWS = 32  # of replay for each env
+_LONGEST_HORIZON = 10_000  # steps, for a discount of 1
 # With another value for this setting, the learner would be another method.
 _ESSENTIAL = ((ISAC, "value_per"), (MATD3, "twin_critic"), (GAIL, "n_step"))
 
@@ -60,11 +61,15 @@ def make_trainer(
         _require_setting(name, registry.class_of(algorithm))
     learner = registry.build(algorithm, overrides)
     settings.validate(learner)
+    model, bins = getattr(learner, "model", None), overrides.get("critic_bins")
+    if model is not None and bins and bins != getattr(model, "critic_bins", 0):
+        raise ValueError("critic_bins has no effect on a model of your own; set it there")
     is_given = isinstance(algorithm, Algorithm)
     tuned = _tuned_for(env, learner, preset, overrides, is_given=is_given)
     if not is_given:
         inherited = {name: tuned[name] for name in registry.inherited(algorithm) if name in tuned}
         learner = registry.build(algorithm, inherited | overrides)
+        learner = fit_value_limit(learner, algorithm, overrides, learner.gamma)
     trainer = Trainer(env, learner, **_those_of(Trainer, tuned | overrides))
     trainer = _sized(trainer, preset, steps, tuned, overrides)
     trainer.validate()
@@ -109,6 +114,26 @@ def fit_warmup(trainer: Trainer, steps: int, overrides: dict[str, Any]) -> Train
     return trainer
 
 
+def fit_value_limit(
+    learner: Algorithm, chosen: registry.Resolved, overrides: dict[str, Any], gammas: Any
+) -> Algorithm:
+    """`learner` with bins that reach the values of normalised rewards at each of these `gammas`.
+
+    A limit that the user has set, in `overrides` or in the `chosen` learner, stays.
+    """
+    is_free = not isinstance(chosen, Algorithm) and "value_limit" in registry.inherited(chosen)
+    if not is_free or "value_limit" in overrides or not getattr(learner, "critic_bins", 0):
+        return learner
+    if isinstance(gammas, jax.core.Tracer):
+        return learner
+    return learner.replace(value_limit=value_limit_for(float(np.max(gammas))))
+
+
+def value_limit_for(gamma: float) -> int:
+    """The value of earning twice the typical reward for ever."""
+    return round(2 / max(1 - gamma, 1 / _LONGEST_HORIZON))
+
+
 def table_entry(
     env_id: str, learner: Algorithm, *, entities: bool | None = None, continuous: bool = False
 ) -> dict[str, Any]:
@@ -151,6 +176,8 @@ def _tuned_for(
     biases = ("actor.output.bias", "actor.params.output.bias")
     if any(np.ndim(x) == 1 for name, x in given.items() if name.endswith(biases)):
         unfit += ["share_actor"]
+    if not _suits_bins(learner, overrides, given):
+        unfit += ["critic_bins"]
     entities = None if _suits_entities(env, learner, overrides) else False
     if is_given or "network" in overrides:
         entities = learner.reads_entities
@@ -163,12 +190,26 @@ def _tuned_for(
     return {name: x for name, x in entry.items() if name not in unfit}
 
 
+def _suits_bins(learner: Algorithm, overrides: dict[str, Any], weights: dict[str, Any]) -> bool:
+    """Bins are laid out for normalised rewards, and for our own critic and its loss."""
+    has_one_output = any(
+        name.endswith("params.critic.q_0.output.bias") and np.shape(x) == (1,)
+        for name, x in weights.items()
+    )
+    is_ours = _is_ours(learner, "critic_loss") and _is_ours(learner, "make_model")
+    is_scaled = overrides.get("normalize_rewards") is not False and not isinstance(learner, GAIL)
+    return is_ours and is_scaled and not has_one_output
+
+
+def _is_ours(learner: Algorithm, method: str) -> bool:
+    return getattr(getattr(type(learner), method, None), "__module__", "").startswith("maqac.")
+
+
 def _suits_entities(env: Env, learner: Algorithm, overrides: dict[str, Any]) -> bool:
     """Whether the learner can be trusted to see the env's entities where its spec has them."""
-    maker = getattr(getattr(type(learner), "make_model", None), "__module__", "")
     is_ours = all(type(layer).__module__.startswith("maqac_envs.") for layer in layers(env))
     is_viewed = overrides.get("views") is not None or overrides.get("history", 1) != 1
-    has_model = getattr(learner, "model", None) is not None or not maker.startswith("maqac.")
+    has_model = getattr(learner, "model", None) is not None or not _is_ours(learner, "make_model")
     return bool(env.spec.entities) and is_ours and not is_viewed and not has_model
 
 

@@ -72,6 +72,17 @@ class ActorCritic(TeamLearner, kw_only=True):
         "joint shows a critic the actions of all agents, and own only that of the agent whose "
         "value it estimates",
     )
+    critic_bins: int = settings.count(
+        0,
+        "for continuous actions: let each critic give probabilities for this many values, such as "
+        "101, and train it by cross-entropy; 0 trains one number by its squared error",
+        minimum=0,
+    )
+    value_limit: int = settings.count(
+        200,
+        "with --critic-bins: the critics' values lie between minus this and this. Unless you give "
+        "it, training uses 2 / (1 - gamma), which suits normalised rewards",
+    )
     critic_warmup: int = settings.count(
         0,
         "train only the critics for this many updates at the start, which protects an actor from "
@@ -163,8 +174,17 @@ class ActorCritic(TeamLearner, kw_only=True):
         self, params: ArrayTree, state: LearnerState, batch: Batch, target: Array
     ) -> tuple[Array, Metrics]:
         """The loss of the critics' `params` for the `target` [B, V], and further metrics to log."""
-        q, counts = state.team.q(params, batch.obs, batch.action), state.team.counts(batch.obs)
-        return losses.critic_loss(q, target, counts), {"q_value": losses.masked_mean(q[0], counts)}
+        team, obs = state.team, batch.obs
+        q, counts = team.q(params, obs, batch.action), team.counts(obs)
+        metrics = {"q_value": losses.masked_mean(q[0], counts)}
+        if (values := team.bin_values) is None:
+            return losses.critic_loss(q, target, counts), metrics
+        beyond = jnp.float32(jnp.abs(target) > values[-1])
+        metrics["clipped_targets"] = losses.masked_mean(beyond, counts)
+        logit = team.q_logit(params, obs, batch.action)
+        if logit.shape[2] > 1:  # if the team's value is the mean of these, each of them learns it
+            target, counts = jnp.broadcast_to(target, obs.active.shape), obs.active
+        return losses.histogram_loss(logit, values, target, counts), metrics
 
     def critic_view(self, obs: Observation) -> Observation:
         """`obs` with the `global_state` that the critics are to see."""
@@ -177,6 +197,10 @@ class ActorCritic(TeamLearner, kw_only=True):
     def make_model(self, spec: EnvSpec, obs: Observation) -> nn.Module:
         options = self._model_options(spec, obs)
         options |= {"twin_critic": self.twin_critic, "critic_action": self.critic_action}
+        if self.critic_bins and spec.discrete:
+            raise ValueError("critic_bins needs continuous actions, and this env's are discrete")
+        if self.critic_bins:
+            options |= {"critic_bins": self.critic_bins, "value_limit": self.value_limit}
         if spec.discrete:
             return DiscreteMAQAC(**options)
         is_one = self._has_one_value(spec) and self.critic_action == "joint"

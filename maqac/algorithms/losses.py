@@ -9,6 +9,8 @@ from jax import Array
 
 from maqac.networks.precision import cpu_barrier
 
+_HISTOGRAM_SPREAD = 0.75  # in bins, as in Farebrother et al. (2024), "Stop Regressing"
+
 
 def masked_mean(x: Array, mask: Array) -> Array:
     """The mean of x where mask holds, or 0 if it holds nowhere."""
@@ -73,6 +75,20 @@ def critic_loss(q: Array, target: Array, mask: Array) -> Array:
     # Masked before squaring: a NaN target would otherwise reach the gradient as 0 * NaN.
     error = jnp.where(mask, q - target, 0)
     return masked_mean((error**2).sum(axis=0), mask)
+
+
+def histogram_loss(logit: Array, values: Array, target: Array, mask: Array) -> Array:
+    """L = sum_c mean KL(p || softmax(logit_c)), for logit [C, B, V, K] and the target y [B, V].
+
+    p is a normal curve about y, sampled at the evenly spaced `values` [K], so its mean is y unless
+    that is near their ends. Unlike a squared error's, the gradient is bounded however far off y is.
+    """
+    chex.assert_equal_shape([logit[0, ..., 0], target, mask])
+    target = jnp.clip(jnp.where(mask, target, 0), values[0], values[-1])
+    distance = (values - target[..., None]) / (_HISTOGRAM_SPREAD * (values[1] - values[0]))
+    log_p = jax.nn.log_softmax(-0.5 * distance**2)
+    divergence = (jnp.exp(log_p) * (log_p - jax.nn.log_softmax(logit))).sum(axis=(0, -1))
+    return masked_mean(divergence, mask)
 
 
 def temperature_loss(log_alpha: Array, entropy: Array, target_entropy: Array) -> Array:

@@ -23,6 +23,8 @@ MODEL_SETTINGS = (
     "critic_depth",
     "twin_critic",
     "critic_layer_norm",
+    "critic_bins",
+    "value_limit",
     "share_actor",
     "agent_id",
     "critic_action",
@@ -41,9 +43,9 @@ def require_usable(algorithm: Algorithm, model: Any, spec: EnvSpec) -> None:
     if not isinstance(model, nn.Module):
         raise ValueError(f"model must be a Flax Linen module, not {type(model)}")
     declared = settings.declared(algorithm)
-    # The default task's learner has values for these two that its user never chose.
     ours = set(plain_fields.built_in(algorithm)).intersection(MODEL_SETTINGS)
-    for name in sorted(ours - {"precision", "share_actor"}):
+    # A tuned learner has values for these that its user never chose.
+    for name in sorted(ours - {"precision", "share_actor", "critic_bins", "value_limit"}):
         default = declared[name].default
         if getattr(algorithm, name) not in (default, getattr(model, name, default)):
             raise ValueError(f"{name} has no effect on a model of your own; set it there")

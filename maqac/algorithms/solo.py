@@ -87,6 +87,7 @@ class Critics:
     q: Array  # as `Team.critic` gives it
     each: list[_Opened]
     by_action: Array  # [C, A or 1, D, H]: the first layer's weights of its last inputs, the actions
+    model: nn.Module
 
     @classmethod
     def at(cls, team: Team, params: ArrayTree, obs: Observation, action: Array) -> "Critics":
@@ -108,7 +109,7 @@ class Critics:
         seen = team.spec.num_agents if team.model.critic_action == "joint" else 1
         size = team.spec.action_size
         rows = jnp.stack([x.params[_FIRST_LAYER]["kernel"][-seen * size :] for x in each])
-        return cls(q, each, rows.reshape(len(each), seen, size, -1))
+        return cls(q, each, rows.reshape(len(each), seen, size, -1), team.model)
 
     def shift(self, agent: Array, change: Array) -> Array:
         """[C, B, H]: what a `change` [B, 1, D] of the agent's action adds to the products."""
@@ -127,7 +128,10 @@ class Critics:
             with nn.intercept_methods(skip):  # of the inputs, only targeted entities are read
                 return critic.mlp.apply({"params": critic.params}, _own(critic.inputs, agent))
 
-        return jnp.stack([output(*pair) for pair in zip(self.each, shift, strict=True)])
+        outputs = jnp.stack([output(*pair) for pair in zip(self.each, shift, strict=True)])
+        if isinstance(self.model, ContinuousMAQAC):
+            return self.model._q_value(outputs)[..., None]
+        return outputs
 
 
 def _own(x: Array, agent: Array) -> Array:

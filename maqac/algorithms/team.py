@@ -15,7 +15,7 @@ from maqac.algorithms import heads, losses
 from maqac.algorithms.observations import InSequence, Remembering, Runs, fields, merged
 from maqac.algorithms.observations import masked as masked
 from maqac.networks.memory import Memory
-from maqac.networks.models import MAQAC
+from maqac.networks.models import MAQAC, ContinuousMAQAC
 from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Batch
@@ -77,6 +77,18 @@ class Team:
         if self.spec.discrete:
             q = q.sum(axis=-1, where=jax.nn.one_hot(action, q.shape[-1], dtype=bool))
         return self.mix(q, obs)
+
+    @property
+    def bin_values(self) -> Array | None:
+        """[K]: the values over which the critics give a distribution, if they do."""
+        if isinstance(self.model, ContinuousMAQAC) and self.model.critic_bins:
+            return self.model.bin_values()
+        return None
+
+    def q_logit(self, params: ArrayTree, obs: Observation, action: Array) -> Array:
+        """[C, B, A or 1, K]: the logits of the `bin_values`."""
+        logit: Array = self._outputs("critic", params, obs, action)["q_logit"]
+        return logit if logit.ndim == 4 else logit[None]
 
     def mixed(self, params: ArrayTree, obs: Observation, utility: Array) -> Array:
         """Q [B, 1], from a critic that mixes the agents' `utility` [B, A]. It has no memory."""

@@ -20,7 +20,7 @@ SETTINGS = {
     ),
     "settings for critics and values": (
         *("value_per", "critic_width", "critic_depth", "critic_layer_norm", "twin_critic"),
-        *("critic_action", "critic_sees_agent_state", "mixer_width"),
+        *("critic_action", "critic_sees_agent_state", "critic_bins", "value_limit", "mixer_width"),
     ),
     "settings for remembering earlier steps": (
         *("history", "memory", "memory_width", "burn_in", "sequence_length"),

@@ -262,19 +262,40 @@ class ContinuousMAQAC(MAQAC):
 
     With `critic_action="joint"`, an agent's critic takes the other agents' actions from
     `data["other_action"]` if there is one, and else from `data["action"]`.
+
+    With `critic_bins`, the critic also gives `"q_logit"`, which has one more axis: the logits of
+    so many `bin_values`. `"q_value"` is then the mean of that distribution.
     """
 
     action_space: str
     twin_critic: bool = False
     _: dataclasses.KW_ONLY
     value_per: str = "agent"  # or "team": one value, from all agents' states and actions
+    critic_bins: int = 0
+    value_limit: int = 200  # the highest bin's value, and minus the lowest's
 
     def __post_init__(self) -> None:
+        require_integer("value_limit", self.value_limit)
+        require_integer("critic_bins", self.critic_bins, minimum=0)
+        if self.critic_bins == 1:
+            raise ValueError("critic_bins must be 0, or else at least 2, such as 101")
         require_known("action_space", self.action_space, ("regression", "reparameterization"))
         require_known("value_per", self.value_per, ("agent", "team"))
         if self.value_per == "team" and self.critic_action != "joint":
             raise ValueError("a model with value_per='team' needs critic_action='joint'")
         super().__post_init__()
+
+    @nn.nowrap
+    def bin_values(self) -> Array:
+        """[critic_bins], evenly spaced from -`value_limit` to `value_limit`."""
+        return jnp.linspace(-self.value_limit, self.value_limit, self.critic_bins, dtype="f4")
+
+    @nn.nowrap
+    def _q_value(self, outputs: Array) -> Array:
+        """[...], from a critic's last layer [..., 1 or critic_bins]."""
+        if not self.critic_bins:
+            return outputs[..., 0]
+        return jnp.dot(jax.nn.softmax(outputs), self.bin_values(), precision="highest")
 
     def _actor(self, inputs: Inputs) -> dict[str, Any]:
         if self.action_space == "regression":
@@ -282,7 +303,7 @@ class ContinuousMAQAC(MAQAC):
         return self._gaussian(inputs)
 
     def _critic(self, inputs: Inputs) -> dict[str, Any]:
-        critics = self._critics(1, twin=self.twin_critic)
+        critics = self._critics(self.critic_bins or 1, twin=self.twin_critic)
         state = self._seen_by(critics, inputs, "global_state")
         action = inputs.features("action", _size(self.action_shape))
         each = for_each_agent(state, action.shape[:-1])  # which also checks the leading axes
@@ -294,7 +315,9 @@ class ContinuousMAQAC(MAQAC):
             if self.critic_action == "joint":
                 action = joint_actions(action, inputs.entries.get("other_action", action))
             features.append(action)
-        return {"q_value": _values(critics, features, layout)[..., 0]}
+        outputs = _values(critics, features, layout)
+        logit = {"q_logit": outputs} if self.critic_bins else {}
+        return {"q_value": self._q_value(outputs), **logit}
 
     def _blank_action(self, leading: tuple[int, ...]) -> Array:
         return jnp.zeros((*leading, _size(self.action_shape)))

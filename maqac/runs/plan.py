@@ -19,7 +19,7 @@ from maqac.runs.logging.tensorboard import require_tensorboard
 from maqac.training import presets
 from maqac.training.policy import Policy
 from maqac.training.trainer import Trainer
-from maqac.tuned import default_algorithm, fit_warmup, make_trainer
+from maqac.tuned import default_algorithm, fit_value_limit, fit_warmup, make_trainer
 from maqac_envs import Env
 from maqac_envs.checker import check_structure
 from maqac_envs.files import user_path
@@ -154,6 +154,9 @@ def make_plan(
         eval_episodes = scoring.default_episodes(trainer.env)
     require_integer("eval_episodes", eval_episodes)
     sweep = checked_sweep({} if sweep is None else sweep, seeds, trainer.algorithm)
+    if "gamma" in sweep:
+        learner = fit_value_limit(trainer.algorithm, algorithm, overrides, sweep["gamma"])
+        trainer = trainer.replace(algorithm=learner)
     if eval_every is None:
         episodes = eval_episodes * len(list_cells(seed, seeds, sweep))
         eval_every = scoring.default_interval(trainer, preset, steps, episodes)

@@ -21,6 +21,7 @@ LEARNERS = {
     "isac": (small("isac"), False),
     "isac, gru, discrete": (small("isac", **RUNS), True),
     "maddpg": (small("maddpg"), False),
+    "masac, bins": (small("masac", critic_bins=51, value_limit=10), False),
     "mappo, discrete": (small("mappo"), True),
     "mappo, gru": (small("mappo", **GRU), False),
     "ippo": (small("ippo"), False),

@@ -57,6 +57,7 @@ def assert_as_on_the_whole_team(algorithm, state, batch):
     [
         ("hasac", {}),
         ("hasac", RIVALS),
+        ("hasac", {"critic_bins": 11, "value_limit": 5}),
         ("hasac", OWN | {"agent_id": False}),
         pytest.param("hasac", OWN | RIVALS | {"twin_critic": False}, marks=pytest.mark.slow),
         ("discrete hasac", {}),

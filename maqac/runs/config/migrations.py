@@ -56,6 +56,15 @@ def _from_4(stored: dict[str, Any]) -> None:
         algorithm["settings"]["target_entropy_fraction"] = 0.3
 
 
+def _add_bins(stored: dict[str, Any]) -> None:
+    """A config that names no bins, as none before format 5 does, has a critic without them."""
+    algorithm, without = stored["algorithm"], {"critic_bins": 0, "value_limit": 200}
+    if not (model := algorithm["model"]) and "actor_delay" in algorithm["settings"]:
+        algorithm["settings"] = without | algorithm["settings"]
+    elif model and model["name"] == "ContinuousMAQAC":
+        model["options"] = without | model["options"]
+
+
 # Each entry changes a config of its version into one of the next.
 _STEPS: dict[int, Callable[[dict[str, Any]], None]] = {
     1: _from_1,
@@ -95,4 +104,5 @@ def migrate(stored: dict[str, Any]) -> None:
         raise ValueError(f"there is no format version {version!r}")
     for older in range(version, FORMAT_VERSION):
         _STEPS[older](stored)
+    _add_bins(stored)
     stored["format_version"] = FORMAT_VERSION

@@ -21,7 +21,7 @@ from maqac.runs.storage import checkpoints
 from maqac.runs.storage.checkpoint_notes import Position
 from maqac.training import presets
 from maqac.training.trainer import Trainer, steps_per_iteration
-from maqac.tuned import refused_settings
+from maqac.tuned import refused_settings, value_limit_for
 from maqac_envs import Env, records
 from maqac_envs.adapters import jaxmarl_tasks
 from maqac_envs.hosted import tasks as hosted
@@ -236,6 +236,10 @@ def _arguments(
     # An instance stays as it is, and another learner has defaults of its own.
     if not isinstance(chosen, Algorithm) and algorithm.is_of(registry.class_of(learner)):
         values = algorithm.values(learner, str(path), overrides)
+        if is_fresh and algorithm.settings.get("critic_bins"):
+            is_other_task = env.is_bare_task and arguments["env"] != env.id
+            stale = _stale_bins(algorithm.settings, overrides, is_other_task=is_other_task)
+            values = {name: x for name, x in values.items() if name not in stale}
         own |= numbers.as_declared(values, registry.class_of(learner))
         params = overrides.get("initial_params", registry.default(learner, "initial_params"))
         if is_fresh and algorithm.given_initial_params and params is None:
@@ -257,6 +261,18 @@ def _arguments(
         elif isinstance(arguments[name], str) and arguments[name] == config.FROM_PYTHON:
             raise _not_stored(path, name)
     return arguments | {"overrides": own | overrides}
+
+
+def _stale_bins(
+    stored: dict[str, Any], overrides: dict[str, Any], *, is_other_task: bool
+) -> set[str]:
+    """Those of a learner's `stored` settings for its bins that a new run must choose again."""
+    stale, gamma = set(), stored.get("gamma")
+    if is_other_task or overrides.get("normalize_rewards") is False:
+        stale.add("critic_bins")
+    if isinstance(gamma, float) and stored.get("value_limit") == value_limit_for(gamma):
+        stale.add("value_limit")
+    return stale
 
 
 def _parts(stored: dict[str, Any]) -> Iterator[tuple[dict[str, Any], tuple[str, ...]]]:

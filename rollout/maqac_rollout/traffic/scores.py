@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from maqac_envs import Env, TimeStep
 from maqac_envs.branching import select
+from maqac_envs.traffic.simulation.drives import Drives
 from maqac_envs.traffic.simulation.env import Traffic
 from maqac_envs.traffic.simulation.slots import END_MARGIN, TrafficState
 from maqac_envs.traffic.simulation.snapshots import inner_state, traffic_of
@@ -79,7 +80,8 @@ def _play(key: Array, env: Env, policy: PolicyFn | str) -> TrafficState:
     state, first = env.reset(reset_key)
     player = Player.start(policy, first.obs)
     longest = max(int(scene.cars.last.max()) for scene in traffic.scenes) + 1
-    steps = min(env.spec.max_steps or longest, longest)
+    steps = env.spec.max_steps or longest
+    steps = steps if isinstance(traffic, Drives) else min(steps, longest)  # a drive may outlast it
     _, rest = jax.lax.scan(step, (key, state, first, player), length=steps)
     states: TrafficState = jax.tree.map(
         lambda x, xs: jnp.concatenate([x[None], xs]), inner_state(state), rest
