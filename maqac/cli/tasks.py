@@ -13,7 +13,7 @@ from maqac_envs.registry import TASKS, Task, make, registered
 from maqac_envs.smax import MAPS
 from maqac_envs.types import ArrayTree
 
-_HEADER = ("Task", "Agents", "Actions", "Kind", "Obs", "State", "Steps", "Opts")
+_HEADER = ("Task", "Agents", "Actions", "Kind", "Obs", "State", "Steps", "Opt")
 _ALIGNMENT = "<>><>>><"
 _LEGEND = """\
 Actions and Obs are the largest of any agent; State is the global state's size.
@@ -73,7 +73,7 @@ def run(arguments: dict[str, Any], started: float) -> None:
         cells = (sizes.agents, sizes.actions, kind, sizes.obs, sizes.state, sizes.steps or "-")
         rows.append((id, *map(str, cells), letter))
 
-    lines = [*_table(rows), "", _LEGEND, "Opts are the options of make, with their defaults:"]
+    lines = [*_table(rows), "", _LEGEND, "Opt names the options of make, with their defaults:"]
     for options, letter in letters.items():
         lines += textwrap.wrap(
             options, 80, initial_indent=f"  {letter}  ", subsequent_indent=" " * 5

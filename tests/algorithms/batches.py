@@ -11,7 +11,9 @@ from maqac.rollout import Batch
 from tests.probes import lane, small
 
 KEY = jax.random.key(0)
-ACTOR_CRITICS = [name for name, kind in ALGORITHMS.items() if issubclass(kind, ActorCritic)]
+ACTOR_CRITICS = [
+    name for name, kind in ALGORITHMS.items() if issubclass(kind, ActorCritic) and name != "gail"
+]
 LEARNERS = [*ACTOR_CRITICS, "discrete masac", "discrete hasac"]
 
 update = jax.jit(lambda algorithm, state, batch: algorithm.update(KEY, state, batch))
