@@ -171,13 +171,20 @@ _DRIVER: dict[str, Any] = {
     "normalize_rewards": False,
     "penalty_weight": 20.0,
     "gamma": 0.98,
+    "actor_lr": 3e-4,
     "initial_temperature": 0.01,
     "rate_half_life": 20_000.0,
     "actor_average": 3000,
 }
 
-# For GAIL, these go on top of `TUNED`.
+# GAIL leaves out what was tuned for a task's own reward. With a ramp, it would also meet nothing
+# but the starts of episodes, which are easy to tell from the data.
+NOT_FOR_GAIL = ("gamma", "n_step", "tau", "initial_temperature", "temperature_lr", "ramp_steps")
+
+# For GAIL, these go on top of the rest of `TUNED`.
 TUNED_FOR_GAIL: dict[str, dict[str, Any]] = {
+    # A gait is so easy to tell from a stumble that a free discriminator's reward is flat.
+    **{id: {"gradient_penalty": 3.0} for id in TUNED if "halfcheetah" in id},
     "traffic": _DRIVER,
     "traffic-each": _DRIVER | {"num_envs": 64, "updates_per_step": 2, "replay_size": 200_000},
 }

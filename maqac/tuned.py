@@ -28,7 +28,7 @@ DEFAULT_ALGORITHM = "masac"
 _FEWEST_ROWS = 32  # of replay for each env
 _LONGEST_HORIZON = 10_000  # steps, for a discount of 1
 # With another value for this setting, the learner would be another method.
-_ESSENTIAL = ((ISAC, "value_per"), (MATD3, "twin_critic"), (GAIL, "n_step"))
+_ESSENTIAL = ((ISAC, "value_per"), (MATD3, "twin_critic"))
 
 
 def make_trainer(
@@ -152,7 +152,8 @@ def table_entry(
         tables.insert(0, recipes.TUNED_WITH_ENTITIES)
     entry = next((table[env_id] for table in tables if env_id in table), {})
     if isinstance(learner, GAIL):
-        entry = entry | recipes.TUNED_FOR_GAIL.get(env_id, {})
+        entry = {name: x for name, x in entry.items() if name not in recipes.NOT_FOR_GAIL}
+        entry |= recipes.TUNED_FOR_GAIL.get(env_id, {})
     unfit = [name for kind, name in _ESSENTIAL if isinstance(learner, kind)]
     unfit += ["network"] if entities is False else []
     entry = {name: x for name, x in entry.items() if name not in unfit}

@@ -35,13 +35,23 @@ class GAIL(MASAC, kw_only=True):
     its reward when it is drawn, so the critics always learn from the latest discriminator.
     """
 
-    actor_lr: float = settings.inherited(MASAC, "actor_lr", default=3e-4)
+    gamma: float = settings.inherited(MASAC, "gamma", default=0.97)
+    actor_lr: float = settings.inherited(MASAC, "actor_lr", default=1e-3)
     critic_lr: float = settings.inherited(MASAC, "critic_lr", default=1e-3)
+    # The latest actor swings with the discriminator.
+    actor_average: int = settings.inherited(MASAC, "actor_average", default=500)
+    initial_temperature: float = settings.inherited(MASAC, "initial_temperature", default=0.05)
     discriminator_lr: float = settings.real(
         3e-4, settings.NON_NEGATIVE, "the discriminator's learning rate"
     )
     discriminator_width: int = settings.count(
         64, "units in each of the discriminator's two hidden layers"
+    )
+    gradient_penalty: float = settings.real(
+        0.0,
+        settings.NON_NEGATIVE,
+        "the weight of a loss that keeps the discriminator smooth between the policy's steps and "
+        "the data's, such as 3. It helps if the discriminator's accuracy stays near 1",
     )
     penalty_weight: float = settings.real(
         0.0,
@@ -85,7 +95,12 @@ class GAIL(MASAC, kw_only=True):
             margin = sign * self.logit(params, state, batch)
             loss += losses.masked_mean(jax.nn.softplus(-margin), batch.obs.active) / 2
             accuracy += losses.masked_mean(jnp.float32(margin > 0), batch.obs.active) / 2
-        return loss, {"discriminator_accuracy": accuracy}
+        steepness = jax.lax.cond(
+            self.gradient_penalty > 0,
+            lambda: self._steepness(params, state, own, data),
+            lambda: jnp.float32(0),
+        )
+        return loss + self.gradient_penalty * steepness, {"discriminator_accuracy": accuracy}
 
     def reward(self, state: GAILState, own: Batch) -> Array:
         """[B, A]: what the policy's steps earn in place of the env's reward.
@@ -98,6 +113,30 @@ class GAIL(MASAC, kw_only=True):
         share = state.endings[1] / jnp.maximum(state.endings.max(), 1e-30)
         likeness -= share * losses.masked_mean(likeness, own.obs.active)
         return likeness + self.penalty_weight * jnp.minimum(own.reward, 0)
+
+    def _steepness(self, params: ArrayTree, state: GAILState, own: Batch, data: Batch) -> Array:
+        """The mean squared gradient of the logit, at points between the two batches' steps."""
+        size = min(len(own.action), len(data.action))
+        own, data = (jax.tree.map(lambda x: x[:size], batch) for batch in (own, data))
+        share, active = jnp.linspace(0, 1, size), own.obs.active & data.obs.active
+        leaves, structure = jax.tree.flatten((own.obs.agent_state, own.action))
+        others = jax.tree.leaves((data.obs.agent_state, data.action))
+        # Images and discrete actions have nothing in between, and stay the policy's.
+        between = {
+            index: y + (share.reshape(-1, *[1] * (x.ndim - 1)) * (x - y)).astype(x.dtype)
+            for index, (x, y) in enumerate(zip(leaves, others, strict=True))
+            if jnp.issubdtype(x.dtype, jnp.floating)
+        }
+
+        def total(between: dict[int, Array]) -> Array:
+            seen, action = jax.tree.unflatten(
+                structure, (dict(enumerate(leaves)) | between).values()
+            )
+            batch = own.replace(obs=own.obs.replace(agent_state=seen), action=action)
+            return jnp.where(active, self.logit(params, state, batch), 0).sum()
+
+        squares = sum((x**2).sum() for x in jax.grad(total)(between).values())
+        return jnp.float32(squares / jnp.maximum(active.sum(), 1))
 
     def _discriminator_step(
         self, state: GAILState, own: Batch, data: Batch

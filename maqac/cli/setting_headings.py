@@ -34,7 +34,9 @@ SETTINGS = {
         *("rollout_steps", "epochs", "minibatches", "gae_lambda", "clip", "entropy_weight"),
         "normalize_values",
     ),
-    "settings for GAIL": ("discriminator_lr", "discriminator_width", "penalty_weight"),
+    "settings for GAIL": (
+        *("discriminator_lr", "discriminator_width", "gradient_penalty", "penalty_weight"),
+    ),
 }
 
 HEADINGS = (*SETTINGS, OTHER)

@@ -12,6 +12,7 @@ from maqac.algorithms.actor_learner import ActorLearner
 from maqac.algorithms.base import Algorithm, Trainable
 from maqac.algorithms.bc import BC
 from maqac.algorithms.model_checks import require_like
+from maqac.moments import Moments
 from maqac.subclassing import hook
 from maqac.training.normalization import Normalizer
 from maqac.training.policy import Policy
@@ -21,6 +22,7 @@ from maqac_rollout import Replay
 from maqac_rollout.views import Views
 
 _SAMPLES = 4096  # of the data, for its statistics
+_ADOPTED_STEPS = 1e7  # that an initial actor's input scales count as, at least
 _ADDED_LOG_SIGMA = math.log(0.1)  # for an actor that had no spread of its own
 
 
@@ -95,7 +97,14 @@ def adopted(
         learner = learner.replace(targets=learner.targets | {"actor": _copy(params)})
     scales = source.normalizer.agent_state
     require_like(normalizer.agent_state, scales, "the initial policy's input scales do not fit")
-    return learner, normalizer.replace(agent_state=_copy(scales))
+    settled = scales and [x and _settled(x) for x in _copy(scales)]
+    return learner, normalizer.replace(agent_state=settled)
+
+
+def _settled(moments: Moments) -> Moments:
+    """A clone's scales come from a small sample, and the warm-up alone would outweigh that."""
+    count = jnp.where(moments.count > 0, jnp.maximum(moments.count, _ADOPTED_STEPS), 0)
+    return moments.replace(count=count)
 
 
 def _converted(params: ArrayTree, like: ArrayTree) -> ArrayTree:

@@ -56,6 +56,34 @@ def test_the_loss_is_the_cross_entropy_of_two_classes_of_equal_weight(case):
     assert float(metrics["discriminator_accuracy"]) == pytest.approx(accuracy)
 
 
+def test_the_gradient_penalty_is_the_squared_slope_between_the_two_batches(case):
+    class Bowl(maqac.GAIL):
+        def logit(self, params, state, batch):
+            return (batch.obs.agent_state**2).sum(-1) / 2 + 3 * batch.action[..., 0]
+
+    _, state, own, data = case
+    own = own.replace(obs=own.obs.replace(active=own.obs.active.at[:40, 0].set(False)))
+    share = np.linspace(0, 1, len(own.action))[:, None, None]
+    between = share * own.obs.agent_state + (1 - share) * data.obs.agent_state
+    expected = ((between**2).sum(-1) + 9)[own.obs.active & data.obs.active].mean()
+    plain, smooth = (
+        Bowl(gradient_penalty=x).discriminator_loss(None, state.learner, own, data)[0]
+        for x in (0.0, 2.0)
+    )
+    assert float(smooth - plain) == pytest.approx(2 * float(expected), rel=1e-4)
+
+
+def test_the_warm_up_leaves_a_clones_input_scales_as_they_were(case):
+    trainer, _, own, _ = case
+    seen = trainer.data.timestep.obs.replace(agent_state=trainer.data.timestep.obs.agent_state + 5)
+    far = trainer.data.replace(timestep=trainer.data.timestep.replace(obs=seen))
+    cloning = maqac.Trainer(trainer.env, maqac.BC(actor_width=32, actor_depth=1), data=far)
+    clone = cloning.policy(cloning.init(KEY))
+    after = trainer.policy(trainer.replace(initial_policy=clone).init(KEY))
+    obs = lane(own.obs, 0)
+    np.testing.assert_allclose(after(KEY, obs), clone(KEY, obs), atol=2e-3)
+
+
 @pytest.mark.parametrize(
     ("endings", "share"), [((0.1, 0), 0), ((0, 0), 0), ((0.4, 0.1), 0.25), ((0.1, 0.2), 1)]
 )
@@ -128,7 +156,6 @@ def test_it_balances_a_pendulum_from_a_recording(optimized):
 
     env = envs.TimeLimit(envs.make("mujoco-inverted-pendulum"), 50)
     data = rollout.collect(KEY, env, balance, steps=50, num_envs=16)
-    options = {"actor_lr": 1e-3, "gamma": 0.9, "progress": False}
-    result = maqac.train(env, "gail", data=data, steps=40_000, eval_episodes=16, **options)
+    result = maqac.train(env, "gail", data=data, steps=30_000, eval_episodes=16, progress=False)
     assert result.history[0]["eval_return"] < 50
     assert result.eval_return > 95  # of 100
