@@ -136,7 +136,7 @@ class GAIL(MASAC, kw_only=True):
             return jnp.where(active, self.logit(params, state, batch), 0).sum()
 
         squares = sum((x**2).sum() for x in jax.grad(total)(between).values())
-        return jnp.float32(squares / jnp.maximum(active.sum(), 1))
+        return jnp.asarray(squares / jnp.maximum(active.sum(), 1), jnp.float32)
 
     def _discriminator_step(
         self, state: GAILState, own: Batch, data: Batch
