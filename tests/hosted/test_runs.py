@@ -151,4 +151,4 @@ def test_masac_learns_to_aim_and_a_clone_learns_from_it(optimized):
     assert maqac.train(aim(), "bc", data=rows, steps=500, progress=False).eval_return > -0.6
     sizes = {"num_envs": 4, "warmup_steps": 32, "progress": False}
     imitated = maqac.train(aim(), "gail", data=rows, steps=96, **sizes)
-    assert 0 < imitated.history[-1]["discriminator_accuracy"] < 1
+    assert 0 < imitated.history[-1]["discriminator_loss"] < 1
