@@ -31,21 +31,22 @@ _ROBOT: dict[str, Any] = {
     "actor_average": 2000,
 }
 # Without the slow fall from a high temperature, a third of the seeds settle on a slow gait.
+# It has no falls to be wary of, so one critic with bins will do, and leaves time for more updates.
 _CHEETAH = _ROBOT | {
     "ramp_steps": 600_000,
     "tau": 0.12,
     "rate_half_life": 60_000.0,
     "initial_temperature": 0.3,
     "temperature_lr": 4e-4,
-    "target_entropy_per_dim": -0.8,
+    "target_entropy_per_dim": -1.2,
+    "critic_bins": 51,
+    "twin_critic": False,
+    "actor_width": 128,
+    "actor_delay": 4,
+    "n_step": 4,
 }
 # With one actor for both legs, some seeds settle on a slow gait.
-_CHEETAH_SPLIT = _CHEETAH | {
-    "critic_bins": 51,
-    "rate_half_life": 40_000.0,
-    "target_entropy_per_dim": -1.2,
-    "share_actor": False,
-}
+_CHEETAH_SPLIT = _CHEETAH | {"share_actor": False}
 # Dear physics, or a gait that is hard to find, takes more updates for each step.
 _THOROUGH = _ROBOT | {"num_envs": 64, "replay_size": 200_000, "rate_half_life": 40_000.0}
 # Noise makes it jump, and land on its back. A critic without bins never learns to avoid that.
@@ -73,6 +74,22 @@ _SWIMMER = _ROBOT | {
     "replay_size": 400_000,
     "share_actor": False,
 }
+# A wave runs down the body if all its segments follow one rule. The head's swaying hides the
+# progress that this makes, except over many steps.
+_LONG_SWIMMER = _ROBOT | {
+    "updates_per_step": 4,
+    "gamma": 0.999,
+    "n_step": 25,
+    "replay_size": 200_000,
+    "agent_id": False,
+    "twin_critic": False,
+    "critic_width": 256,
+    "actor_width": 32,
+    "actor_lr": 1e-3,
+    "actor_average": 300,
+    "initial_temperature": 0.05,
+    "target_entropy_per_dim": 0.0,
+}
 _HUMANOID = _THOROUGH | {
     "updates_per_step": 4,
     "critic_bins": 101,
@@ -82,33 +99,40 @@ _HUMANOID = _THOROUGH | {
     "share_actor": False,
 }
 # With less noise, it learns to stand still.
-_HOPPER = _THOROUGH | {"target_entropy_per_dim": 0.0}
+_HOPPER = _THOROUGH | {"critic_bins": 51, "target_entropy_per_dim": 0.0}
 # A fall does not end an episode, so long ones would fill the replay from the ground.
-_UPRIGHT: dict[str, Any] = {"ramp_steps": 2_000_000, "gamma": 0.98, "n_step": 5}
+_UPRIGHT: dict[str, Any] = {"ramp_steps": 1_000_000, "n_step": 5}
+# Noise that keeps a gait supple makes a hand miss its mark.
+_ARM = _THOROUGH | {
+    "gamma": 0.95,
+    "actor_width": 128,
+    "initial_temperature": 0.02,
+    "target_entropy_per_dim": -1.2,
+}
 
 TUNED: dict[str, dict[str, Any]] = {
     "mujoco-inverted-pendulum": {"ramp_steps": 400_000},
     "mujoco-reacher": {"gamma": 0.95},
-    "mujoco-pusher": {"gamma": 0.95},
+    "mujoco-pusher": _ARM,
     "mujoco-halfcheetah": _CHEETAH,
     "mujoco-ant": _ANT | {"gamma": 0.98, "n_step": 1},
-    "mujoco-hopper": _HOPPER | _UPRIGHT | {"ramp_steps": 1_000_000},
-    "mujoco-walker": _UPRIGHT,
+    "mujoco-hopper": _HOPPER | _UPRIGHT,
+    "mujoco-walker": _THOROUGH
+    | _UPRIGHT
+    | {
+        "gamma": 0.98,
+        "critic_bins": 51,
+        "initial_temperature": 0.05,
+    },
     **{f"mamujoco-halfcheetah-{split}": _CHEETAH_SPLIT for split in ("2x3", "3x2", "6x1")},
     **{f"mamujoco-ant-{split}": _ANT_SPLIT for split in ("2x4", "2x4d", "4x2", "8x1")},
     "mamujoco-hopper-3x1": _HOPPER | {"n_step": 10, "share_actor": False},
     "mamujoco-walker-2x3": _WALKER_SPLIT,
     "mamujoco-walker-6x1": _WALKER_SPLIT,
+    "mamujoco-reacher-2x1": _ARM,
+    "mamujoco-pusher-3p": _ARM,
     "mamujoco-swimmer-2x1": _SWIMMER,
-    "mamujoco-swimmer-10x2": {
-        **_ROBOT,
-        "critic_bins": 51,
-        "gamma": 0.98,
-        "n_step": 5,
-        "initial_temperature": 0.05,
-        "actor_width": 32,
-        "share_actor": False,
-    },
+    "mamujoco-swimmer-10x2": _LONG_SWIMMER,
     "mamujoco-humanoid-9-8": _HUMANOID,
     "mamujoco-humanoidstandup-9-8": _HUMANOID,
     # A row has 25 kB if all the agents see the full state.
@@ -123,6 +147,8 @@ TUNED: dict[str, dict[str, Any]] = {
         if id not in FIRST_BATTLES
     },
     "mpe-simple-spread": _DISCRETE | {"gamma": 0.9, "value_per": "team"},
+    # Any `Robot` of the user's. What else helped one of our robots hindered another.
+    "robot": _ROBOT | {"num_envs": 64, "rate_half_life": 40_000.0, "critic_bins": 51},
     # Any env on the host. Its steps are dear, so each is learned from twice as often.
     "host": {"num_envs": 16, "warmup_steps": 1024},
     # A slot means nothing, so nothing may depend on it. The observation is scaled already.
@@ -177,14 +203,19 @@ _DRIVER: dict[str, Any] = {
     "actor_average": 3000,
 }
 
+# A gait is so easy to tell from a stumble that a free discriminator's reward is flat.
+_GAIT: dict[str, Any] = {"gradient_penalty": 3.0, "rate_half_life": 40_000.0}
+
 # GAIL leaves out what was tuned for a task's own reward. With a ramp, it would also meet nothing
 # but the starts of episodes, which are easy to tell from the data.
-NOT_FOR_GAIL = ("gamma", "n_step", "tau", "initial_temperature", "temperature_lr", "ramp_steps")
+NOT_FOR_GAIL = (
+    *("gamma", "n_step", "tau", "actor_delay"),
+    *("initial_temperature", "temperature_lr", "ramp_steps"),
+)
 
 # For GAIL, these go on top of the rest of `TUNED`.
 TUNED_FOR_GAIL: dict[str, dict[str, Any]] = {
-    # A gait is so easy to tell from a stumble that a free discriminator's reward is flat.
-    **{id: {"gradient_penalty": 3.0} for id in TUNED if "halfcheetah" in id},
+    **{id: _GAIT for id in TUNED if "halfcheetah" in id},
     "traffic": _DRIVER,
     "traffic-each": _DRIVER | {"num_envs": 64, "updates_per_step": 2, "replay_size": 200_000},
 }

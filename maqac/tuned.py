@@ -8,16 +8,17 @@ import jax
 import numpy as np
 
 from maqac import hardware, recipes, registry, settings
-from maqac.algorithms import ALGORITHMS, GAIL, ISAC, MATD3, VDN, Algorithm
+from maqac.algorithms import ALGORITHMS, GAIL, ISAC, MADDPG, MATD3, VDN, Algorithm
 from maqac.algorithms.actor_critic import ActorCritic
 from maqac.algorithms.base import experience_of
-from maqac.algorithms.model_checks import MODEL_SETTINGS
+from maqac.algorithms.model_checks import MODEL_SETTINGS, WITH_BINS
 from maqac.experience import Experience, Rollouts, Sequences
 from maqac.recipes import TUNED as TUNED
 from maqac.training import presets
 from maqac.training.trainer import Trainer, steps_per_iteration
 from maqac_envs import Env
 from maqac_envs.hosted.env import host_of
+from maqac_envs.mujoco.base import Robot
 from maqac_envs.registry import make_for_training
 from maqac_envs.tasks import Task, is_built_in, layers, tuned_task
 from maqac_envs.validation import require_integer, require_known
@@ -28,7 +29,7 @@ DEFAULT_ALGORITHM = "masac"
 _FEWEST_ROWS = 32  # of replay for each env
 _LONGEST_HORIZON = 10_000  # steps, for a discount of 1
 # With another value for this setting, the learner would be another method.
-_ESSENTIAL = ((ISAC, "value_per"), (MATD3, "twin_critic"))
+_ESSENTIAL = ((ISAC, "value_per"), (MATD3, "twin_critic"), (MADDPG, "actor_delay"))
 
 
 def make_trainer(
@@ -164,31 +165,41 @@ def _tuned_for(
     env: Env, learner: Algorithm, preset: str, overrides: dict[str, Any], *, is_given: bool
 ) -> dict[str, Any]:
     """The task's settings, without those that the device or the user's choices rule out."""
-    if (task := tuned_task(env)) is None:
-        return {}
+    task = tuned_task(env)
+    row, options = (str(task.tuned_as), task.options) if task else (_own_row(env), {})
     # Rounding to bfloat16 saves a CPU arithmetic. Networks this small leave an accelerator idle.
     unfit = [] if preset == "cpu" and hardware.has_bfloat16() else ["precision"]
     if getattr(learner, "model", None) is not None:
         unfit += MODEL_SETTINGS
-    if task.options.get("obs") == "rgb":  # whose rows are large, and slow to make
+    if options.get("obs") == "rgb":  # whose rows are large, and slow to make
         unfit += ["num_envs", "updates_per_step", "replay_size"]
     given = _given_weights(overrides)
     # An actor for each agent would give its output bias a second axis.
     biases = ("actor.output.bias", "actor.params.output.bias")
     if any(np.ndim(x) == 1 for name, x in given.items() if name.endswith(biases)):
         unfit += ["share_actor"]
-    if not _suits_bins(learner, overrides, given):
-        unfit += ["critic_bins"]
     entities = None if _suits_entities(env, learner, overrides) else False
     if is_given or "network" in overrides:
         entities = learner.reads_entities
     elif given:
         entities = any(".embed_" in name for name in given)
-    continuous = not env.spec.discrete and task.options.get("action_type") is not None
-    entry = table_entry(str(task.tuned_as), learner, entities=entities, continuous=continuous)
+    continuous = not env.spec.discrete and options.get("action_type") is not None
+    entry = table_entry(row, learner, entities=entities, continuous=continuous)
+    if "critic_bins" in entry and (env.spec.discrete or not _suits_bins(learner, overrides, given)):
+        unfit += WITH_BINS
+    kernels = ("actor.output.kernel", "actor.params.output.kernel")
+    widths = {np.shape(x)[-2] for name, x in given.items() if name.endswith(kernels)}
+    if widths - {entry.get("actor_width")}:
+        unfit += ["actor_width"]
     if entry and host_of(env):
         entry |= {"gamma": recipes.host_discount(env.spec.max_steps)}
     return {name: x for name, x in entry.items() if name not in unfit}
+
+
+def _own_row(env: Env) -> str:
+    """The row of the tables for an env of the user's, or "" if there is none."""
+    is_robot = any(isinstance(layer, Robot) for layer in layers(env))
+    return "robot" if is_robot and not env.spec.discrete else ""
 
 
 def _suits_bins(learner: Algorithm, overrides: dict[str, Any], weights: dict[str, Any]) -> bool:
@@ -199,7 +210,7 @@ def _suits_bins(learner: Algorithm, overrides: dict[str, Any], weights: dict[str
     )
     is_ours = _is_ours(learner, "critic_loss") and _is_ours(learner, "make_model")
     is_scaled = overrides.get("normalize_rewards") is not False and not isinstance(learner, GAIL)
-    return is_ours and is_scaled and not has_one_output
+    return is_ours and is_scaled and not has_one_output and overrides.get("critic_bins") != 0
 
 
 def _is_ours(learner: Algorithm, method: str) -> bool:

@@ -165,7 +165,7 @@ def test_the_table(parts, seeds):
         f"| `{HOPPER}` | harl-hasac | Intel Xeon 2.00GHz, 2 | **5** | 1,000 | 20.0 | 20.0 | 800 "
         "|  |  |",
         "| `mujoco-ant` | masac | Intel Xeon 2.00GHz, 1 | 1.5 | **2,000** | 0.800 "
-        "| 0.750 / 0.850 (902, 903) | 800 | 0.8 | not judged |",
+        "| 0.750 / 0.850 (902, 903) | 800 | 0.8 | too few seeds |",
     ]
 
 
@@ -175,10 +175,10 @@ def test_the_table(parts, seeds):
         ([3400] * 5, {}, [True, True], "met"),
         ([3399] * 5, {}, [False, True], "**missed**"),
         ([3500] * 4 + [2999], {}, [True, False], "**missed**"),
-        ([3500] * 4, {}, [None, None], "not judged"),
-        ([3500] * 5, {"cores": 1}, [None, None], "not judged"),
-        ([10] * 5, {"minutes": 4.0}, [None, None], "not judged"),
-        ([3500] * 5, {"steps": 10**6}, [None, None], "not judged"),
+        ([3500] * 4, {}, [None, None], "too few seeds"),
+        ([3500] * 5, {"cores": 1}, [None, None], "reached"),
+        ([10] * 5, {"minutes": 4.0}, [None, None], "**not reached**"),
+        ([3500] * 5, {"steps": 10**6}, [None, None], "reached"),
     ],
 )
 def test_a_target_is_judged_under_its_own_conditions(

@@ -1,4 +1,7 @@
+import dataclasses
+
 import jax
+import mujoco
 import numpy as np
 import pytest
 
@@ -6,6 +9,29 @@ import maqac
 from maqac import envs, hardware, recipes, settings
 from maqac.runs.plan import make_plan
 from maqac.tuned import TUNED
+from tests.probes import Probe
+
+
+class Wheel(envs.Robot):
+    def observe(self, physics):
+        return physics.qvel
+
+    def reward(self, before, ctrl, after):
+        return after.qvel[0]
+
+
+class Switches(envs.Wrapper):
+    """Each agent drives all its actuators forwards or backwards."""
+
+    @property
+    def spec(self):
+        return dataclasses.replace(self.env.spec, action_size=2, discrete=True)
+
+
+def own_robot():
+    body = '<worldbody><body><joint name="axle"/><geom size=".1"/></body></worldbody>'
+    xml = f'<mujoco>{body}<actuator><motor joint="axle"/></actuator></mujoco>'
+    return envs.TimeLimit(Wheel(mujoco.MjModel.from_xml_string(xml)), 20)
 
 
 def used(trainer):
@@ -27,6 +53,7 @@ def test_every_tuned_value_reaches_the_trainer(table, given, monkeypatch):
     for task, entry in table.items():
         env = "gymnasium:Pendulum-v1" if task == "host" else task
         env = envs.make("traffic", recordings=0, control="each") if task == "traffic-each" else env
+        env = own_robot() if task == "robot" else env
         found = used(maqac.make_trainer(env, **given))
         assert found | entry == found, task
 
@@ -37,10 +64,32 @@ def test_continuous_actions_have_settings_of_their_own():
         assert found | entry == found, task
 
 
+def test_only_a_robot_with_continuous_actions_gets_the_settings_of_robots():
+    plain = used(maqac.Trainer(Probe(), maqac.MASAC()))
+    assert used(maqac.make_trainer(Probe())) == plain
+    assert used(maqac.make_trainer(Switches(own_robot()))) == plain
+    assert not used(maqac.make_trainer(Switches(envs.make("mujoco-ant"))))["critic_bins"]
+
+
+def test_weights_and_models_of_the_default_sizes_fit_a_task_that_is_tuned_to_others():
+    env, key = envs.make("mamujoco-halfcheetah-2x3"), jax.random.key(0)
+    tuned, plain = maqac.make_trainer(env), maqac.make_trainer(env, critic_bins=0)
+    assert (plain.algorithm.twin_critic, plain.algorithm.actor_width) == (True, 64)
+    for source in (plain, tuned):
+        state = jax.eval_shape(source.start, key)
+        assert used(maqac.make_trainer(env, initial_params=state.learner.params)) == used(source)
+        started = maqac.make_trainer(env, initial_policy=source.policy(state)).algorithm
+        assert (started.actor_width, started.critic_bins) == (source.algorithm.actor_width, 51)
+    model = maqac.networks.ContinuousMAQAC(12, 17, 3, "reparameterization")
+    given = tuned.replace(algorithm=tuned.algorithm.replace(model=model))
+    assert jax.eval_shape(given.start, key).learner.team.model.actor_head_hidden_size == 64
+
+
 def test_tuning_turns_no_baseline_into_another_method():
     env = envs.make("mpe-simple-spread", action_type="continuous")
     assert maqac.make_trainer(env, "isac").algorithm.value_per == "agent"
     assert maqac.make_trainer(env, "matd3").algorithm.twin_critic
+    assert maqac.make_trainer("mujoco-halfcheetah", "maddpg").algorithm.actor_delay == 1
 
 
 def test_a_clone_starts_qmix_and_only_its_like_start_from_that():

@@ -36,6 +36,8 @@ MODEL_SETTINGS = (
     "mixer_width",
     "actor_layer_norm",
 )
+# A task's tuned values for these rely on one another.
+WITH_BINS = ("critic_bins", "twin_critic", "actor_width")
 
 
 def require_usable(algorithm: Algorithm, model: Any, spec: EnvSpec) -> None:
@@ -45,7 +47,9 @@ def require_usable(algorithm: Algorithm, model: Any, spec: EnvSpec) -> None:
     declared = settings.declared(algorithm)
     ours = set(plain_fields.built_in(algorithm)).intersection(MODEL_SETTINGS)
     # A tuned learner has values for these that its user never chose.
-    for name in sorted(ours - {"precision", "share_actor", "critic_bins", "value_limit"}):
+    tuned = {"precision", "share_actor", "value_limit"}
+    tuned.update(WITH_BINS if getattr(algorithm, "critic_bins", 0) else ())
+    for name in sorted(ours - tuned):
         default = declared[name].default
         if getattr(algorithm, name) not in (default, getattr(model, name, default)):
             raise ValueError(f"{name} has no effect on a model of your own; set it there")

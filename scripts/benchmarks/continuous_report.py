@@ -1,6 +1,7 @@
 """A table, a plot and verdicts, from the runs of the `continuous` measure."""
 
 import collections
+import dataclasses
 import re
 from collections.abc import Iterator
 from statistics import fmean
@@ -102,8 +103,12 @@ def _target(results: list[Result]) -> str:
 
 
 def _outcome(results: list[Result]) -> str:
+    """Enough seeds with another limit, or on other cores, can only have "reached" a target."""
+    note, holds = results[0].note, all(dataclasses.replace(x, note="").met for x in results)
     if not results[0].target:
         return ""
-    return (
-        "not judged" if results[0].note else "met" if all(x.met for x in results) else "**missed**"
-    )
+    if "seeds" in note:
+        return "too few seeds"
+    if note:
+        return "reached" if holds else "**not reached**"
+    return "met" if holds else "**missed**"

@@ -115,7 +115,7 @@ def test_a_stored_config_keeps_its_bins_or_their_absence_unless_they_no_longer_f
     assert bins(stored) == (101, 200)
     assert bins(stored, overrides={"gamma": 0.999}) == (101, 2000)
     assert bins(stored, overrides={"normalize_rewards": False})[0] == 0
-    assert bins(stored, env="mamujoco-reacher-2x1")[0] == 0
+    assert bins(stored, env="mamujoco-swimmer-2x1")[0] == 0
     assert bins(before_bins(stored, stored["algorithm"]["settings"]))[0] == 0
 
     model = maqac.networks.ContinuousMAQAC(12, 17, 3, "reparameterization")

@@ -6,7 +6,8 @@ import chex
 import jax
 import pytest
 
-from maqac.runs.execution.drivers import make_programs
+from maqac.runs.execution import drivers
+from maqac.runs.execution.programs import Programs
 from maqac.runs.execution.two_threads import Overlapped
 from maqac.runs.plan import make_plan
 from tests.probes import SMALL, Matching, small
@@ -15,13 +16,17 @@ from tests.trivial import Trivial
 
 def programs_of(algorithm=None, *, seeds=1, **settings):
     plan = make_plan(Matching(), algorithm or small(), seeds=seeds, overrides=SMALL | settings)
-    programs = make_programs(plan)
-    assert isinstance(programs, Overlapped)
-    return plan.trainer, programs
+    return plan.trainer, Overlapped(plan)
 
 
 def raw(state):
     return state.replace(key=jax.random.key_data(state.key))
+
+
+@pytest.mark.parametrize(("cores", "kind"), [(1, Programs), (2, Overlapped)])
+def test_the_halves_overlap_only_if_each_has_a_core(cores, kind, monkeypatch):
+    monkeypatch.setattr(drivers, "usable_cores", lambda: cores)
+    assert type(drivers.make_programs(make_plan(Matching(), small(), overrides=SMALL))) is kind
 
 
 @pytest.mark.parametrize(
