@@ -103,9 +103,8 @@ _HOPPER = _THOROUGH | {"critic_bins": 51, "target_entropy_per_dim": 0.0}
 # A fall does not end an episode, so long ones would fill the replay from the ground.
 _UPRIGHT: dict[str, Any] = {"ramp_steps": 1_000_000, "n_step": 5}
 # Noise that keeps a gait supple makes a hand miss its mark.
-_ARM = _THOROUGH | {
+_PUSHER = _THOROUGH | {
     "gamma": 0.95,
-    "actor_width": 128,
     "initial_temperature": 0.02,
     "target_entropy_per_dim": -1.2,
 }
@@ -113,7 +112,7 @@ _ARM = _THOROUGH | {
 TUNED: dict[str, dict[str, Any]] = {
     "mujoco-inverted-pendulum": {"ramp_steps": 400_000},
     "mujoco-reacher": {"gamma": 0.95},
-    "mujoco-pusher": _ARM,
+    "mujoco-pusher": _PUSHER,
     "mujoco-halfcheetah": _CHEETAH,
     "mujoco-ant": _ANT | {"gamma": 0.98, "n_step": 1},
     "mujoco-hopper": _HOPPER | _UPRIGHT,
@@ -129,8 +128,8 @@ TUNED: dict[str, dict[str, Any]] = {
     "mamujoco-hopper-3x1": _HOPPER | {"n_step": 10, "share_actor": False},
     "mamujoco-walker-2x3": _WALKER_SPLIT,
     "mamujoco-walker-6x1": _WALKER_SPLIT,
-    "mamujoco-reacher-2x1": _ARM,
-    "mamujoco-pusher-3p": _ARM,
+    "mamujoco-reacher-2x1": {"gamma": 0.95},
+    "mamujoco-pusher-3p": _PUSHER,
     "mamujoco-swimmer-2x1": _SWIMMER,
     "mamujoco-swimmer-10x2": _LONG_SWIMMER,
     "mamujoco-humanoid-9-8": _HUMANOID,

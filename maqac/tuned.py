@@ -185,12 +185,11 @@ def _tuned_for(
         entities = any(".embed_" in name for name in given)
     continuous = not env.spec.discrete and options.get("action_type") is not None
     entry = table_entry(row, learner, entities=entities, continuous=continuous)
-    if "critic_bins" in entry and (env.spec.discrete or not _suits_bins(learner, overrides, given)):
-        unfit += WITH_BINS
-    kernels = ("actor.output.kernel", "actor.params.output.kernel")
-    widths = {np.shape(x)[-2] for name, x in given.items() if name.endswith(kernels)}
-    if widths - {entry.get("actor_width")}:
-        unfit += ["actor_width"]
+    shown = {name: x for name, x in _sizes_in(given).items() if name in entry}
+    suits_bins = not env.spec.discrete and _suits_bins(learner, overrides)
+    if "critic_bins" in entry and not shown.get("critic_bins", suits_bins):
+        entry = {name: x for name, x in entry.items() if name not in WITH_BINS}
+    entry |= shown
     if entry and host_of(env):
         entry |= {"gamma": recipes.host_discount(env.spec.max_steps)}
     return {name: x for name, x in entry.items() if name not in unfit}
@@ -202,15 +201,24 @@ def _own_row(env: Env) -> str:
     return "robot" if is_robot and not env.spec.discrete else ""
 
 
-def _suits_bins(learner: Algorithm, overrides: dict[str, Any], weights: dict[str, Any]) -> bool:
+def _suits_bins(learner: Algorithm, overrides: dict[str, Any]) -> bool:
     """Bins are laid out for normalised rewards, and for our own critic and its loss."""
-    has_one_output = any(
-        name.endswith("params.critic.q_0.output.bias") and np.shape(x) == (1,)
-        for name, x in weights.items()
-    )
     is_ours = _is_ours(learner, "critic_loss") and _is_ours(learner, "make_model")
     is_scaled = overrides.get("normalize_rewards") is not False and not isinstance(learner, GAIL)
-    return is_ours and is_scaled and not has_one_output and overrides.get("critic_bins") != 0
+    is_chosen = "critic_bins" in overrides or "critic_bins" not in registry.inherited(type(learner))
+    return bool(getattr(learner, "critic_bins", 0)) if is_chosen else is_ours and is_scaled
+
+
+def _sizes_in(weights: dict[str, Any]) -> dict[str, Any]:
+    """The settings that these weights of a continuous model were made with, as far as they show."""
+    sizes: dict[str, Any] = {}
+    for name, x in weights.items():
+        if name.endswith(("actor.output.kernel", "actor.params.output.kernel")):
+            sizes["actor_width"] = np.shape(x)[-2]
+        elif name.endswith("params.critic.q_0.output.bias"):
+            sizes["critic_bins"] = 0 if np.shape(x)[-1] == 1 else np.shape(x)[-1]
+            sizes["twin_critic"] = name.replace("q_0", "q_1") in weights
+    return sizes
 
 
 def _is_ours(learner: Algorithm, method: str) -> bool:

@@ -1,5 +1,6 @@
 import dataclasses
 
+import flax.struct
 import jax
 import mujoco
 import numpy as np
@@ -75,14 +76,25 @@ def test_weights_and_models_of_the_default_sizes_fit_a_task_that_is_tuned_to_oth
     env, key = envs.make("mamujoco-halfcheetah-2x3"), jax.random.key(0)
     tuned, plain = maqac.make_trainer(env), maqac.make_trainer(env, critic_bins=0)
     assert (plain.algorithm.twin_critic, plain.algorithm.actor_width) == (True, 64)
-    for source in (plain, tuned):
+    for source in (plain, tuned, maqac.make_trainer(env, twin_critic=True, critic_bins=11)):
         state = jax.eval_shape(source.start, key)
-        assert used(maqac.make_trainer(env, initial_params=state.learner.params)) == used(source)
-        started = maqac.make_trainer(env, initial_policy=source.policy(state)).algorithm
-        assert (started.actor_width, started.critic_bins) == (source.algorithm.actor_width, 51)
+        for raw in ({}, {"normalize_rewards": False, "value_limit": 999}):
+            found = used(maqac.make_trainer(env, initial_params=state.learner.params, **raw))
+            assert found == used(source) | raw
+            found = used(maqac.make_trainer(env, initial_policy=source.policy(state), **raw))
+            assert found["actor_width"] == source.algorithm.actor_width
+            assert found["critic_bins"] == (0 if raw else 51)
     model = maqac.networks.ContinuousMAQAC(12, 17, 3, "reparameterization")
     given = tuned.replace(algorithm=tuned.algorithm.replace(model=model))
     assert jax.eval_shape(given.start, key).learner.team.model.actor_head_hidden_size == 64
+
+
+def test_a_subclass_without_bins_has_the_twin_critics_that_it_then_needs():
+    class Plain(maqac.MASAC, kw_only=True):
+        critic_bins: int = flax.struct.field(pytree_node=False, default=0)
+
+    learner = maqac.make_trainer("mujoco-halfcheetah", Plain).algorithm
+    assert (learner.critic_bins, learner.twin_critic) == (0, True)
 
 
 def test_tuning_turns_no_baseline_into_another_method():

@@ -1,6 +1,7 @@
 """What the off-policy learners share: their state and the order of an update."""
 
 import abc
+import warnings
 from typing import ClassVar
 
 import flax.linen as nn
@@ -246,3 +247,14 @@ class ActorCritic(TeamLearner, kw_only=True):
     @classmethod
     def _serves(cls, spec: EnvSpec) -> bool:
         return not spec.discrete
+
+
+def warn_of_unfit_bins(learner: object) -> None:
+    """For a learner of rewards that are not normalised, if nobody has set its `value_limit`."""
+    has_bins = isinstance(learner, ActorCritic) and learner.critic_bins and learner.model is None
+    if has_bins and getattr(learner, "value_limit", None) == ActorCritic.value_limit:
+        warnings.warn(
+            f"rewards are not normalised, and the critic's bins end at {ActorCritic.value_limit}; "
+            "set value_limit to the largest value that you expect, or critic_bins to 0",
+            stacklevel=3,
+        )

@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 
 from maqac import settings
 from maqac.algorithms import Algorithm
+from maqac.algorithms.actor_critic import warn_of_unfit_bins
 from maqac.algorithms.base import experience_of
 from maqac.experience import Experience, Sizes
 from maqac.subclassing import Node, hook
@@ -187,6 +188,8 @@ class Trainer(Node):
                 "an entity network reads the env's own observation, and no history or views; "
                 "use memory=gru for the past, or network=mlp"
             )
+        if not self.normalize_rewards:
+            warn_of_unfit_bins(self.algorithm)
         if self.data is not None and not isinstance(self.data, Packed):
             streams.require_rows(self.data)
         if self.initial_policy is not None:

@@ -125,6 +125,23 @@ def test_a_stored_config_keeps_its_bins_or_their_absence_unless_they_no_longer_f
     assert old == new
 
 
+def test_what_was_tuned_with_the_bins_goes_with_them_in_a_rerun(tmp_path):
+    def rerun(first, **second):
+        (path := tmp_path / "config.json").write_text(describe(make_plan(overrides=first)))
+        learner = make_plan(**reruns.arguments_in(path, {"overrides": second})).trainer.algorithm
+        return learner.critic_bins, learner.twin_critic, learner.actor_width
+
+    model = maqac.networks.ContinuousMAQAC(12, 17, 3, "reparameterization")
+    assert rerun({}) == (51, False, 128)
+    assert rerun({}, critic_bins=0) == rerun({}, model=model) == (0, True, 64)
+    assert rerun({"actor_width": 16}, normalize_rewards=False) == (0, True, 16)
+
+
+def test_bins_that_were_laid_out_for_normalised_rewards_warn_of_raw_ones():
+    with pytest.warns(UserWarning, match="bins end at 200; set value_limit"):
+        maqac.make_trainer().replace(normalize_rewards=False).validate()
+
+
 def test_bins_are_refused_where_they_cannot_work():
     with pytest.raises(ValueError, match="critic_bins must be 0, or else at least 2"):
         jax.eval_shape(small_trainer(Probe(), small(critic_bins=1)).start, KEY)
