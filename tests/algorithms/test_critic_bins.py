@@ -127,7 +127,7 @@ def test_a_stored_config_keeps_its_bins_or_their_absence_unless_they_no_longer_f
 
 def test_what_was_tuned_with_the_bins_goes_with_them_in_a_rerun(tmp_path):
     def rerun(first, **second):
-        (path := tmp_path / "config.json").write_text(describe(make_plan(overrides=first)))
+        (path := tmp_path / "config.json").write_bytes(describe(make_plan(overrides=first)))
         learner = make_plan(**reruns.arguments_in(path, {"overrides": second})).trainer.algorithm
         return learner.critic_bins, learner.twin_critic, learner.actor_width
 
