@@ -102,6 +102,7 @@ _HUMANOID = _THOROUGH | {
 _HOPPER = _THOROUGH | {"critic_bins": 51, "target_entropy_per_dim": 0.0}
 # A fall does not end an episode, so long ones would fill the replay from the ground.
 _UPRIGHT: dict[str, Any] = {"ramp_steps": 1_000_000, "n_step": 5}
+_WALKER = _THOROUGH | _UPRIGHT | {"gamma": 0.98, "critic_bins": 51, "initial_temperature": 0.05}
 # Noise that keeps a gait supple makes a hand miss its mark.
 _PUSHER = _THOROUGH | {
     "gamma": 0.95,
@@ -116,13 +117,7 @@ TUNED: dict[str, dict[str, Any]] = {
     "mujoco-halfcheetah": _CHEETAH,
     "mujoco-ant": _ANT | {"gamma": 0.98, "n_step": 1},
     "mujoco-hopper": _HOPPER | _UPRIGHT,
-    "mujoco-walker": _THOROUGH
-    | _UPRIGHT
-    | {
-        "gamma": 0.98,
-        "critic_bins": 51,
-        "initial_temperature": 0.05,
-    },
+    "mujoco-walker": _WALKER,
     **{f"mamujoco-halfcheetah-{split}": _CHEETAH_SPLIT for split in ("2x3", "3x2", "6x1")},
     **{f"mamujoco-ant-{split}": _ANT_SPLIT for split in ("2x4", "2x4d", "4x2", "8x1")},
     "mamujoco-hopper-3x1": _HOPPER | {"n_step": 10, "share_actor": False},

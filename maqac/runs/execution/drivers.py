@@ -15,6 +15,6 @@ def make_programs(plan: Plan) -> Programs:
     if host_of(plan.trainer.env):
         return (Hosted if collects else ScoredOnHost)(plan)
     is_one_cpu = jax.default_backend() == "cpu" and plan.devices == 1
-    # On one core nothing can overlap, and one program is a quarter faster than many calls.
+    # On one core nothing can overlap, and one program is faster than many calls.
     overlaps = is_one_cpu and collects and usable_cores() > 1
     return (Overlapped if overlaps else Programs)(plan)
