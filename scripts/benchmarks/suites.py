@@ -135,10 +135,13 @@ def run_of(job: Job, curve: Sequence[Sequence[float]], finished: Finished) -> Ru
 
 
 def cpu() -> str:
-    """The model's name, where the system gives one."""
+    """The model's name. A virtual machine may give its brand alone, so then its numbers too."""
     text = _CPU_DESCRIPTION.read_text() if _CPU_DESCRIPTION.exists() else ""
-    found = re.search(r"^model name\s*: (.+)", text, re.MULTILINE)
-    return found[1].strip() if found else platform.processor() or platform.machine()
+    found = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*\S)", text, re.MULTILINE))
+    name = found.get("model name") or platform.processor() or platform.machine()
+    if "cpu family" in found and "model" in found and not re.search(r"\d", name):
+        name += f" {found['cpu family']}/{found['model']}"
+    return name
 
 
 def _path(bench: Bench, chosen: argparse.Namespace, suite: Suite) -> Path:
