@@ -136,3 +136,8 @@ def _require_learner(what: str, kind: Any) -> None:
         if name in trainers or name in RUN_OPTIONS:
             owner = "a setting of the trainer" if name in trainers else "an option of maqac train"
             raise ValueError(f"{kind.__name__} has a field {name}, which is {owner}; rename it")
+
+
+def is_ours(learner: Algorithm, method: str) -> bool:
+    """Whether `learner` has this method from a built-in class."""
+    return getattr(getattr(type(learner), method, None), "__module__", "").startswith("maqac.")

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from maqac import hardware, recipes, registry, settings
+from maqac import hardware, recipes, registry, settings, tuned_bins
 from maqac.algorithms import ALGORITHMS, GAIL, ISAC, MADDPG, MATD3, VDN, Algorithm
 from maqac.algorithms.actor_critic import ActorCritic
 from maqac.algorithms.base import experience_of
-from maqac.algorithms.model_checks import MODEL_SETTINGS, WITH_BINS
+from maqac.algorithms.model_checks import MODEL_SETTINGS
 from maqac.experience import Experience, Rollouts, Sequences
 from maqac.recipes import TUNED as TUNED
 from maqac.training import presets
@@ -27,7 +27,6 @@ DEFAULT_ENV = "mamujoco-halfcheetah-2x3"
 DEFAULT_ALGORITHM = "masac"
 
 _FEWEST_ROWS = 32  # of replay for each env
-_LONGEST_HORIZON = 10_000  # steps, for a discount of 1
 # With another value for this setting, the learner would be another method.
 _ESSENTIAL = ((ISAC, "value_per"), (MATD3, "twin_critic"), (MADDPG, "actor_delay"))
 
@@ -70,7 +69,7 @@ def make_trainer(
     if not is_given:
         inherited = {name: tuned[name] for name in registry.inherited(algorithm) if name in tuned}
         learner = registry.build(algorithm, inherited | overrides)
-        learner = fit_value_limit(learner, algorithm, overrides, learner.gamma)
+        learner = tuned_bins.fit_value_limit(learner, algorithm, overrides, learner.gamma)
     trainer = Trainer(env, learner, **_those_of(Trainer, tuned | overrides))
     trainer = _sized(trainer, preset, steps, tuned, overrides)
     trainer.validate()
@@ -113,26 +112,6 @@ def fit_warmup(trainer: Trainer, steps: int, overrides: dict[str, Any]) -> Train
             )
         trainer = trainer.replace(num_envs=trainer.num_envs // 2)
     return trainer
-
-
-def fit_value_limit(
-    learner: Algorithm, chosen: registry.Resolved, overrides: dict[str, Any], gammas: Any
-) -> Algorithm:
-    """`learner` with bins that reach the values of normalised rewards at each of these `gammas`.
-
-    A limit that the user has set, in `overrides` or in the `chosen` learner, stays.
-    """
-    is_free = not isinstance(chosen, Algorithm) and "value_limit" in registry.inherited(chosen)
-    if not is_free or "value_limit" in overrides or not getattr(learner, "critic_bins", 0):
-        return learner
-    if isinstance(gammas, jax.core.Tracer):
-        return learner
-    return learner.replace(value_limit=value_limit_for(float(np.max(gammas))))
-
-
-def value_limit_for(gamma: float) -> int:
-    """The value of earning twice the typical reward for ever."""
-    return round(2 / max(1 - gamma, 1 / _LONGEST_HORIZON))
 
 
 def table_entry(
@@ -186,9 +165,9 @@ def _tuned_for(
     continuous = not env.spec.discrete and options.get("action_type") is not None
     entry = table_entry(row, learner, entities=entities, continuous=continuous)
     shown = {name: x for name, x in _sizes_in(given).items() if name in entry}
-    suits_bins = not env.spec.discrete and _suits_bins(learner, overrides)
-    if "critic_bins" in entry and not shown.get("critic_bins", suits_bins):
-        entry = {name: x for name, x in entry.items() if name not in WITH_BINS}
+    suits_bins = not env.spec.discrete and tuned_bins.suit(learner, overrides)
+    if not shown.get("critic_bins", suits_bins):
+        entry = tuned_bins.without(entry)
     entry |= shown
     if entry and host_of(env):
         entry |= {"gamma": recipes.host_discount(env.spec.max_steps)}
@@ -199,14 +178,6 @@ def _own_row(env: Env) -> str:
     """The row of the tables for an env of the user's, or "" if there is none."""
     is_robot = any(isinstance(layer, Robot) for layer in layers(env))
     return "robot" if is_robot and not env.spec.discrete else ""
-
-
-def _suits_bins(learner: Algorithm, overrides: dict[str, Any]) -> bool:
-    """Bins are laid out for normalised rewards, and for our own critic and its loss."""
-    is_ours = _is_ours(learner, "critic_loss") and _is_ours(learner, "make_model")
-    is_scaled = overrides.get("normalize_rewards") is not False and not isinstance(learner, GAIL)
-    is_chosen = "critic_bins" in overrides or "critic_bins" not in registry.inherited(type(learner))
-    return bool(getattr(learner, "critic_bins", 0)) if is_chosen else is_ours and is_scaled
 
 
 def _sizes_in(weights: dict[str, Any]) -> dict[str, Any]:
@@ -221,15 +192,12 @@ def _sizes_in(weights: dict[str, Any]) -> dict[str, Any]:
     return sizes
 
 
-def _is_ours(learner: Algorithm, method: str) -> bool:
-    return getattr(getattr(type(learner), method, None), "__module__", "").startswith("maqac.")
-
-
 def _suits_entities(env: Env, learner: Algorithm, overrides: dict[str, Any]) -> bool:
     """Whether the learner can be trusted to see the env's entities where its spec has them."""
     is_ours = all(type(layer).__module__.startswith("maqac_envs.") for layer in layers(env))
     is_viewed = overrides.get("views") is not None or overrides.get("history", 1) != 1
-    has_model = getattr(learner, "model", None) is not None or not _is_ours(learner, "make_model")
+    has_model = getattr(learner, "model", None) is not None
+    has_model |= not registry.is_ours(learner, "make_model")
     return bool(env.spec.entities) and is_ours and not is_viewed and not has_model
 
 

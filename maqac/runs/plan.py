@@ -19,7 +19,8 @@ from maqac.runs.logging.tensorboard import require_tensorboard
 from maqac.training import presets
 from maqac.training.policy import Policy
 from maqac.training.trainer import Trainer
-from maqac.tuned import default_algorithm, fit_value_limit, fit_warmup, make_trainer
+from maqac.tuned import default_algorithm, fit_warmup, make_trainer
+from maqac.tuned_bins import fit_value_limit
 from maqac_envs import Env
 from maqac_envs.checker import check_structure
 from maqac_envs.files import user_path

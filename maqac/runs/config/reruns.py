@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from maqac import registry, settings
+from maqac import registry, settings, tuned_bins
 from maqac.algorithms import Algorithm
 from maqac.algorithms.base import experience_of
-from maqac.algorithms.model_checks import WITH_BINS
 from maqac.runs import sources
 from maqac.runs.cells import swept_defaults
 from maqac.runs.config import checksums, edits, numbers
@@ -22,7 +21,7 @@ from maqac.runs.storage import checkpoints
 from maqac.runs.storage.checkpoint_notes import Position
 from maqac.training import presets
 from maqac.training.trainer import Trainer, steps_per_iteration
-from maqac.tuned import TUNED, refused_settings, value_limit_for
+from maqac.tuned import refused_settings
 from maqac_envs import Env, records
 from maqac_envs.adapters import jaxmarl_tasks
 from maqac_envs.hosted import tasks as hosted
@@ -239,7 +238,9 @@ def _arguments(
         values = algorithm.values(learner, str(path), overrides)
         if is_fresh and algorithm.settings.get("critic_bins"):
             is_other_task = env.is_bare_task and arguments["env"] != env.id
-            stale = _stale_bins(algorithm.settings, env.id, overrides, is_other_task=is_other_task)
+            stale = tuned_bins.stale(
+                algorithm.settings, env.id, overrides, is_other_task=is_other_task
+            )
             values = {name: x for name, x in values.items() if name not in stale}
         own |= numbers.as_declared(values, registry.class_of(learner))
         params = overrides.get("initial_params", registry.default(learner, "initial_params"))
@@ -262,20 +263,6 @@ def _arguments(
         elif isinstance(arguments[name], str) and arguments[name] == config.FROM_PYTHON:
             raise _not_stored(path, name)
     return arguments | {"overrides": own | overrides}
-
-
-def _stale_bins(
-    stored: dict[str, Any], env_id: str | None, overrides: dict[str, Any], *, is_other_task: bool
-) -> set[str]:
-    """Those of a learner's `stored` settings for its bins that a new run must choose again."""
-    stale, gamma = set(), stored.get("gamma")
-    is_unwanted = overrides.get("critic_bins") == 0 or overrides.get("model") is not None
-    if is_other_task or is_unwanted or overrides.get("normalize_rewards") is False:
-        tuned = TUNED.get(env_id or "", {})
-        stale = {"critic_bins", *(x for x in WITH_BINS if x in tuned and stored.get(x) == tuned[x])}
-    if isinstance(gamma, float) and stored.get("value_limit") == value_limit_for(gamma):
-        stale.add("value_limit")
-    return stale
 
 
 def _parts(stored: dict[str, Any]) -> Iterator[tuple[dict[str, Any], tuple[str, ...]]]:
