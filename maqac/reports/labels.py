@@ -14,6 +14,7 @@ from maqac.training.trainer import Trainer
 from maqac.tuned import table_entry
 from maqac_envs import records
 from maqac_envs.adapters.jaxmarl_tasks import SIMULATOR
+from maqac_envs.hosted import tasks as hosted
 from maqac_envs.registry import TASKS, WARP_OPTIONS
 
 Item = TypeVar("Item")
@@ -137,8 +138,27 @@ def _tuned(run: Run, name: str) -> str | None:
     learner = kind().replace(memory="gru") if has_memory else kind()
     continuous = run.setup.env.options.get("action_type") == "continuous"
     entities = None if name == "network" else run.settings.get("network") == "entities"
-    tuned = table_entry(run.setup.env_id or "", learner, entities=entities, continuous=continuous)
-    return show(tuned.get(name, declared[name].default))
+    rows = {
+        x: table_entry(x, learner, entities=entities, continuous=continuous) for x in _rows(run)
+    }
+    names = {key for row in rows.values() for key in row if key in declared}
+
+    def usual(row: str, key: str) -> str:
+        return show(rows[row].get(key, declared[key].default))
+
+    row = max(rows, key=lambda row: sum(usual(row, x) == show(run.settings.get(x)) for x in names))
+    # On the host, the discount follows from the env's time limit.
+    return None if (row, name) == (hosted.TUNED_AS, "gamma") and rows[row] else usual(row, name)
+
+
+def _rows(run: Run) -> list[str]:
+    """The rows of the tuned settings that the run may have had. A config names no base class."""
+    env = run.setup.env
+    if hosted.is_name(env.id):
+        return [hosted.TUNED_AS]
+    if env.id in TASKS:
+        return [TASKS[env.id].tuned_as(TASKS[env.id].defaults | env.options) or env.id]
+    return ["", "robot", hosted.TUNED_AS]
 
 
 def _given(literal: dict[int, str], by_task: Iterable[list[int]]) -> dict[int, str]:

@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from maqac.runs.config.migrations import migrate
 from tests.reports.folders import DATA, study_of, write_run, write_sweep
@@ -35,6 +36,26 @@ def test_a_baseline_stays_one_method_when_its_tuned_setting_is_ablated():
         for n_step in (1, tuned):
             write_run(f"{env}/{n_step}", env=env, trainer={"n_step": n_step})
     assert list(labels().values()) == [["masac n_step=1", "masac n_step=tuned"]] * 2
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "tuned", "rest"),
+    [
+        ("my-robot", {}, 64, {"updates_per_step": 8}),
+        ("my-game", {}, 32, {"updates_per_step": 4}),
+        ("gymnasium:Pendulum-v1", {}, 16, {}),
+        ("traffic", {}, 8, {}),
+        ("traffic", {"control": "each"}, 32, {}),
+    ],
+)
+def test_tuned_means_the_row_that_the_env_was_given(env, options, tuned, rest):
+    own = {"actor_average": 2000, "critic_bins": 51} if env == "my-robot" else {}
+    for num_envs in (1, tuned):
+        trainer = {"num_envs": num_envs} | rest
+        write_run(f"own/{num_envs}", env=env, options=options, settings=own, trainer=trainer)
+    for num_envs in (1, 128):
+        write_run(f"ours/{num_envs}", env="mujoco-halfcheetah", trainer={"num_envs": num_envs})
+    assert list(labels().values()) == [["masac num_envs=1", "masac num_envs=tuned"]] * 2
 
 
 def test_a_sweep_through_the_tuned_values_keeps_its_numbers():
