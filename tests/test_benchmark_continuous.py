@@ -153,6 +153,15 @@ def test_a_task_of_another_measure_is_refused(python):
     assert not Path("runs").exists()
 
 
+@pytest.mark.parametrize(
+    ("name", "recorded"), [("AMD EPYC", "AMD EPYC 25/17"), ("AMD EPYC 7B13", "AMD EPYC 7B13")]
+)
+def test_a_cpu_that_gives_only_its_brand_gets_its_numbers(parts, monkeypatch, name, recorded):
+    Path("cpuinfo").write_text(f"cpu family\t: 25\nmodel\t\t: 17\nmodel name\t: {name}\n" * 2)
+    monkeypatch.setattr(parts.suites, "_CPU_DESCRIPTION", Path("cpuinfo"))
+    assert parts.suites.cpu() == recorded
+
+
 def test_the_table(parts, seeds):
     runs = seeds(20, learner="harl-hasac") + seeds(3100, 3400, 3500, 3600, 9000)
     runs += seeds(0.75, 0.85, task="mujoco-ant", first=902, cores=1, steps=2000)

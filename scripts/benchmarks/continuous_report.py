@@ -21,11 +21,12 @@ _TRADE_WORDS = re.compile(r"\((R|TM)\)|\b(CPU|Processor|\d+-Core)\b|@")
 class _Line(NamedTuple):
     cells: list[str]  # under `_HEADINGS`
     results: list[Result]  # its figure, and then its lowest seed if that has a target
+    has_seeds: bool  # as many as its target asks for
 
 
 def tables(runs: list[Run]) -> str:
     """The limit of a row's runs is in bold. The other of minutes and steps is their mean."""
-    lines = [[*cells, _target(results), _outcome(results)] for cells, results in _lines(runs)]
+    lines = [[*line.cells, _target(line.results), _outcome(line)] for line in _lines(runs)]
     return reporting.markdown([[*_HEADINGS, "Target", "Outcome"], *lines])
 
 
@@ -77,7 +78,7 @@ def _line(row: reporting.Row, learner: str, own: list[Run]) -> _Line:
     steps = f"**{row.steps:,}**" if row.steps else f"{fmean(x.curve[-1][2] for x in own):,.0f}"
     length = f"{fmean(run.final_length for run in own):,.0f}"
     heading = f"`{row.task}`", learner, _machine(own), _minutes(own), steps
-    return _Line([*heading, figure.format(iqm(own)), each, length], found)
+    return _Line([*heading, figure.format(iqm(own)), each, length], found, len(own) >= task.seeds)
 
 
 def _mean_score(learner: str, tasks: list[list[Run]]) -> _Line:
@@ -85,7 +86,7 @@ def _mean_score(learner: str, tasks: list[list[Run]]) -> _Line:
     name, note = "Mean of the scored tasks", why_not_judged(MEAN_SCORE, min(tasks, key=len))
     result = Result(f"{name}, {learner}", mean, at_least=MEAN_SCORE.target, note=note)
     cells = [name, learner, _machine(runs), _minutes(runs), "", f"{mean:.3f}", "", ""]
-    return _Line(cells, [result])
+    return _Line(cells, [result], min(map(len, tasks)) >= MEAN_SCORE.seeds)
 
 
 def _machine(runs: list[Run]) -> str:
@@ -102,13 +103,13 @@ def _target(results: list[Result]) -> str:
     return ", no seed under ".join(f"{x.at_least:,g}" for x in results if x.target)
 
 
-def _outcome(results: list[Result]) -> str:
+def _outcome(line: _Line) -> str:
     """Enough seeds with another limit, or on other cores, can only have "reached" a target."""
-    note, holds = results[0].note, all(dataclasses.replace(x, note="").met for x in results)
-    if not results[0].target:
+    figure, holds = line.results[0], all(dataclasses.replace(x, note="").met for x in line.results)
+    if not figure.target:
         return ""
-    if "seeds" in note:
+    if not line.has_seeds:
         return "too few seeds"
-    if note:
+    if figure.note:
         return "reached" if holds else "**not reached**"
     return "met" if holds else "**missed**"
