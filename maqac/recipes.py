@@ -100,6 +100,14 @@ _HUMANOID = _THOROUGH | {
 }
 # With less noise, it learns to stand still.
 _HOPPER = _THOROUGH | {"critic_bins": 51, "target_entropy_per_dim": 0.0}
+# With a discount of 0.99, hopping faster pays for falling sooner, and some seeds come to do that.
+# With 0.997, it stands still for a long time.
+_HOPPER_SPLIT = _HOPPER | {
+    "gamma": 0.993,
+    "n_step": 10,
+    "replay_size": 500_000,
+    "share_actor": False,
+}
 # A fall does not end an episode, so long ones would fill the replay from the ground.
 _UPRIGHT: dict[str, Any] = {"ramp_steps": 1_000_000, "n_step": 5}
 _WALKER = _THOROUGH | _UPRIGHT | {"gamma": 0.98, "critic_bins": 51, "initial_temperature": 0.05}
@@ -120,7 +128,7 @@ TUNED: dict[str, dict[str, Any]] = {
     "mujoco-walker": _WALKER,
     **{f"mamujoco-halfcheetah-{split}": _CHEETAH_SPLIT for split in ("2x3", "3x2", "6x1")},
     **{f"mamujoco-ant-{split}": _ANT_SPLIT for split in ("2x4", "2x4d", "4x2", "8x1")},
-    "mamujoco-hopper-3x1": _HOPPER | {"n_step": 10, "share_actor": False},
+    "mamujoco-hopper-3x1": _HOPPER_SPLIT,
     "mamujoco-walker-2x3": _WALKER_SPLIT,
     "mamujoco-walker-6x1": _WALKER_SPLIT,
     "mamujoco-reacher-2x1": {"gamma": 0.95},
