@@ -39,10 +39,11 @@ def _forward(dtype: DTypeLike, x: Array, w: Array) -> tuple[Array, tuple[Array, 
 
 def _backward(dtype: DTypeLike, inputs: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     (x, w), g = inputs, g.astype(dtype)
-    is_thin = w.shape[1] < w.shape[0]  # so transposing g moves less than transposing x
-    return _dot(g, _transposed(w)), _dot(_transposed(g), x).T if is_thin else _dot(
-        _transposed(x), g
-    )
+    # With fewer outputs than inputs, transposing g moves less than transposing x. But XLA folds the
+    # transpose of the result into the product, and for that a CPU has no kernel in bfloat16.
+    if w.shape[1] < w.shape[0] and w.dtype == jnp.float32:
+        return _dot(g, _transposed(w)), _dot(_transposed(g), x).T
+    return _dot(g, _transposed(w)), _dot(_transposed(x), g)
 
 
 product.defvjp(_forward, _backward)

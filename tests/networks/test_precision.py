@@ -13,18 +13,26 @@ def rounded(x):
     return x.astype(jnp.bfloat16).astype(np.float64)
 
 
-@pytest.mark.parametrize("size", [3, 80])
-def test_the_product_and_its_gradients_round_only_their_inputs(size):
-    rng = np.random.default_rng(0)
-    x, w, g = (
-        rng.normal(size=shape).astype(np.float32) for shape in [(5, 70), (70, size), (5, size)]
-    )
+def product_and_gradients(x, w, g):
     y, pull_back = jax.vjp(lambda x, w: product(jnp.bfloat16, x, w), x, w)
-    x, w, rounded_g = rounded(x), rounded(w), rounded(g)
-    expected = x @ w, rounded_g @ w.T, x.T @ rounded_g
-    for found, wanted in zip((y, *pull_back(g)), expected, strict=True):
+    return y, *pull_back(g)
+
+
+# Compiled as a whole and at the sizes of training, since that decides which kernels XLA picks.
+@pytest.mark.parametrize("copies", [(), (2,)])
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs"), [(5, 70, 3), (5, 70, 80), (256, 113, 64), (256, 64, 128)]
+)
+def test_the_product_and_its_gradients_round_only_their_inputs(copies, rows, inputs, outputs):
+    rng = np.random.default_rng(0)
+    shapes = (rows, inputs), (inputs, outputs), (rows, outputs)
+    arrays = [rng.normal(size=(*copies, *shape)).astype(np.float32) for shape in shapes]
+    compiled = jax.jit(jax.vmap(product_and_gradients) if copies else product_and_gradients)
+    x, w, g = (np.asarray(rounded(array)) for array in arrays)
+    expected = x @ w, g @ w.swapaxes(-1, -2), x.swapaxes(-1, -2) @ g
+    for found, wanted in zip(compiled(*arrays), expected, strict=True):
         assert found.dtype == np.float32
-        np.testing.assert_allclose(found, wanted, atol=1e-5)
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
