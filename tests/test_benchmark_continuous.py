@@ -198,6 +198,14 @@ def test_a_target_is_judged_under_its_own_conditions(
     assert parts.continuous_report.tables(runs).endswith(f"| {outcome} |\n")
 
 
+def test_a_baseline_has_no_target(parts, seeds):
+    runs = seeds(10, 20, 60, learner="matd3")
+    for task in parts.continuous_tasks.SCORED:
+        runs += seeds(0.5, 0.5, 0.5, task=task, learner="matd3")
+    found = parts.continuous_report.results(runs)
+    assert [(x.ours, x.at_least) for x in found] == [(30, None)] + [(0.5, None)] * 8
+
+
 def test_the_mean_score_needs_all_seven_tasks(parts, seeds):
     def means(runs):
         found = parts.continuous_report.results(runs)

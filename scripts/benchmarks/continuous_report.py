@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from benchmarks import reporting
 from benchmarks.bench import Result
-from benchmarks.continuous_tasks import MEAN_SCORE, PEERS, SCORED, TASKS
+from benchmarks.continuous_tasks import JUDGED, MEAN_SCORE, PEERS, SCORED, TASKS
 from benchmarks.records import Run
 from benchmarks.reporting import iqm, why_not_judged
 from benchmarks.tasks import FIRST_SEED
@@ -65,7 +65,7 @@ def _lines(runs: list[Run]) -> Iterator[_Line]:
 
 def _line(row: reporting.Row, learner: str, own: list[Run]) -> _Line:
     task, name = TASKS[row.task], f"`{row.task}`, {learner}, {row.limit}"
-    target, floor = (None, None) if learner in PEERS else (task.target, task.floor)
+    target, floor = (task.target, task.floor) if _is_judged(own) else (None, None)
     note = why_not_judged(task, own) if target else ""
     found = [Result(f"{name}: IQM of {len(own)} seeds", iqm(own), at_least=target, note=note)]
     if floor:
@@ -84,14 +84,19 @@ def _line(row: reporting.Row, learner: str, own: list[Run]) -> _Line:
 def _mean_score(learner: str, tasks: list[list[Run]]) -> _Line:
     runs, mean = [run for own in tasks for run in own], fmean(map(iqm, tasks))
     name, note = "Mean of the scored tasks", why_not_judged(MEAN_SCORE, min(tasks, key=len))
-    result = Result(f"{name}, {learner}", mean, at_least=MEAN_SCORE.target, note=note)
+    target, note = (MEAN_SCORE.target, note) if _is_judged(runs) else (None, "")
+    result = Result(f"{name}, {learner}", mean, at_least=target, note=note)
     cells = [name, learner, _machine(runs), _minutes(runs), "", f"{mean:.3f}", "", ""]
     return _Line(cells, [result], min(map(len, tasks)) >= MEAN_SCORE.seeds)
 
 
+def _is_judged(runs: list[Run]) -> bool:
+    return runs[0].job.learner == JUDGED
+
+
 def _machine(runs: list[Run]) -> str:
     names = {" ".join(_TRADE_WORDS.sub("", run.cpu).split()) for run in runs}
-    return f"{' and '.join(sorted(names))}, {runs[0].job.cores}"
+    return f"{' + '.join(sorted(names))}, {runs[0].job.cores}"
 
 
 def _minutes(runs: list[Run]) -> str:

@@ -38,4 +38,5 @@ TASKS = {
 SCORED = [id for id in TASKS if id.startswith("mujoco-")]
 MEAN_SCORE = Task(5, 0.9)
 
+JUDGED = "masac"  # the learner that the targets are for; the others are baselines
 PEERS = ("harl-hasac",)  # which plays the splits alone
