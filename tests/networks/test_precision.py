@@ -21,10 +21,11 @@ def product_and_gradients(x, w, g):
 # Compiled as a whole and at the sizes of training, since that decides which kernels XLA picks.
 @pytest.mark.parametrize("copies", [(), (2,)])
 @pytest.mark.parametrize(
-    ("rows", "inputs", "outputs"), [(5, 70, 3), (5, 70, 80), (256, 113, 64), (256, 64, 128)]
+    ("sizes", "tolerance"),  # longer sums gather more of float32's rounding
+    [((5, 70, 3), 1e-5), ((5, 70, 80), 1e-5), ((256, 113, 64), 1e-4), ((256, 64, 128), 1e-4)],
 )
-def test_the_product_and_its_gradients_round_only_their_inputs(copies, rows, inputs, outputs):
-    rng = np.random.default_rng(0)
+def test_the_product_and_its_gradients_round_only_their_inputs(copies, sizes, tolerance):
+    rng, (rows, inputs, outputs) = np.random.default_rng(0), sizes
     shapes = (rows, inputs), (inputs, outputs), (rows, outputs)
     arrays = [rng.normal(size=(*copies, *shape)).astype(np.float32) for shape in shapes]
     compiled = jax.jit(jax.vmap(product_and_gradients) if copies else product_and_gradients)
@@ -32,7 +33,7 @@ def test_the_product_and_its_gradients_round_only_their_inputs(copies, rows, inp
     expected = x @ w, g @ w.swapaxes(-1, -2), x.swapaxes(-1, -2) @ g
     for found, wanted in zip(compiled(*arrays), expected, strict=True):
         assert found.dtype == np.float32
-        np.testing.assert_allclose(found, wanted, atol=1e-4)
+        np.testing.assert_allclose(found, wanted, atol=tolerance)
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
