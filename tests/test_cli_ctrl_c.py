@@ -70,3 +70,31 @@ def test_a_second_ctrl_c_ends_a_save_and_keeps_the_last_checkpoint(stuck):
     process.send_signal(signal.SIGINT)
     assert process.wait(timeout=60) == 130
     assert Position.read(checkpoints.latest(Path("run"))).steps == 64
+
+
+def test_ctrl_c_in_a_finalizer_is_as_quiet_as_any_other_and_other_errors_there_are_shown(python):
+    """Python prints what a `__del__` or a callback of the collector raises, and goes on."""
+    program = """
+import signal, sys, threading
+import maqac.cli
+
+class Faulty:
+    def __del__(self):
+        raise LookupError("a fault of its own")
+
+class Interrupted:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+def work(*_):
+    Faulty()
+    Interrupted()
+    threading.Event().wait()
+
+maqac.cli._carry_out = work
+sys.exit(maqac.cli.main())
+"""
+    process = python("-c", program, wait=False)
+    errors = process.communicate(timeout=60)[1]
+    assert errors.endswith("LookupError: a fault of its own\nmaqac: interrupted\n")
+    assert process.returncode == 130

@@ -32,6 +32,7 @@ class Watcher:
         signal.set_wakeup_fd(self._writer.fileno())
         if hasattr(os, "register_at_fork"):  # a child's Ctrl-C would count as a second one
             os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+        _hide_swallowed_interrupts()
         self._thread.start()
 
     @staticmethod
@@ -67,6 +68,19 @@ class Watcher:
         _say("interrupted")
         self._has_unwound.wait(_SECONDS_TO_UNWIND)
         _leave()
+
+
+def _hide_swallowed_interrupts() -> None:
+    """Python prints a traceback and goes on if Ctrl-C lands in a finalizer, or in JAX's callback
+    of the garbage collector. The watcher has heard the signal too, and ends the process.
+    """
+    usual = sys.unraisablehook
+
+    def show(unraisable: "sys.UnraisableHookArgs") -> None:
+        if not issubclass(unraisable.exc_type, KeyboardInterrupt):
+            usual(unraisable)
+
+    sys.unraisablehook = show
 
 
 def _say(message: str) -> None:
