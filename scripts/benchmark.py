@@ -1,9 +1,10 @@
 """Time maqac and its peers in turn, on the device that JAX finds.
 
 It prints a table of the ratios, and then one line of JSON. `scripts/install_peers.sh` installs the
-peers; a measure whose peer is missing is reported as skipped. The default measures take over two
-hours. `discrete` and `continuous` take up to a day each, so they run only when named, and go on
-from their --record.
+peers; a measure whose peer is missing is reported as skipped. The default measures take about an
+hour. `discrete` and `continuous` take up to a day each, so they run only when named, and go on
+from their --record. `return`, `ant`, `hopper` and `walker` check for a floor, far below the targets
+of `continuous`, and run only when named too.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import continuous, discrete, gpu, host_envs, learning, records, suites, throughput
+from benchmarks import continuous, discrete, gpu, host_envs, learning, suites, throughput
 from benchmarks.bench import Bench, Result
 from benchmarks.plot import draw_returns
 
@@ -33,14 +34,17 @@ MEASURES = {
     "replay": throughput.replay,
     "sweep": throughput.sweep,
     "sbx": learning.against_sbx,
-    "return": learning.default_return,
-    "ant": learning.split("mamujoco-ant-4x2", target=2500, as_sweep=False),
-    "hopper": learning.split("mamujoco-hopper-3x1", target=2500, as_sweep=True),
-    "walker": learning.split("mamujoco-walker-2x3", target=3000, as_sweep=True),
     "host": host_envs.collecting,
     "host-return": host_envs.learning,
     "pendulum": host_envs.pendulum,
     "gpu": gpu.measure,
+}
+USUAL = list(MEASURES)
+MEASURES |= {
+    "return": learning.default_return,
+    "ant": learning.split("mamujoco-ant-4x2", target=2500, as_sweep=False),
+    "hopper": learning.split("mamujoco-hopper-3x1", target=2500, as_sweep=True),
+    "walker": learning.split("mamujoco-walker-2x3", target=3000, as_sweep=True),
 }
 SUITES = discrete.SUITE, continuous.SUITE
 # These also take the command line, and run only when named.
@@ -55,7 +59,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     names = ", ".join(MEASURES | ON_REQUEST)
-    add("measures", nargs="*", metavar="MEASURE", help=f"of: {names} (default: not the last 4)")
+    add("measures", nargs="*", metavar="MEASURE", help=f"of: {names} (default: up to gpu)")
     add("--peers", type=Path, default="peers", metavar="DIR", help="their venvs (default: peers)")
     add("--out", type=Path, metavar="DIR", help="for results and runs (default: new, under runs/)")
     add("--scale", type=float, default=1.0, help="shorten the runs by this factor, to try it out")
@@ -67,8 +71,8 @@ def parse() -> argparse.Namespace:
         parser.error(f"scale must be above 0, not {arguments.scale}")
     try:
         suites.require_tasks(arguments.tasks, [x for x in SUITES if x.name in arguments.measures])
-        if arguments.record:
-            records.read(arguments.record)
+        for suite in SUITES:
+            suites.prepare_record(arguments, suite)
     except ValueError as error:
         parser.error(str(error))
     name = time.strftime(f"benchmark-%Y%m%d-%H%M%S-{os.getpid()}")
@@ -99,7 +103,7 @@ def main() -> int:
     report = {"format_version": 1, "scale": bench.scale, "machine": bench.ours("machine")}
     results: list[Result] = []
     measures = MEASURES | {k: functools.partial(f, chosen=arguments) for k, f in ON_REQUEST.items()}
-    for name in dict.fromkeys(arguments.measures or MEASURES):
+    for name in dict.fromkeys(arguments.measures or USUAL):
         print(f"Measuring {name}", file=sys.stderr, flush=True)
         try:
             results += measures[name](bench)

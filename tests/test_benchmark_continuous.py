@@ -1,6 +1,7 @@
 """The commands, record and table of the `continuous` measure, and HARL's env. Nothing trains."""
 
 import argparse
+import dataclasses
 import importlib
 import json
 from pathlib import Path
@@ -78,11 +79,14 @@ def measure(parts, monkeypatch):
             commands.append(" ".join(map(str, arguments)))
             return {"curve": [[301, 7, 64]], "return_mean": 8, "length_mean": 20}, finished
 
-    def measure(flags):
+    def measure(flags, record=("--record", str(RECORD))):
         suite = parts.continuous.SUITE
         parts.suites.add_arguments(parser := argparse.ArgumentParser(), [suite])
         commands.clear()
-        chosen = parser.parse_args(["--record", str(RECORD), *flags.split()])
+        chosen = parser.parse_args(
+            [*record, *flags.split()], argparse.Namespace(measures=[suite.name])
+        )
+        parts.suites.prepare_record(chosen, suite)
         return parts.suites.measure(Pretending(Path(), Path(), 1), chosen, suite), commands
 
     monkeypatch.setattr(parts.suites, "usable_cores", lambda: 2)
@@ -154,6 +158,28 @@ def test_a_task_of_another_measure_is_refused(python):
 
 
 @pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("continuous-report --record typo.json", "typo.json does not exist"),
+        ("continuous-report", "runs/continuous.json does not exist"),
+        ("continuous --record file/runs.json", "cannot make the folder of file/runs.json"),
+    ],
+)
+def test_a_record_that_will_not_do_is_refused_at_once(python, words, cause):
+    Path("file").touch()
+    process = python(SCRIPTS / "benchmark.py", *words.split(), wait=False)
+    assert cause in process.communicate()[1]
+    assert (process.returncode, Path("runs").exists()) == (2, False)
+
+
+def test_the_same_command_finds_its_runs_again_without_a_record_named(measure, parts):
+    flags = f"--tasks {HOPPER} --seeds 1 --learners masac"
+    assert len(measure(flags, record=())[1]) == 2
+    assert measure(flags, record=())[1] == []
+    assert len(parts.records.read(Path("runs/continuous.json"))) == 1
+
+
+@pytest.mark.parametrize(
     ("name", "recorded"), [("AMD EPYC", "AMD EPYC 25/17"), ("AMD EPYC 7B13", "AMD EPYC 7B13")]
 )
 def test_a_cpu_that_gives_only_its_brand_gets_its_numbers(parts, monkeypatch, name, recorded):
@@ -170,11 +196,12 @@ def test_the_table(parts, seeds):
         "| Outcome |",
         "|---" * 10 + "|",
         f"| `{HOPPER}` | masac | Intel Xeon 2.00GHz, 2 | **5** | 3,000 | 3,500 "
-        "| 3,100 / 3,400 / 3,500 / 3,600 / 9,000 | 800 | 3,400, no seed under 3,000 | met |",
+        "| 3,100 / 3,400 / 3,500 / 3,600 / 9,000 | 800 | 3,400 in 5 minutes, no seed under 3,000 "
+        "| met |",
         f"| `{HOPPER}` | harl-hasac | Intel Xeon 2.00GHz, 2 | **5** | 1,000 | 20.0 | 20.0 | 800 "
         "|  |  |",
         "| `mujoco-ant` | masac | Intel Xeon 2.00GHz, 1 | 1.5 | **2,000** | 0.800 "
-        "| 0.750 / 0.850 (902, 903) | 800 | 0.8 | too few seeds |",
+        "| 0.750 / 0.850 (902, 903) | 800 | 0.8 in 5 minutes | too few seeds |",
     ]
 
 
@@ -188,6 +215,8 @@ def test_the_table(parts, seeds):
         ([3500] * 5, {"cores": 1}, [None, None], "reached"),
         ([10] * 5, {"minutes": 4.0}, [None, None], "**not reached**"),
         ([3500] * 5, {"steps": 10**6}, [None, None], "reached"),
+        ([3500] * 5, {"minutes": 6.0}, [None, None], "reached, with more time or cores"),
+        ([3500] * 5, {"cores": 3}, [None, None], "reached, with more time or cores"),
     ],
 )
 def test_a_target_is_judged_under_its_own_conditions(
@@ -196,6 +225,18 @@ def test_a_target_is_judged_under_its_own_conditions(
     runs = seeds(*scores, **conditions)
     assert [x.met for x in parts.continuous_report.results(runs)] == met
     assert parts.continuous_report.tables(runs).endswith(f"| {outcome} |\n")
+
+
+@pytest.mark.parametrize(("fastest", "outcome"), [(300, "reached"), (301, "time or cores")])
+def test_steps_are_in_time_if_the_fastest_seed_was(parts, seeds, fastest, outcome):
+    times = zip(seeds(*[3500] * 5, steps=10**6), [900, 900, fastest, 900, 900], strict=True)
+    runs = [dataclasses.replace(run, seconds=seconds) for run, seconds in times]
+    assert parts.continuous_report.tables(runs).endswith(f" {outcome} |\n")
+
+
+def test_other_settings_have_no_target(parts, seeds):
+    runs = [dataclasses.replace(x, job=x.job._replace(settings="a=1")) for x in seeds(*[3500] * 5)]
+    assert [x.at_least for x in parts.continuous_report.results(runs)] == [None]
 
 
 def test_a_baseline_has_no_target(parts, seeds):
@@ -219,6 +260,7 @@ def test_the_mean_score_needs_all_seven_tasks(parts, seeds):
     by_steps = [seeds(1, task=task, steps=100 + i)[0] for i, task in enumerate(rest)]
     by_steps += seeds(0.3, task=first, steps=20) + seeds(0, task=first, steps=10, first=1)
     assert means(by_steps) == [(0.9, None)]
+    assert means(by_steps + seeds(1, 1, 1, task=first, steps=15)) == [(1, None)]
 
 
 def test_the_peer_has_every_split_with_each_actuator_once(parts):

@@ -12,7 +12,7 @@ from benchmarks.bench import Result
 from benchmarks.continuous_tasks import JUDGED, MEAN_SCORE, PEERS, SCORED, TASKS
 from benchmarks.records import Run
 from benchmarks.reporting import iqm, why_not_judged
-from benchmarks.tasks import FIRST_SEED
+from benchmarks.tasks import CORES, FIRST_SEED, Task
 
 _HEADINGS = "Task", "Learner", "CPU, cores", "Minutes", "Steps", "IQM", "By seed", "Length"
 _TRADE_WORDS = re.compile(r"\((R|TM)\)|\b(CPU|Processor|\d+-Core)\b|@")
@@ -21,12 +21,13 @@ _TRADE_WORDS = re.compile(r"\((R|TM)\)|\b(CPU|Processor|\d+-Core)\b|@")
 class _Line(NamedTuple):
     cells: list[str]  # under `_HEADINGS`
     results: list[Result]  # its figure, and then its lowest seed if that has a target
-    has_seeds: bool  # as many as its target asks for
+    task: Task
+    rows: list[list[Run]]  # the seeds of each task that it is made of
 
 
 def tables(runs: list[Run]) -> str:
     """The limit of a row's runs is in bold. The other of minutes and steps is their mean."""
-    lines = [[*line.cells, _target(line.results), _outcome(line)] for line in _lines(runs)]
+    lines = [[*line.cells, _target(line), _outcome(line)] for line in _lines(runs)]
     return reporting.markdown([[*_HEADINGS, "Target", "Outcome"], *lines])
 
 
@@ -54,10 +55,12 @@ def _lines(runs: list[Run]) -> Iterator[_Line]:
     rows = reporting.grouped(runs, TASKS, PEERS)
     for row, cells in rows.items():
         yield from (_line(row, learner, own) for learner, own in cells.items())
-    # Limits in steps differ from task to task, so the mean takes each task's highest.
+    # Limits in steps differ by task, so the mean takes each task's highest with enough seeds.
     for row in sorted((x for x in rows if x.task in SCORED), key=lambda x: x.steps or 0):
         for learner, own in rows[row].items():
-            scored[learner, row.minutes, row.cores][row.task] = own
+            by_task = scored[learner, row.minutes, row.cores]
+            if len(own) >= min(MEAN_SCORE.seeds, len(by_task.get(row.task, []))):
+                by_task[row.task] = own
     for (learner, _, _), by_task in scored.items():
         if len(by_task) == len(SCORED):
             yield _mean_score(learner, list(by_task.values()))
@@ -78,7 +81,7 @@ def _line(row: reporting.Row, learner: str, own: list[Run]) -> _Line:
     steps = f"**{row.steps:,}**" if row.steps else f"{fmean(x.curve[-1][2] for x in own):,.0f}"
     length = f"{fmean(run.final_length for run in own):,.0f}"
     heading = f"`{row.task}`", learner, _machine(own), _minutes(own), steps
-    return _Line([*heading, figure.format(iqm(own)), each, length], found, len(own) >= task.seeds)
+    return _Line([*heading, figure.format(iqm(own)), each, length], found, task, [own])
 
 
 def _mean_score(learner: str, tasks: list[list[Run]]) -> _Line:
@@ -87,11 +90,18 @@ def _mean_score(learner: str, tasks: list[list[Run]]) -> _Line:
     target, note = (MEAN_SCORE.target, note) if _is_judged(runs) else (None, "")
     result = Result(f"{name}, {learner}", mean, at_least=target, note=note)
     cells = [name, learner, _machine(runs), _minutes(runs), "", f"{mean:.3f}", "", ""]
-    return _Line(cells, [result], min(map(len, tasks)) >= MEAN_SCORE.seeds)
+    return _Line(cells, [result], MEAN_SCORE, tasks)
 
 
 def _is_judged(runs: list[Run]) -> bool:
-    return runs[0].job.learner == JUDGED
+    """The targets are for the tuned settings, and `--set` could even change the task."""
+    return runs[0].job.learner == JUDGED and not runs[0].job.settings
+
+
+def _is_in_budget(task: Task, own: list[Run]) -> bool:
+    """A slower CPU may take longer over the steps that some seed has made in time."""
+    minutes = own[0].job.minutes or min(run.seconds for run in own) / 60
+    return minutes <= task.minutes and own[0].job.cores <= CORES
 
 
 def _machine(runs: list[Run]) -> str:
@@ -104,8 +114,11 @@ def _minutes(runs: list[Run]) -> str:
     return f"**{limit:g}**" if limit else f"{fmean(run.seconds for run in runs) / 60:.1f}"
 
 
-def _target(results: list[Result]) -> str:
-    return ", no seed under ".join(f"{x.at_least:,g}" for x in results if x.target)
+def _target(line: _Line) -> str:
+    figures = [f"{x.at_least:,g}" for x in line.results if x.target]
+    if figures:
+        figures[0] += f" in {line.task.minutes:g} minutes"
+    return ", no seed under ".join(figures)
 
 
 def _outcome(line: _Line) -> str:
@@ -113,8 +126,11 @@ def _outcome(line: _Line) -> str:
     figure, holds = line.results[0], all(dataclasses.replace(x, note="").met for x in line.results)
     if not figure.target:
         return ""
-    if not line.has_seeds:
+    if min(map(len, line.rows)) < line.task.seeds:
         return "too few seeds"
-    if figure.note:
-        return "reached" if holds else "**not reached**"
-    return "met" if holds else "**missed**"
+    if not figure.note:
+        return "met" if holds else "**missed**"
+    if not holds:
+        return "**not reached**"
+    is_in_budget = all(_is_in_budget(line.task, own) for own in line.rows)
+    return "reached" if is_in_budget else "reached, with more time or cores"

@@ -94,7 +94,7 @@ def draw(panels: list[Panel], peers: Collection[str]) -> bytes:
                 ring = {"color": colour, "fillstyle": "none", "clip_on": False}
                 axes.plot(seconds[-1] / 60, run.final_score, "o", **ring)
         cores = "1 core" if panel.cores == 1 else f"{panel.cores} cores"
-        axes.set_title(f"{panel.task}, {cores}", fontsize=10)
+        axes.set_title(f"{panel.task.removeprefix('mamujoco-')}, {cores}", fontsize=10)
         limits = (run.job.minutes or 0 for run in runs)
         axes.set_xlim(0, max(axes.dataLim.x1, *limits))  # a short run may overrun
         axes.set_ylabel(panel.figure)

@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser, suites: Sequence[Suite]) -> N
         "--record",
         type=Path,
         metavar="FILE",
-        help="the runs so far, which are skipped and added to (default: MEASURE.json in --out)",
+        help="the runs so far, which are skipped and added to (default: runs/MEASURE.json)",
     )
     add("--tasks", nargs="+", default=[], metavar="ID", help="(default: all of the measure's)")
     peers = ", ".join(peer for suite in suites for peer in suite.peers)
@@ -72,15 +72,34 @@ def add_arguments(parser: argparse.ArgumentParser, suites: Sequence[Suite]) -> N
     )
 
 
+def prepare_record(chosen: argparse.Namespace, suite: Suite) -> None:
+    """Raise ValueError before anything trains, if the file of runs will not do for the measures."""
+    path = record_path(chosen, suite)
+    if suite.name in chosen.measures:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ValueError(f"cannot make the folder of {path}: {error.strerror}") from error
+    elif f"{suite.name}-report" not in chosen.measures:
+        return
+    elif not path.exists():
+        raise ValueError(f"{path} does not exist; name the file of runs with --record")
+    records.read(path)
+
+
 def require_tasks(tasks: Sequence[str], suites: Sequence[Suite]) -> None:
     known = [task for suite in suites for task in suite.tasks]
     if suites and (unknown := [task for task in tasks if task not in known]):
         raise ValueError(f"unknown task {unknown[0]!r}; choose from {', '.join(known)}")
 
 
+def record_path(chosen: argparse.Namespace, suite: Suite) -> Path:
+    """Not in `--out`, which is new each time, so that the same command goes on where it stopped."""
+    return chosen.record or Path("runs", f"{suite.name}.json")
+
+
 def measure(bench: Bench, chosen: argparse.Namespace, suite: Suite) -> list[Result]:
-    path, problems = _path(bench, chosen, suite), {}
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path, problems = record_path(chosen, suite), {}
     no_peers = bench.missing(suite.peer_venv)
     if chosen.steps:
         no_peers = "skipped: a peer is given minutes, not steps"
@@ -103,7 +122,7 @@ def measure(bench: Bench, chosen: argparse.Namespace, suite: Suite) -> list[Resu
 
 def report(bench: Bench, chosen: argparse.Namespace, suite: Suite) -> list[Result]:
     """Write the tables and the plot from the file of runs alone."""
-    path = _path(bench, chosen, suite)
+    path = record_path(chosen, suite)
     if not (runs := [run for run in records.read(path) if run.job.task in suite.tasks]):
         return [Result(f"{suite.name.title()} tasks", note=f"skipped: {path} has no runs of them")]
     write_atomically(bench.out / f"{suite.name}.md", suite.reporter.tables(runs).encode())
@@ -142,10 +161,6 @@ def cpu() -> str:
     if "cpu family" in found and "model" in found and not re.search(r"\d", name):
         name += f" {found['cpu family']}/{found['model']}"
     return name
-
-
-def _path(bench: Bench, chosen: argparse.Namespace, suite: Suite) -> Path:
-    return chosen.record or bench.out / f"{suite.name}.json"
 
 
 def _jobs(bench: Bench, chosen: argparse.Namespace, suite: Suite) -> list[Job]:
