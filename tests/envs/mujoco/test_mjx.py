@@ -1,4 +1,4 @@
-"""Every robot on MJX against its live reference, over a short horizon."""
+"""The robots on MJX against their live references, over a short horizon."""
 
 import jax
 import numpy as np
@@ -95,6 +95,18 @@ def require_a_humanoid_like_the_reference(engine):
 @pytest.mark.slow
 def test_the_humanoid_follows_the_reference_in_every_part_of_its_observation():
     require_a_humanoid_like_the_reference("mjx")
+
+
+def require_the_same_motion(id, engine):
+    ours, expected = both(id, lanes=2, steps=15, engine=engine)
+    found, wanted = ours.obs.global_state[:, :, 0], expected["state"]
+    for x, y in [(found, wanted), (ours.reward[:, 1:, 0], expected["reward"][:, 1:, 0])]:
+        assert np.median(np.abs(x - y)[y != 0]) < 1e-3 * np.median(np.abs(y[y != 0]))
+
+
+@pytest.mark.slow
+def test_the_humanoid_on_the_ground_follows_the_reference():
+    require_the_same_motion("mamujoco-humanoidstandup-9-8", "mjx")
 
 
 @pytest.mark.parametrize("engine", ["c", slow("mjx")])

@@ -11,7 +11,12 @@ from maqac import envs, rollout
 from maqac.runs.plan import make_plan
 from maqac_envs.physics import make_physics
 from maqac_envs.rendering import find_robot
-from tests.envs.mujoco.test_mjx import both, errors, require_a_humanoid_like_the_reference
+from tests.envs.mujoco.test_mjx import (
+    both,
+    errors,
+    require_a_humanoid_like_the_reference,
+    require_the_same_motion,
+)
 from tests.envs.test_physics import MODEL, batched, plain_mujoco, random_inputs
 from tests.probes import CHEETAH, SMALL, lane, small
 
@@ -69,6 +74,12 @@ def test_the_ant_on_warp_feels_the_ground_as_in_c():
 @pytest.mark.slow
 def test_the_humanoid_on_warp_follows_the_reference():
     require_a_humanoid_like_the_reference("warp")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("split", ["swimmer-2x1", "swimmer-10x2", "humanoidstandup-9-8"])
+def test_the_other_models_on_warp_follow_their_references(split):
+    require_the_same_motion(f"mamujoco-{split}", "warp")
 
 
 @pytest.mark.slow
