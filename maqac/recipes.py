@@ -47,6 +47,8 @@ _CHEETAH = _ROBOT | {
 }
 # With one actor for both legs, some seeds settle on a slow gait.
 _CHEETAH_SPLIT = _CHEETAH | {"share_actor": False}
+# Six agents that see little also need a larger critic to find the fast gait.
+_CHEETAH_JOINTS = _CHEETAH_SPLIT | {"actor_width": 64, "critic_width": 256, "critic_depth": 3}
 # Dear physics, or a gait that is hard to find, takes more updates for each step.
 _THOROUGH = _ROBOT | {"num_envs": 64, "replay_size": 200_000, "rate_half_life": 40_000.0}
 # Noise makes it jump, and land on its back. A critic without bins never learns to avoid that.
@@ -123,10 +125,11 @@ TUNED: dict[str, dict[str, Any]] = {
     "mujoco-reacher": {"gamma": 0.95},
     "mujoco-pusher": _PUSHER,
     "mujoco-halfcheetah": _CHEETAH,
-    "mujoco-ant": _ANT | {"gamma": 0.98, "n_step": 1},
+    "mujoco-ant": _ANT | {"ramp_steps": 200_000, "gamma": 0.98, "n_step": 1, "critic_width": 256},
     "mujoco-hopper": _HOPPER | _UPRIGHT,
     "mujoco-walker": _WALKER,
-    **{f"mamujoco-halfcheetah-{split}": _CHEETAH_SPLIT for split in ("2x3", "3x2", "6x1")},
+    **{f"mamujoco-halfcheetah-{split}": _CHEETAH_SPLIT for split in ("2x3", "3x2")},
+    "mamujoco-halfcheetah-6x1": _CHEETAH_JOINTS,
     **{f"mamujoco-ant-{split}": _ANT_SPLIT for split in ("2x4", "2x4d", "4x2", "8x1")},
     "mamujoco-hopper-3x1": _HOPPER_SPLIT,
     "mamujoco-walker-2x3": _WALKER_SPLIT,

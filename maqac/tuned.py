@@ -1,6 +1,7 @@
 """The learner and the settings that each task is trained with, from the tables of `recipes.py`."""
 
 import dataclasses
+import re
 from math import inf
 from typing import Any
 
@@ -189,6 +190,9 @@ def _sizes_in(weights: dict[str, Any]) -> dict[str, Any]:
         elif name.endswith("params.critic.q_0.output.bias"):
             sizes["critic_bins"] = 0 if np.shape(x)[-1] == 1 else np.shape(x)[-1]
             sizes["twin_critic"] = name.replace("q_0", "q_1") in weights
+        elif layer := re.search(r"params\.critic\.q_0\.hidden_(\d+)\.kernel$", name):
+            sizes["critic_width"] = np.shape(x)[-1]
+            sizes["critic_depth"] = max(sizes.get("critic_depth", 0), int(layer[1]) + 1)
     return sizes
 
 

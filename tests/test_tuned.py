@@ -89,6 +89,21 @@ def test_weights_and_models_of_the_default_sizes_fit_a_task_that_is_tuned_to_oth
     assert jax.eval_shape(given.start, key).learner.team.model.actor_head_hidden_size == 64
 
 
+@pytest.mark.parametrize("task", ["mamujoco-halfcheetah-6x1", "mujoco-ant"])
+def test_a_critic_of_another_size_fits_a_task_that_is_tuned_to_a_large_one(task):
+    env, key = envs.make(task), jax.random.key(0)
+    tuned = maqac.make_trainer(env)
+    assert tuned.algorithm.critic_width == 256
+    plain = maqac.make_trainer(env, critic_bins=0)
+    assert (plain.algorithm.critic_width, plain.algorithm.critic_depth) == (128, 2)
+    for source in (plain, tuned, maqac.make_trainer(env, critic_width=48)):
+        params = jax.eval_shape(source.start, key).learner.params
+        assert used(maqac.make_trainer(env, initial_params=params)) == used(source)
+    model = jax.eval_shape(plain.start, key).learner.team.model
+    given = tuned.replace(algorithm=tuned.algorithm.replace(model=model))
+    assert jax.eval_shape(given.start, key).learner.team.model.critic_head_hidden_size == 128
+
+
 def test_a_subclass_without_bins_has_the_twin_critics_that_it_then_needs():
     class Plain(maqac.MASAC, kw_only=True):
         critic_bins: int = flax.struct.field(pytree_node=False, default=0)

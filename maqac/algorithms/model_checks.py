@@ -37,7 +37,7 @@ MODEL_SETTINGS = (
     "actor_layer_norm",
 )
 # A task's tuned values for these rely on one another.
-WITH_BINS = ("critic_bins", "twin_critic", "actor_width")
+WITH_BINS = ("critic_bins", "twin_critic", "actor_width", "critic_width", "critic_depth")
 
 
 def require_usable(algorithm: Algorithm, model: Any, spec: EnvSpec) -> None:
