@@ -261,6 +261,9 @@ def test_the_mean_score_needs_all_seven_tasks(parts, seeds):
     by_steps += seeds(0.3, task=first, steps=20) + seeds(0, task=first, steps=10, first=1)
     assert means(by_steps) == [(0.9, None)]
     assert means(by_steps + seeds(1, 1, 1, task=first, steps=15)) == [(1, None)]
+    longer = seeds(0.3, 0.3, 0.3, task=first, steps=10**9)
+    assert means(six + longer) == [(0.9, None)]
+    assert means(six + longer + seeds(1, 1, 1, task=first)) == [(1, True)]
 
 
 def test_the_peer_has_every_split_with_each_actuator_once(parts):

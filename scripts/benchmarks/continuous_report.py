@@ -51,19 +51,25 @@ def draw(runs: list[Run]) -> bytes:
 
 
 def _lines(runs: list[Run]) -> Iterator[_Line]:
-    scored = collections.defaultdict(dict)
-    rows = reporting.grouped(runs, TASKS, PEERS)
-    for row, cells in rows.items():
-        yield from (_line(row, learner, own) for learner, own in cells.items())
-    # Limits in steps differ by task, so the mean takes each task's highest with enough seeds.
-    for row in sorted((x for x in rows if x.task in SCORED), key=lambda x: x.steps or 0):
-        for learner, own in rows[row].items():
-            by_task = scored[learner, row.minutes, row.cores]
-            if len(own) >= min(MEAN_SCORE.seeds, len(by_task.get(row.task, []))):
-                by_task[row.task] = own
-    for (learner, _, _), by_task in scored.items():
+    scored = collections.defaultdict(lambda: collections.defaultdict(list))
+    for row, cells in reporting.grouped(runs, TASKS, PEERS).items():
+        for learner, own in cells.items():
+            yield _line(row, learner, own)
+            if row.task in SCORED:
+                scored[learner][row.task].append(own)
+    for learner, by_task in scored.items():
         if len(by_task) == len(SCORED):
-            yield _mean_score(learner, list(by_task.values()))
+            yield _mean_score(learner, [max(rows, key=_merit) for rows in by_task.values()])
+
+
+def _merit(own: list[Run]) -> tuple[bool, int, float]:
+    """The mean takes a task's row that follows the protocol, or its longest with enough seeds."""
+    is_protocol = not why_not_judged(MEAN_SCORE, own)
+    return is_protocol, min(len(own), MEAN_SCORE.seeds), own[0].job.steps or _steps_made(own)
+
+
+def _steps_made(own: list[Run]) -> float:
+    return fmean(run.curve[-1][2] for run in own)
 
 
 def _line(row: reporting.Row, learner: str, own: list[Run]) -> _Line:
@@ -78,7 +84,7 @@ def _line(row: reporting.Row, learner: str, own: list[Run]) -> _Line:
     each, seeds = " / ".join(figure.format(run.score) for run in own), [x.job.seed for x in own]
     if seeds != list(range(FIRST_SEED, FIRST_SEED + len(own))):
         each += f" ({', '.join(map(str, seeds))})"
-    steps = f"**{row.steps:,}**" if row.steps else f"{fmean(x.curve[-1][2] for x in own):,.0f}"
+    steps = f"**{row.steps:,}**" if row.steps else f"{_steps_made(own):,.0f}"
     length = f"{fmean(run.final_length for run in own):,.0f}"
     heading = f"`{row.task}`", learner, _machine(own), _minutes(own), steps
     return _Line([*heading, figure.format(iqm(own)), each, length], found, task, [own])
@@ -86,7 +92,10 @@ def _line(row: reporting.Row, learner: str, own: list[Run]) -> _Line:
 
 def _mean_score(learner: str, tasks: list[list[Run]]) -> _Line:
     runs, mean = [run for own in tasks for run in own], fmean(map(iqm, tasks))
-    name, note = "Mean of the scored tasks", why_not_judged(MEAN_SCORE, min(tasks, key=len))
+    name, note = (
+        "Mean of the scored tasks",
+        max((why_not_judged(MEAN_SCORE, x) for x in tasks), key=len),
+    )
     target, note = (MEAN_SCORE.target, note) if _is_judged(runs) else (None, "")
     result = Result(f"{name}, {learner}", mean, at_least=target, note=note)
     cells = [name, learner, _machine(runs), _minutes(runs), "", f"{mean:.3f}", "", ""]
@@ -106,12 +115,15 @@ def _is_in_budget(task: Task, own: list[Run]) -> bool:
 
 def _machine(runs: list[Run]) -> str:
     names = {" ".join(_TRADE_WORDS.sub("", run.cpu).split()) for run in runs}
-    return f"{' + '.join(sorted(names))}, {runs[0].job.cores}"
+    cores = map(str, sorted({run.job.cores for run in runs}))
+    return f"{' + '.join(sorted(names))}, {' or '.join(cores)}"
 
 
 def _minutes(runs: list[Run]) -> str:
     limit = runs[0].job.minutes
-    return f"**{limit:g}**" if limit else f"{fmean(run.seconds for run in runs) / 60:.1f}"
+    if limit and all(run.job.minutes == limit for run in runs):
+        return f"**{limit:g}**"
+    return f"{fmean(run.seconds for run in runs) / 60:.1f}"
 
 
 def _target(line: _Line) -> str:
