@@ -47,7 +47,7 @@ _CHEETAH = _ROBOT | {
 }
 # With one actor for both legs, some seeds settle on a slow gait.
 _CHEETAH_SPLIT = _CHEETAH | {"share_actor": False}
-# Six agents that see little also need a larger critic to find the fast gait.
+# With six agents and the small critic, most seeds still do.
 _CHEETAH_JOINTS = _CHEETAH_SPLIT | {"actor_width": 64, "critic_width": 256, "critic_depth": 3}
 # Dear physics, or a gait that is hard to find, takes more updates for each step.
 _THOROUGH = _ROBOT | {"num_envs": 64, "replay_size": 200_000, "rate_half_life": 40_000.0}

@@ -92,10 +92,8 @@ def _line(row: reporting.Row, learner: str, own: list[Run]) -> _Line:
 
 def _mean_score(learner: str, tasks: list[list[Run]]) -> _Line:
     runs, mean = [run for own in tasks for run in own], fmean(map(iqm, tasks))
-    name, note = (
-        "Mean of the scored tasks",
-        max((why_not_judged(MEAN_SCORE, x) for x in tasks), key=len),
-    )
+    name = "Mean of the scored tasks"
+    note = max((why_not_judged(MEAN_SCORE, own) for own in tasks), key=len)
     target, note = (MEAN_SCORE.target, note) if _is_judged(runs) else (None, "")
     result = Result(f"{name}, {learner}", mean, at_least=target, note=note)
     cells = [name, learner, _machine(runs), _minutes(runs), "", f"{mean:.3f}", "", ""]
