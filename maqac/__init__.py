@@ -40,7 +40,9 @@ __all__ = [
 
 if TYPE_CHECKING:
     from maqac import conformance, envs, experience, networks, rollout, settings
-    from maqac.algorithms import (
+    from maqac.defaults.tuned import make_trainer
+    from maqac.deployment.exporting import export
+    from maqac.learners import (
         BC,
         GAIL,
         HASAC,
@@ -54,8 +56,7 @@ if TYPE_CHECKING:
         VDN,
         Algorithm,
     )
-    from maqac.deployment.exporting import export
-    from maqac.registry import register
+    from maqac.learners.registry import register
     from maqac.reports.report import report
     from maqac.runs.execution.stopping import StopTraining
     from maqac.runs.loading import load
@@ -64,22 +65,21 @@ if TYPE_CHECKING:
     from maqac.training.policy import Policy
     from maqac.training.state import TrainState
     from maqac.training.trainer import Trainer
-    from maqac.tuned import make_trainer
 else:
     # Names load on first use, so that the command line can start its clock before JAX loads.
     _HOMES = {
-        "BC": "algorithms",
-        "GAIL": "algorithms",
-        "HASAC": "algorithms",
-        "IPPO": "algorithms",
-        "ISAC": "algorithms",
-        "MADDPG": "algorithms",
-        "MAPPO": "algorithms",
-        "MASAC": "algorithms",
-        "MATD3": "algorithms",
-        "QMIX": "algorithms",
-        "VDN": "algorithms",
-        "Algorithm": "algorithms",
+        "BC": "learners",
+        "GAIL": "learners",
+        "HASAC": "learners",
+        "IPPO": "learners",
+        "ISAC": "learners",
+        "MADDPG": "learners",
+        "MAPPO": "learners",
+        "MASAC": "learners",
+        "MATD3": "learners",
+        "QMIX": "learners",
+        "VDN": "learners",
+        "Algorithm": "learners",
         "Policy": "training.policy",
         "StopTraining": "runs.execution.stopping",
         "TrainResult": "runs.training",
@@ -87,8 +87,8 @@ else:
         "Trainer": "training.trainer",
         "export": "deployment.exporting",
         "load": "runs.loading",
-        "make_trainer": "tuned",
-        "register": "registry",
+        "make_trainer": "defaults.tuned",
+        "register": "learners.registry",
         "report": "reports.report",
         "save": "runs.storage.policy_file",
         "train": "runs.training",

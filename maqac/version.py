@@ -1,3 +1,3 @@
 """The version, apart from `maqac` itself, which imports the modules that record it."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -8,7 +8,8 @@ import hypothesis
 import jax
 import pytest
 
-from maqac import envs, registry
+from maqac import envs
+from maqac.learners import registry
 from tests import compiling
 from tests.probes import CHEETAH
 from tests.trivial import Trivial

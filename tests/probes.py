@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 import maqac
-from maqac.algorithms import ALGORITHMS
 from maqac.envs import Entities, Env, EnvSpec, Observation, TimeStep
+from maqac.learners import ALGORITHMS
 
 CHEETAH = "mamujoco-halfcheetah-2x3"
 

@@ -11,7 +11,7 @@ import pytest
 
 import maqac
 from maqac.cli import main
-from maqac.tuned import TUNED
+from maqac.defaults.tuned import TUNED
 from tests.probes import CHEETAH
 
 SAMPLE = Path(__file__).parent / "data" / "run_v1"

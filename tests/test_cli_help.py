@@ -8,9 +8,9 @@ import pytest
 
 import maqac
 from maqac import settings
-from maqac.algorithms import ALGORITHMS
 from maqac.cli import main, setting_headings
 from maqac.cli.parser import make_parser
+from maqac.learners import ALGORITHMS
 
 
 class Clipped(maqac.MASAC):

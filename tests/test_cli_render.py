@@ -15,7 +15,7 @@ from PIL import Image, ImageSequence
 import maqac
 from maqac import envs
 from maqac.cli import episode_frames, evaluate, main, render, run_folder
-from maqac.video import write_video
+from maqac.cli.video import write_video
 from maqac_envs.rendering import Camera, battles, canvas, find_qpos, find_robot
 from tests.opengl import require_gl
 from tests.own.project import planned

@@ -12,7 +12,7 @@ import pytest
 
 import maqac
 from maqac import envs, rollout
-from maqac.algorithms import ALGORITHMS
+from maqac.learners import ALGORITHMS
 from maqac.networks import ContinuousMAQAC
 from maqac.training.trainer import smallest_state
 from maqac_envs.rendering import find_robot

@@ -11,7 +11,7 @@ import pytest
 
 import maqac
 from maqac import envs, rollout, settings
-from maqac.algorithms import ALGORITHMS
+from maqac.learners import ALGORITHMS
 from maqac_envs.checker import check_structure
 from maqac_envs.registry import TASKS
 from tests.opengl import require_gl

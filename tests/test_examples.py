@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import maqac
-from maqac import recipes, settings
-from maqac.algorithms import ALGORITHMS
+from maqac import settings
+from maqac.defaults import recipes
+from maqac.learners import ALGORITHMS
 from tests.di_engine import Recording
 
 ROOT = Path(__file__).parent.parent

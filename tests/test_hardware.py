@@ -7,11 +7,12 @@ import jax
 import pytest
 
 import maqac
-from maqac import envs, hardware
+from maqac import envs
+from maqac.defaults import hardware
 from maqac.runs.execution import memory
 from maqac.runs.logging.announcement import announcement
 from maqac.runs.plan import make_plan
-from tests.algorithms.test_images import Spot
+from tests.learners.test_images import Spot
 from tests.probes import CHEETAH, Matching, Probe, small, small_trainer
 
 

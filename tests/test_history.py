@@ -13,7 +13,7 @@ import maqac
 from maqac import rollout
 from maqac.rollout import View
 from maqac.runs.execution import memory
-from tests.algorithms.batches import ACTOR_CRITICS
+from tests.learners.batches import ACTOR_CRITICS
 from tests.probes import SMALL, Probe, lane, small, small_trainer
 from tests.rollout.test_history import VIEWS, Crowd
 

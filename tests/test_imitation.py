@@ -12,8 +12,8 @@ import scipy.special
 
 import maqac
 from maqac import rollout
-from maqac.algorithms import losses
 from maqac.cli import main
+from maqac.learners import losses
 from tests.probes import SMALL, Matching, Probe, small, small_trainer
 from tests.test_history import Recall
 

@@ -8,11 +8,11 @@ import pytest
 
 import maqac
 from maqac import envs, settings
+from maqac.defaults.tuned import TUNED
 from maqac.runs.config import reruns
 from maqac.runs.config.description import describe
 from maqac.runs.execution import scoring
 from maqac.runs.plan import make_plan
-from maqac.tuned import TUNED
 from tests.probes import CHEETAH, Probe
 
 ROBOTS = [CHEETAH, "mamujoco-hopper-3x1", "mamujoco-walker-2x3", "mujoco-reacher"]

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import maqac
-from maqac import envs, hardware, recipes, settings
+from maqac import envs, settings
+from maqac.defaults import hardware, recipes
+from maqac.defaults.tuned import TUNED
 from maqac.runs.plan import make_plan
-from maqac.tuned import TUNED
 from tests.probes import Probe
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import maqac
 from maqac import envs
-from maqac.moments import Moments
+from maqac.learners.moments import Moments
 from maqac.runs.storage import checkpoints
 from tests.probes import Matching, small, small_trainer
 

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax import Array
 
+from maqac.cli.video import Frame
 from maqac.training.policy import Policy
-from maqac.video import Frame
 from maqac_envs import Env, Robot, TimeStep, Wrapper
 from maqac_envs.hosted.env import host_of
 from maqac_envs.rendering import Camera, find_qpos, find_robot, step_seconds

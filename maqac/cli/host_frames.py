@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from maqac.cli.episode_frames import MAX_FRAME_RATE, Film
+from maqac.cli.video import Frame
 from maqac.training.policy import Policy
-from maqac.video import Frame
 from maqac_envs import Env, TimeStep
 from maqac_envs.hosted.env import HostEnv
 from maqac_envs.tasks import name_of

@@ -8,16 +8,16 @@ import jax
 from rich.console import Console
 from rich.progress import track
 
-from maqac import hardware
 from maqac.cli import run_folder
 from maqac.cli.episode_frames import film, require_picture
 from maqac.cli.host_frames import RENDER_MODE, film_on_host
 from maqac.cli.values import integer
+from maqac.cli.video import require_writable, write_video
+from maqac.defaults import hardware
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.reading import Config
 from maqac.runs.execution.compilation import use_cache
 from maqac.runs.plan import require_seed
-from maqac.video import require_writable, write_video
 from maqac_envs.files import user_path
 from maqac_envs.hosted import tasks as hosted
 from maqac_envs.hosted.env import host_of

@@ -5,10 +5,10 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from maqac import registry, settings
-from maqac.algorithms import ALGORITHMS
+from maqac import settings
 from maqac.cli.setting_headings import HEADINGS, heading_of
 from maqac.cli.values import integer, json_or_text
+from maqac.learners import ALGORITHMS, registry
 from maqac.runs.config.reading import FILENAME, read_learner
 from maqac.training.trainer import Trainer
 from maqac_envs import records

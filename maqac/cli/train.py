@@ -4,16 +4,15 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from maqac import registry
-from maqac.algorithms import ALGORITHMS
 from maqac.cli import setting_flags
 from maqac.cli.outcome import print_outcome
 from maqac.cli.values import add_env_option, code_name, integer, swept_setting
+from maqac.defaults.tuned import DEFAULT_ALGORITHM, DEFAULT_ENV
+from maqac.learners import ALGORITHMS, registry
 from maqac.runs import plan as plans
 from maqac.runs.execution import hosts
 from maqac.runs.execution.compilation import use_cache
 from maqac.runs.training import launch
-from maqac.tuned import DEFAULT_ALGORITHM, DEFAULT_ENV
 
 # The flags that `launch` takes under their own names.
 _OPTIONS = (

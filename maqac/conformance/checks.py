@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from maqac.algorithms import Algorithm
 from maqac.conformance.drill import is_tempting
 from maqac.conformance.trial import Trial
+from maqac.learners import Algorithm
 from maqac.training.trainer import Trainer
 from maqac_envs import Observation
 from maqac_envs.validation import require_integer, require_known

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from maqac.algorithms import Algorithm
 from maqac.conformance.drill import Drill
+from maqac.learners import Algorithm
 from maqac.training.policy import Policy
 from maqac.training.state import Drawn, TrainState
 from maqac.training.trainer import Trainer, steps_per_iteration

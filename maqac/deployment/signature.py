@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from maqac.algorithms.team import Team
+from maqac.learners.team import Team
 from maqac_envs import Env, EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 from maqac_rollout.views import OBS, Views, offsets

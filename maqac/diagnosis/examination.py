@@ -18,7 +18,7 @@ from typing import Any
 import jax
 
 import maqac
-from maqac import hardware
+from maqac.defaults import hardware
 from maqac.diagnosis import engines, gpus, training
 from maqac.diagnosis.findings import Finding, finding
 from maqac.runs.execution.compilation import use_cache

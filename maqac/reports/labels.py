@@ -7,11 +7,11 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from maqac import settings
-from maqac.algorithms import ALGORITHMS
-from maqac.algorithms.model_checks import MODEL_SETTINGS
+from maqac.defaults.tuned import table_entry
+from maqac.learners import ALGORITHMS
+from maqac.learners.model_checks import MODEL_SETTINGS
 from maqac.reports.reading import Run
 from maqac.training.trainer import Trainer
-from maqac.tuned import table_entry
 from maqac_envs import records
 from maqac_envs.adapters.jaxmarl_tasks import SIMULATOR
 from maqac_envs.hosted import tasks as hosted

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maqac import registry, settings
-from maqac.algorithms import Algorithm
+from maqac import settings
+from maqac.learners import Algorithm, registry
 from maqac.training.trainer import Trainer
 from maqac_envs.validation import require_integer, require_known
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from maqac.algorithms import ALGORITHMS
+from maqac.learners import ALGORITHMS
 from maqac.networks.models import MAQAC
 from maqac.training.policy import Policy
 from maqac_envs import Env

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from maqac import plain_fields, registry
+from maqac.learners import plain_fields, registry
 from maqac.runs import cells
 from maqac.runs.config.reading import Config
 from maqac.runs.storage import checkpoints

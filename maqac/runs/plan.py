@@ -8,7 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from maqac import hardware, plain_fields, registry, settings
+from maqac import settings
+from maqac.defaults import hardware, presets
+from maqac.defaults.tuned import default_algorithm, fit_warmup, make_trainer
+from maqac.defaults.tuned_bins import fit_value_limit
+from maqac.learners import plain_fields, registry
 from maqac.runs import sources
 from maqac.runs.cells import Cell, Sweep, checked_sweep, list_cells, swept_defaults
 from maqac.runs.execution import scoring
@@ -16,11 +20,8 @@ from maqac.runs.execution.devices import count_devices
 from maqac.runs.execution.memory import require_memory
 from maqac.runs.held_out import HeldOut
 from maqac.runs.logging.tensorboard import require_tensorboard
-from maqac.training import presets
 from maqac.training.policy import Policy
 from maqac.training.trainer import Trainer
-from maqac.tuned import default_algorithm, fit_warmup, make_trainer
-from maqac.tuned_bins import fit_value_limit
 from maqac_envs import Env
 from maqac_envs.checker import check_structure
 from maqac_envs.files import user_path

@@ -5,13 +5,14 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from maqac import registry, settings
-from maqac.algorithms.bc import ACTOR_SETTINGS
+from maqac import settings
+from maqac.defaults.tuned import DEFAULT_ENV
+from maqac.learners import registry
+from maqac.learners.bc import ACTOR_SETTINGS
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.reading import FROM_PYTHON, Config
 from maqac.runs.loading import load
 from maqac.training.policy import Policy
-from maqac.tuned import DEFAULT_ENV
 from maqac_envs import Env
 from maqac_envs.adapters.jaxmarl_tasks import SIMULATOR
 from maqac_envs.archives import entry_paths, read_archive

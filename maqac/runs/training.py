@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from maqac import plain_fields
-from maqac.registry import Learner
+from maqac.defaults.tuned import DEFAULT_ALGORITHM
+from maqac.learners import plain_fields
+from maqac.learners.registry import Learner
 from maqac.runs.config import reading as config
 from maqac.runs.config import reruns
 from maqac.runs.execution import hosts
@@ -27,7 +28,6 @@ from maqac.runs.storage import checkpoints
 from maqac.runs.storage.checkpoint_notes import Position
 from maqac.runs.storage.folder import RunFolder, json_line
 from maqac.training.policy import Policy
-from maqac.tuned import DEFAULT_ALGORITHM
 from maqac_envs import Env
 from maqac_envs.files import user_path
 from maqac_envs.hosted.env import host_of

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from maqac.moments import Moments, root_mean_square
+from maqac.learners.moments import Moments, root_mean_square
 from maqac_envs.entities import Layout
 
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from flax.struct import PyTreeNode, field
 from jax import Array
 
-from maqac.moments import Moments
+from maqac.learners.moments import Moments
 from maqac.networks.images import is_image
 from maqac.training.entity_scales import shared_over_slots
 from maqac_envs import EnvSpec, Observation, TimeStep

@@ -8,10 +8,10 @@ import flax.struct
 import jax
 from jax import Array
 
-from maqac.algorithms import Algorithm
-from maqac.algorithms.team import Team
 from maqac.deployment.controller import Controller
-from maqac.subclassing import Node, hook
+from maqac.learners import Algorithm
+from maqac.learners.subclassing import Node, hook
+from maqac.learners.team import Team
 from maqac.training.normalization import Normalizer
 from maqac_envs import Observation, TimeStep
 from maqac_envs.branching import select

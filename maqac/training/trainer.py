@@ -14,11 +14,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from maqac import settings
-from maqac.algorithms import Algorithm
-from maqac.algorithms.actor_critic import warn_of_unfit_bins
-from maqac.algorithms.base import experience_of
 from maqac.experience import Experience, Sizes
-from maqac.subclassing import Node, hook
+from maqac.learners import Algorithm
+from maqac.learners.actor_critic import warn_of_unfit_bins
+from maqac.learners.base import experience_of
+from maqac.learners.subclassing import Node, hook
 from maqac.training import loop, sharding, warm_start
 from maqac.training.metrics import Metrics, episode_totals, learners_means, report
 from maqac.training.normalization import Normalizer

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from maqac.algorithms.actor_learner import ActorLearner
-from maqac.algorithms.base import Algorithm, Trainable
-from maqac.algorithms.bc import BC
-from maqac.algorithms.model_checks import require_like
-from maqac.moments import Moments
-from maqac.subclassing import hook
+from maqac.learners.actor_learner import ActorLearner
+from maqac.learners.base import Algorithm, Trainable
+from maqac.learners.bc import BC
+from maqac.learners.model_checks import require_like
+from maqac.learners.moments import Moments
+from maqac.learners.subclassing import hook
 from maqac.training.normalization import Normalizer
 from maqac.training.policy import Policy
 from maqac_envs import EnvSpec, TimeStep, random_action

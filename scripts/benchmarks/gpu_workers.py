@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from timing import in_turns, robot_of, serve
 
 import maqac
+from maqac.defaults.tuned import DEFAULT_ENV
 from maqac.runs.execution.compilation import use_cache
 from maqac.runs.execution.loop import Loop
-from maqac.tuned import DEFAULT_ENV
 from maqac_envs.physics import PhysicsState
 from maqac_envs.physics.warp_buffers import size_buffers
 

@@ -15,8 +15,9 @@ from mujoco.batch import Batch
 from timing import in_turns, robot_of, serve
 
 import maqac
-from maqac import envs, hardware, rollout
-from maqac.algorithms import ALGORITHMS
+from maqac import envs, rollout
+from maqac.defaults import hardware
+from maqac.learners import ALGORITHMS
 from maqac_envs.cores import usable_cores
 
 
@@ -98,7 +99,7 @@ def update_seconds(name: str, agents: int, discrete: bool, shared: bool, seconds
 
 def default_learners(tasks: dict[str, dict[str, Any]]) -> dict[str, str | None]:
     """The name of what `maqac train` picks for each task with these options."""
-    from maqac.registry import name_of
+    from maqac.learners.registry import name_of
     from maqac.runs.plan import make_plan
 
     plans = {id: make_plan(id, overrides={}, env_options=options) for id, options in tasks.items()}

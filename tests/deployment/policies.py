@@ -8,7 +8,7 @@ import numpy as np
 
 import maqac
 from maqac.envs import Observation, TimeStep
-from maqac.moments import Moments
+from maqac.learners.moments import Moments
 from tests.probes import Orchard, small_trainer
 
 KEY = jax.random.key(0)

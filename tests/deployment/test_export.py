@@ -15,13 +15,12 @@ from gymnasium import spaces
 
 import maqac
 from maqac import envs
-from maqac.algorithms import ALGORITHMS
 from maqac.cli import main
 from maqac.deployment.env_actions import env_actions
+from maqac.learners import ALGORITHMS
 from maqac.rollout import View
 from maqac.runs.config.reading import Config
 from maqac_envs.hosted.interface import Interface
-from tests.algorithms.test_images import Spot
 from tests.deployment.policies import (
     CHOOSING,
     KEY,
@@ -32,6 +31,7 @@ from tests.deployment.policies import (
     observation_of,
     random_policy,
 )
+from tests.learners.test_images import Spot
 from tests.probes import small
 from tests.trivial import Trivial
 

@@ -11,8 +11,8 @@ from PIL import Image
 
 import maqac
 from maqac import envs, rollout
-from maqac.algorithms import ALGORITHMS
 from maqac.cli import main
+from maqac.learners import ALGORITHMS
 from maqac.runs.storage import checkpoints
 from tests.hosted.outside import Relay, aim
 from tests.trivial import Trivial

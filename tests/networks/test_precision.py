@@ -6,7 +6,7 @@ import pytest
 
 from maqac.networks import ContinuousMAQAC
 from maqac.networks.precision import product
-from tests.algorithms.batches import LEARNERS, made_up, update
+from tests.learners.batches import LEARNERS, made_up, update
 
 
 def rounded(x):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from maqac import registry
+from maqac.learners import registry
 from maqac_envs import registry as env_registry
 from tests.own.project import SOURCE
 

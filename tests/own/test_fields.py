@@ -16,8 +16,9 @@ import optax
 import pytest
 
 import maqac
-from maqac import registry, settings
+from maqac import settings
 from maqac.cli.parser import make_parser
+from maqac.learners import registry
 from maqac.runs.cells import checked_sweep
 from maqac.runs.plan import make_plan
 from maqac_envs import records

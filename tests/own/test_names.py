@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import maqac
-from maqac import envs, registry, settings
+from maqac import envs, settings
+from maqac.learners import registry
 from maqac.runs.config import reruns
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.reading import Config

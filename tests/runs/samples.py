@@ -9,7 +9,7 @@ import numpy as np
 
 import maqac
 from maqac import envs, rollout
-from tests.algorithms.test_images import Spot
+from tests.learners.test_images import Spot
 
 KEY = jax.random.key(0)
 

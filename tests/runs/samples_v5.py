@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import maqac
-from maqac.algorithms.observations import as_batch
 from maqac.envs import Observation
+from maqac.learners.observations import as_batch
 
 
 def values(folder):

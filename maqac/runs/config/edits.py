@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from maqac.defaults.tuned import refused_settings
 from maqac.runs.config import checksums
 from maqac.runs.config.checksums import ABSENT, ENV, MACHINE, SETTING, at
 from maqac.runs.config.description import describe
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.reading import FILENAME, in_present_format, parsing, read_stored
 from maqac.runs.plan import Plan
-from maqac.tuned import refused_settings
 from maqac_envs import TimeLimit, records
 
 # The limits, what is watched and saved, and where files and the user's code have moved to.

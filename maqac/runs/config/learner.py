@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 
-from maqac import plain_fields, registry, settings
-from maqac.algorithms import ALGORITHMS, Algorithm
-from maqac.algorithms.model_checks import MODEL_SETTINGS
+from maqac import settings
+from maqac.learners import ALGORITHMS, Algorithm, plain_fields, registry
+from maqac.learners.model_checks import MODEL_SETTINGS
 from maqac.networks import ActionValues, ActorValue, ContinuousMAQAC, DiscreteMAQAC
 from maqac_envs import records
 from maqac_envs.validation import require_known

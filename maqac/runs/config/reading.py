@@ -11,8 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from maqac import registry
-from maqac.algorithms import Algorithm
+from maqac.learners import Algorithm, registry
 from maqac.runs.cells import Cell, list_cells
 from maqac.runs.config import numbers
 from maqac.runs.config.env import StoredEnv

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from maqac import registry, settings, tuned_bins
-from maqac.algorithms import Algorithm
-from maqac.algorithms.base import experience_of
+from maqac import settings
+from maqac.defaults import presets, tuned_bins
+from maqac.defaults.tuned import refused_settings
+from maqac.learners import Algorithm, registry
+from maqac.learners.base import experience_of
 from maqac.runs import sources
 from maqac.runs.cells import swept_defaults
 from maqac.runs.config import checksums, edits, numbers
@@ -19,9 +21,7 @@ from maqac.runs.config.learner import StoredLearner
 from maqac.runs.plan import Plan, make_plan
 from maqac.runs.storage import checkpoints
 from maqac.runs.storage.checkpoint_notes import Position
-from maqac.training import presets
 from maqac.training.trainer import Trainer, steps_per_iteration
-from maqac.tuned import refused_settings
 from maqac_envs import Env, records
 from maqac_envs.adapters import jaxmarl_tasks
 from maqac_envs.hosted import tasks as hosted

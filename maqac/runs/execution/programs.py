@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from maqac import hardware
+from maqac.defaults import hardware
 from maqac.runs.execution import scoring
 from maqac.runs.execution.compilation import compile_in_background, in_background
 from maqac.runs.execution.env_tables import WithTables

@@ -6,7 +6,7 @@ accelerator as much as the same number of steps in all its training envs.
 
 import math
 
-from maqac import hardware
+from maqac.defaults import hardware
 from maqac.training.trainer import Trainer
 from maqac_envs import Env, make
 from maqac_envs.hosted.env import host_of

@@ -2,9 +2,9 @@
 
 import jax
 
-from maqac import hardware
-from maqac.algorithms import BC
-from maqac.algorithms.actor_learner import ActorLearner
+from maqac.defaults import hardware
+from maqac.learners import BC
+from maqac.learners.actor_learner import ActorLearner
 from maqac.networks.models import MAQAC
 from maqac.runs.plan import Plan
 from maqac.training.trainer import Trainer

@@ -1,0 +1,1 @@
+"""The settings that a run gets where its user gives none."""
