@@ -4,6 +4,7 @@ Validation, command-line flags and `config.json` all read these declarations.
 """
 
 import dataclasses
+import functools
 import math
 import numbers
 from collections.abc import Callable
@@ -13,7 +14,7 @@ import flax.struct
 import jax
 import numpy as np
 
-from maqac_envs.validation import require_integer, require_known
+from maqac_envs.validation import INT32_MAX, require_integer, require_known
 
 __all__ = [
     "FRACTION",
@@ -56,9 +57,10 @@ def real(default: float, allowed: Range, help: str) -> Any:
     return flax.struct.field(default=float(default), metadata=metadata)
 
 
-def count(default: int, help: str, *, minimum: int = 1) -> Any:
+def count(default: int, help: str, *, minimum: int = 1, maximum: int = INT32_MAX) -> Any:
     """A static integer setting."""
-    return _static(default, help, lambda name, x: require_integer(name, x, minimum=minimum))
+    check = functools.partial(require_integer, minimum=minimum, maximum=maximum)
+    return _static(default, help, check)
 
 
 def choice(choices: tuple[str, ...], help: str) -> Any:

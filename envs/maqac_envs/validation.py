@@ -7,6 +7,10 @@ from collections.abc import Collection
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+INT32_MAX = 2**31 - 1  # the most that a counter in a compiled program holds
+MAX_STEPS = 10**15  # of a whole run, which the host counts
+MAX_SEED = 2**32 - 1  # JAX would wrap a larger one around to another
+
 
 def require_known(kind: str, name: object, known: Collection[str]) -> None:
     """Refuse a name that is not in `known`, and suggest the nearest one."""
@@ -17,10 +21,14 @@ def require_known(kind: str, name: object, known: Collection[str]) -> None:
     raise ValueError(f"unknown {kind} {name!r}; did you mean {nearest!r}?{choices}")
 
 
-def require_integer(name: str, value: object, *, minimum: int = 1) -> None:
-    """Refuse anything but a whole number of at least `minimum`."""
+def require_integer(
+    name: str, value: object, *, minimum: int = 1, maximum: int = INT32_MAX
+) -> None:
+    """Refuse anything but a whole number from `minimum` to `maximum`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, not {value!r}")
+    if int(value) > maximum:
+        raise ValueError(f"{name} must be at most {maximum:,}, not {value:,}")
 
 
 def require_shape(name: str, value: ArrayLike, shape: tuple[int, ...]) -> None:

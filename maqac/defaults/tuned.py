@@ -22,7 +22,7 @@ from maqac_envs.hosted.env import host_of
 from maqac_envs.mujoco.base import Robot
 from maqac_envs.registry import make_for_training
 from maqac_envs.tasks import Task, is_built_in, layers, tuned_task
-from maqac_envs.validation import require_integer, require_known
+from maqac_envs.validation import MAX_STEPS, require_integer, require_known
 
 DEFAULT_ENV = "mamujoco-halfcheetah-2x3"
 DEFAULT_ALGORITHM = "masac"
@@ -57,7 +57,7 @@ def make_trainer(
     algorithm = registry.resolve(default_algorithm(env)) if algorithm is None else algorithm
     preset = presets.resolve(preset, env)
     if steps is not None:
-        require_integer("steps", steps)
+        require_integer("steps", steps, maximum=MAX_STEPS)
     for name in overrides:
         _require_setting(name, registry.class_of(algorithm))
     learner = registry.build(algorithm, overrides)

@@ -11,7 +11,6 @@ import numpy as np
 from maqac import settings
 from maqac.defaults import hardware, presets
 from maqac.defaults.tuned import default_algorithm, fit_warmup, make_trainer
-from maqac.defaults.tuned_bins import fit_value_limit
 from maqac.learners import plain_fields, registry
 from maqac.runs import sources
 from maqac.runs.cells import Cell, Sweep, checked_sweep, list_cells, swept_defaults
@@ -27,7 +26,7 @@ from maqac_envs.checker import check_structure
 from maqac_envs.files import user_path
 from maqac_envs.hosted.env import host_of
 from maqac_envs.tasks import name_of
-from maqac_envs.validation import require_integer
+from maqac_envs.validation import MAX_STEPS, require_integer
 from maqac_rollout import Row, row_checks, streams
 from maqac_rollout.datasets import read_entries
 from maqac_rollout.outside.paths import is_outside, read_outside
@@ -119,12 +118,12 @@ def make_plan(
 ) -> Plan:
     """Fill in the defaults that `maqac.train` documents; raise ValueError for a mistake."""
     if steps is not None:
-        require_integer("steps", steps)
+        require_integer("steps", steps, maximum=MAX_STEPS)
     if minutes is not None:
         settings.require_real("minutes", minutes, settings.POSITIVE)
     for name, interval in [("eval_every", eval_every), ("checkpoint_every", checkpoint_every)]:
         if interval is not None:
-            require_integer(name, interval)
+            require_integer(name, interval, maximum=MAX_STEPS)
     require_seed(seed)
     require_integer("seeds", seeds)
     require_seed(seed + seeds - 1)
@@ -156,9 +155,6 @@ def make_plan(
         eval_episodes = scoring.default_episodes(trainer.env)
     require_integer("eval_episodes", eval_episodes)
     sweep = checked_sweep({} if sweep is None else sweep, seeds, trainer.algorithm)
-    if "gamma" in sweep:
-        learner = fit_value_limit(trainer.algorithm, algorithm, overrides, sweep["gamma"])
-        trainer = trainer.replace(algorithm=learner)
     if eval_every is None:
         episodes = eval_episodes * len(list_cells(seed, seeds, sweep))
         eval_every = scoring.default_interval(trainer, preset, steps, episodes)
@@ -192,7 +188,7 @@ def make_plan(
 
 def require_seed(seed: int) -> None:
     """Refuse a seed that JAX would silently wrap around to another."""
-    require_integer("seed", seed, minimum=0)
+    require_integer("seed", seed, minimum=0, maximum=MAX_STEPS)
     if seed >= 2**32:
         raise ValueError(f"seed must be below 2**32, not {seed}")
 

@@ -13,7 +13,8 @@ import scipy.stats
 import maqac
 from maqac import envs
 from maqac.learners import losses
-from maqac.runs.config import migrations, reruns
+from maqac.runs import migrations
+from maqac.runs.config import reruns
 from maqac.runs.config.description import describe
 from maqac.runs.plan import make_plan
 from tests.learners.batches import KEY, made_up

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from maqac.runs.config.migrations import migrate
+from maqac.runs.migrations import migrate
 from tests.reports.folders import DATA, study_of, write_run, write_sweep
 
 

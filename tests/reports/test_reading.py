@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from maqac.reports.reading import read_runs
-from maqac.runs.config.migrations import FORMAT_VERSION
+from maqac.runs.migrations import FORMAT_VERSION
 from tests.reports.folders import DATA, line, write_config, write_run, write_sweep
 
 

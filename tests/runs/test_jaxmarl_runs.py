@@ -11,8 +11,8 @@ from maqac import envs
 from maqac.cli import main
 from maqac.runs.config import reruns
 from maqac.runs.config.description import describe, write_limits
-from maqac.runs.config.migrations import migrate
 from maqac.runs.config.reading import Config
+from maqac.runs.migrations import migrate
 from maqac.runs.plan import make_plan
 from maqac_envs.smax import Battle
 from maqac_envs.tasks import layers

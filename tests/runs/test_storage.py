@@ -13,7 +13,7 @@ import pytest
 
 import maqac
 from maqac.envs import Observation
-from maqac.runs.config import migrations
+from maqac.runs import migrations
 from maqac.runs.config import reading as config
 from maqac.runs.config.description import describe
 from maqac.runs.execution import memory

@@ -15,8 +15,8 @@ from maqac import settings
 from maqac.runs.config import checksums
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.learner import StoredLearner
-from maqac.runs.config.migrations import FORMAT_VERSION
 from maqac.runs.config.reading import FILENAME
+from maqac.runs.migrations import FORMAT_VERSION
 from maqac.runs.plan import Plan
 from maqac.training.trainer import input_views
 from maqac.version import __version__

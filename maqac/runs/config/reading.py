@@ -16,7 +16,7 @@ from maqac.runs.cells import Cell, list_cells
 from maqac.runs.config import numbers
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.learner import StoredLearner
-from maqac.runs.config.migrations import FORMAT_VERSION, migrate
+from maqac.runs.migrations import FORMAT_VERSION, migrate
 from maqac_envs import Env, EnvSpec, Observation, layouts, records
 from maqac_envs.hosted.interface import Interface
 from maqac_envs.records import FROM_PYTHON as FROM_PYTHON

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from maqac import settings
-from maqac.defaults import presets, tuned_bins
+from maqac.defaults import presets
 from maqac.defaults.tuned import refused_settings
 from maqac.learners import Algorithm, registry
-from maqac.learners.base import experience_of
 from maqac.runs import sources
 from maqac.runs.cells import swept_defaults
 from maqac.runs.config import checksums, edits, numbers
@@ -236,12 +235,6 @@ def _arguments(
     # An instance stays as it is, and another learner has defaults of its own.
     if not isinstance(chosen, Algorithm) and algorithm.is_of(registry.class_of(learner)):
         values = algorithm.values(learner, str(path), overrides)
-        if is_fresh and algorithm.settings.get("critic_bins"):
-            is_other_task = env.is_bare_task and arguments["env"] != env.id
-            stale = tuned_bins.stale(
-                algorithm.settings, env.id, overrides, is_other_task=is_other_task
-            )
-            values = {name: x for name, x in values.items() if name not in stale}
         own |= numbers.as_declared(values, registry.class_of(learner))
         params = overrides.get("initial_params", registry.default(learner, "initial_params"))
         if is_fresh and algorithm.given_initial_params and params is None:
@@ -254,7 +247,7 @@ def _arguments(
     elif inputs is not None and own.get("history") == 1 and "history" not in overrides:
         own["views"] = inputs
 
-    needs_data = experience_of(example).needs_data
+    needs_data = example.experience().needs_data
     if "initial_policy" in overrides:
         arguments["init"] = given.get("init")
     for name in _SOURCES:

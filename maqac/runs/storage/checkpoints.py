@@ -18,8 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 
-from maqac.runs.config import migrations
-from maqac.runs.config.migrations import former_name
+from maqac.runs.migrations import checkpoints as migrations
+from maqac.runs.migrations.checkpoints import former_name
 from maqac.runs.storage import chunked_arrays, orbax_logs, orbax_paths
 from maqac_envs.types import ArrayTree
 

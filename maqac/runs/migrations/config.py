@@ -1,10 +1,9 @@
-"""Bring an older run folder up to date, in memory only."""
+"""Lift an older `config.json` to the form of today."""
 
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
-from jax import Array
+from maqac.runs.migrations import learners
 
 
 def _from_1(stored: dict[str, Any]) -> None:
@@ -56,13 +55,14 @@ def _from_4(stored: dict[str, Any]) -> None:
         algorithm["settings"]["target_entropy_fraction"] = 0.3
 
 
-def _add_bins(stored: dict[str, Any]) -> None:
+def _from_5(stored: dict[str, Any]) -> None:
     """A config that names no bins, as none before format 5 does, has a critic without them."""
     algorithm, without = stored["algorithm"], {"critic_bins": 0, "value_limit": 200}
     if not (model := algorithm["model"]) and "actor_delay" in algorithm["settings"]:
         algorithm["settings"] = without | algorithm["settings"]
     elif model and model["name"] == "ContinuousMAQAC":
         model["options"] = without | model["options"]
+    learners.from_5(stored)
 
 
 # Each entry changes a config of its version into one of the next.
@@ -71,31 +71,10 @@ _STEPS: dict[int, Callable[[dict[str, Any]], None]] = {
     2: _from_2,
     3: _from_3,
     4: _from_4,
+    5: _from_5,
 }
 
 FORMAT_VERSION = max(_STEPS) + 1  # of the whole run folder
-
-
-def starts_at_zero(array: str) -> bool:
-    """Whether a checkpoint may lack this array: before format 4, Warp counted no overflows.
-
-    Before format 5, no env's fault was noted.
-    """
-    if array == "collector.fault":
-        return True
-    return array.startswith(("collector.", "ended.")) and array.endswith(".overflowed")
-
-
-def former_name(array: str) -> str:
-    """Before format 5, running moments held their variance in place of their deviation."""
-    owner, _, name = array.rpartition(".")
-    return f"{owner}.variance" if name == "deviation" else array
-
-
-def from_former(array: str, variance: Array) -> Array:
-    """The deviation called `array`, with the constant that was added to it wherever it was used."""
-    added = {"normalizer.reward.deviation": 0.0, "learner.returns.deviation": 1e-4}
-    return jnp.sqrt(variance + added.get(array, 1e-8))
 
 
 def migrate(stored: dict[str, Any]) -> None:
@@ -104,5 +83,4 @@ def migrate(stored: dict[str, Any]) -> None:
         raise ValueError(f"there is no format version {version!r}")
     for older in range(version, FORMAT_VERSION):
         _STEPS[older](stored)
-    _add_bins(stored)
     stored["format_version"] = FORMAT_VERSION
