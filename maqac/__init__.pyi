@@ -1,0 +1,33 @@
+# The public names. `__init__.py` reads this file, and imports each on its first use.
+
+from . import conformance as conformance
+from . import envs as envs
+from . import experience as experience
+from . import networks as networks
+from . import rollout as rollout
+from . import settings as settings
+from .defaults.tuned import make_trainer as make_trainer
+from .deployment.exporting import export as export
+from .learners import BC as BC
+from .learners import GAIL as GAIL
+from .learners import HASAC as HASAC
+from .learners import IPPO as IPPO
+from .learners import ISAC as ISAC
+from .learners import MADDPG as MADDPG
+from .learners import MAPPO as MAPPO
+from .learners import MASAC as MASAC
+from .learners import MATD3 as MATD3
+from .learners import QMIX as QMIX
+from .learners import VDN as VDN
+from .learners import Algorithm as Algorithm
+from .learners.registry import register as register
+from .reports.report import report as report
+from .runs.execution.stopping import StopTraining as StopTraining
+from .runs.loading import load as load
+from .runs.storage.policy_file import save as save
+from .runs.training import TrainResult as TrainResult
+from .runs.training import train as train
+from .training.policy import Policy as Policy
+from .training.state import TrainState as TrainState
+from .training.trainer import Trainer as Trainer
+from .version import __version__ as __version__
