@@ -16,9 +16,8 @@ from jax.typing import ArrayLike
 from maqac import settings
 from maqac.experience import Experience, Sizes
 from maqac.learners import Algorithm
-from maqac.learners.actor_critic import warn_of_unfit_bins
 from maqac.learners.base import experience_of
-from maqac.learners.subclassing import Node, hook
+from maqac.learners.subclassing import Node
 from maqac.training import loop, sharding, warm_start
 from maqac.training.metrics import Metrics, episode_totals, learners_means, report
 from maqac.training.normalization import Normalizer
@@ -188,8 +187,6 @@ class Trainer(Node):
                 "an entity network reads the env's own observation, and no history or views; "
                 "use memory=gru for the past, or network=mlp"
             )
-        if not self.normalize_rewards:
-            warn_of_unfit_bins(self.algorithm)
         if self.data is not None and not isinstance(self.data, Packed):
             streams.require_rows(self.data)
         if self.initial_policy is not None:
@@ -284,7 +281,7 @@ class Trainer(Node):
     ) -> Row:
         """[E, ...], like those that will be collected."""
         memory = self.algorithm.initial_memory(learner)
-        step = functools.partial(hook(self.algorithm, "step"), explore=True)
+        step = functools.partial(self.algorithm.step, explore=True)
         extras = jax.eval_shape(step, key, learner, memory, obs)[2]
         extras = jax.tree.map(lambda x: jnp.zeros((self.num_envs, *x.shape), x.dtype), extras)
         action = random_action(key, self.env.spec, collector.timestep.obs)
