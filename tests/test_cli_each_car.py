@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 import maqac
 from maqac import envs, rollout
 from maqac.cli import main
-from maqac.runs.held_out import agents_for
+from maqac.runs.held_out import actor_for
 from maqac.runs.logging.curve import draw_curve
 from maqac.runs.plan import make_plan
 from maqac.training.policy import Policy
@@ -24,9 +24,9 @@ FLAGS = "--algo bc --data data --eval-episodes 1 --actor-width 8"
 @pytest.fixture(autouse=True)
 def recordings(in_empty_folder):
     """The held-out one is the busier, and has a parked car."""
-    lanes = [drive(n, 1 + n, [6] * 30, start=(0, 5 * n)) for n in range(7)]
-    rollout.generate_expert_data(recording(*lanes[:2]), out="data", max_steps=10)
-    envs.write_recording(recording(*lanes, drive(9, 1, [0] * 9, start=(0, -9))), "held.csv")
+    lanes = [drive(n, 1 + n, [6] * 30, start=(0, 5 * n)) for n in range(9)]
+    rollout.generate_expert_data(recording(*lanes[7:]), out="data", max_steps=10)
+    envs.write_recording(recording(*lanes[:7], drive(9, 1, [0] * 9, start=(0, -9))), "held.csv")
 
 
 def lines(run):
@@ -74,7 +74,7 @@ def test_a_recurrent_driver_of_all_cars_drives_one_alone_as_among_empty_slots():
     env, key = envs.make("traffic", recordings="held.csv"), jax.random.key(0)
     trainer = maqac.make_trainer(env, "mappo", memory="gru", num_envs=4)
     policy = trainer.policy(trainer.start(key))
-    assert isinstance(policy, Policy) and agents_for(policy, env, env.spec.num_agents) == 1
+    assert isinstance(policy, Policy) and actor_for(policy, env, env.spec.num_agents).agents == 1
     alone, among = (
         rollout.evaluate_each_car(key, env, policy, agents=agents, max_steps=40)
         for agents in (1, None)
@@ -93,9 +93,9 @@ def test_the_curve_shows_the_completed_share(cell, monkeypatch):
 
 
 def test_mistakes_are_named_before_anything_is_written(capsys):
-    with pytest.raises(ValueError, match="held_out drives the cars of the traffic env"):
+    with pytest.raises(ValueError, match="held_out needs an env with scores of its own"):
         make_plan(Matching(), held_out="held.csv", overrides={})
-    with pytest.warns(UserWarning, match="handmade is held out, but is also trained on"):
+    with pytest.raises(ValueError, match="handmade is held out, but is also trained on"):
         make_plan(algorithm="bc", data="data", held_out="data", overrides={})
     for words, message in [
         (f"train {FLAGS} --held-out absent.csv", "absent.csv"),

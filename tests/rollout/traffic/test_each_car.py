@@ -8,9 +8,9 @@ from scipy import stats
 from scipy.spatial.distance import jensenshannon
 
 from maqac import envs, rollout
-from maqac_rollout.traffic.drive_scores import Tally, summarize
-from maqac_rollout.traffic.each_car import BASELINES, EachCar
-from maqac_rollout.traffic.lanes import play_all
+from maqac_envs.traffic.scoring.each_car import BASELINES, EachCar
+from maqac_envs.traffic.scoring.episode_queue import play_all
+from maqac_envs.traffic.scoring.tally import Tally, summarize
 from tests.envs.traffic.handmade import drive, profile, recording
 
 KEY = jax.random.key(0)

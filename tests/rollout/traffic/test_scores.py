@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.distance import jensenshannon
 
 from maqac import envs, rollout
-from maqac_rollout.traffic.scores import jensen_shannon
+from maqac_envs.traffic.scoring.episodes import jensen_shannon
 from tests.envs.traffic.handmade import drive, profile, recording
 
 KEY = jax.random.key(0)

@@ -140,8 +140,10 @@ class Drives(Traffic):
         )
 
 
-def make_traffic(**options: Any) -> Traffic:
-    return Drives(**options) if options["control"] == "each" else Traffic(**options)
+def make_traffic(**options: Any) -> Any:
+    from maqac_envs.traffic.task import TrafficTask
+
+    return TrafficTask(**options)
 
 
 def _metrics(state: DriveState) -> dict[str, Array]:

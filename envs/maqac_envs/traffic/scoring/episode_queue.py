@@ -1,6 +1,6 @@
-"""Play many episodes of unequal lengths in a few lanes, each of which takes the next when free.
+"""Play many episodes of unequal lengths a few at once, starting the next whenever one ends.
 
-Side by side, every episode would cost as much as the longest.
+All at once, every episode would cost as much as the longest.
 """
 
 from collections.abc import Callable
@@ -12,23 +12,23 @@ from jax import Array
 
 from maqac_envs.branching import replace_if, select
 
-Lane = TypeVar("Lane")
+Episode = TypeVar("Episode")
 Result = TypeVar("Result")
 
 
 def play_all(
     count: int,
-    lanes: int,
-    begin: Callable[[Array], Lane],
-    advance: Callable[[Array, Lane], tuple[Lane, Array]],
-    result: Callable[[Lane], Result],
+    at_once: int,
+    begin: Callable[[Array], Episode],
+    advance: Callable[[Array, Episode], tuple[Episode, Array]],
+    result: Callable[[Episode], Result],
 ) -> Result:
     """The results [count, ...] of the episodes that `begin(index)` starts.
 
-    `advance(index, lane)` makes one step, and says whether the episode is over.
+    `advance(index, episode)` makes one step, and says whether the episode is over.
     """
 
-    def known(index: Array) -> Array:  # a lane with nothing left to do plays the last one on
+    def known(index: Array) -> Array:  # with none left to start, the last one is played on
         return jnp.minimum(index, count - 1)
 
     def step(carry: Any) -> Any:
@@ -45,7 +45,7 @@ def play_all(
 
         return replace_if(over.any(), hand_over, (index, playing, results))
 
-    index = jnp.arange(min(lanes, count), dtype=jnp.int32)
+    index = jnp.arange(min(at_once, count), dtype=jnp.int32)
     playing = jax.vmap(begin)(index)
     empty = jax.tree.map(
         lambda x: jnp.zeros((count, *x.shape[1:]), x.dtype), jax.vmap(result)(playing)

@@ -6,8 +6,10 @@ import jax
 import numpy as np
 
 from maqac_envs.traffic.simulation.boxes import AnyArray
-from maqac_rollout.traffic.accelerations import divergence
 
+HORIZON = 10.0  # s after a car's entry, at which its position is compared
+_EDGES = np.arange(-3.875, 4, 0.25, dtype=np.float32)  # m/s^2; 0 is mid-bin, the outer are open
+BINS = len(_EDGES) + 1
 SHARES = ("completed", "collided", "timed_out", "success")
 _RESAMPLES = 1000
 _TAILS, _Z = (0.025, 0.975), 1.959964  # of a 95% interval
@@ -28,6 +30,23 @@ class Tally(NamedTuple):
     squared_error: AnyArray  # m^2 at the horizon, or else 0
     accelerations: AnyArray  # [N, BINS]
     recorded_accelerations: AnyArray  # [N, BINS]
+
+
+def bin_of(acceleration: AnyArray) -> AnyArray:
+    return (acceleration[..., None] >= _EDGES).sum(axis=-1)
+
+
+def histogram(accelerations: AnyArray) -> AnyArray:
+    """Counts [BINS], on the host."""
+    return np.bincount(bin_of(accelerations), minlength=BINS)
+
+
+def divergence(first: AnyArray, second: AnyArray) -> AnyArray:
+    """Jensen and Shannon's, in bits from 0 to 1, between counts [..., BINS]."""
+    xp = first.__array_namespace__()
+    p, q = (counts / counts.sum(axis=-1, keepdims=True) for counts in (first, second))
+    mean = xp.where(p + q > 0, (p + q) / 2, 1)
+    return sum((x * xp.log2(xp.where(x > 0, x / mean, 1))).sum(axis=-1) for x in (p, q)) / 2
 
 
 def scores(total: Tally) -> dict[str, AnyArray]:
