@@ -33,6 +33,9 @@ class TimeStep(PyTreeNode):
     last: Array  # bool []: the episode is over
     step: Array  # int32 []: steps since reset
     metrics: dict[str, Array]  # scalars, with the same keys at reset and at every step
+    # bool [A], in an env that can truncate one agent while others play on. The agent is still
+    # active, so that its value is bootstrapped from `obs`, but its next action has no effect.
+    cut: Array | None = None
 
     def __post_init__(self) -> None:
         # With jax_enable_x64, plain arithmetic gives 64 bits, and the same env must still work.
@@ -42,8 +45,9 @@ class TimeStep(PyTreeNode):
 
     @property
     def truncated(self) -> Array:
-        """bool [A]: the episode was cut short, so this agent's value is bootstrapped."""
-        return self.last[..., None] & ~self.terminated
+        """bool [A]: this agent's episode was cut short, so its value is bootstrapped."""
+        ends = self.last[..., None] if self.cut is None else self.last[..., None] | self.cut
+        return ends & ~self.terminated
 
     @classmethod
     def first(cls, obs: Observation, *, metrics: dict[str, Array] | None = None) -> "TimeStep":

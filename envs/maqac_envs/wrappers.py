@@ -52,6 +52,7 @@ class TimeLimit(Wrapper):
         require_integer("max_steps", max_steps)
         super().__init__(env)
         self.max_steps = min(max_steps, env.spec.max_steps or max_steps)
+        self._asked = max_steps
 
     @property
     def spec(self) -> EnvSpec:
@@ -60,6 +61,15 @@ class TimeLimit(Wrapper):
     def step(self, key: Array, state: ArrayTree, action: Array) -> tuple[ArrayTree, TimeStep]:
         state, timestep = self.env.step(key, state, action)
         return state, timestep.replace(last=timestep.last | (timestep.step >= self.max_steps))
+
+
+def imposed_limit(env: object) -> int | None:
+    """The fewest steps that a `TimeLimit` in `env` was asked for.
+
+    Nothing else may end an outside env's episode: its own `spec.max_steps` is only a claim.
+    """
+    inner = imposed_limit(env.env) if isinstance(env, Wrapper) else None
+    return min(env._asked, inner or env._asked) if isinstance(env, TimeLimit) else inner
 
 
 class ActionRepeat(Wrapper):

@@ -86,7 +86,7 @@ class Replay(PyTreeNode):
                 slots = jnp.where(lost, (self.head - 1) % capacity, slots)
             chosen = jnp.argmin(unfit)
             env = envs[chosen]
-            window = Window.ahead(last, self.head, env, slots[chosen], n_step)
+            window = Window.ahead(self.rows.timestep, self.head, env, slots[chosen], n_step)
             return n_step_transition(
                 self.rows, window, gamma, lambda slot: read_observation(self, env, slot, views)
             )

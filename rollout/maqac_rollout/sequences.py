@@ -35,7 +35,7 @@ class SequenceBatch(flax.struct.PyTreeNode):
         count, width = timesteps.last.shape
 
         def transition(run: Array, start: Array) -> tuple[Batch, Array]:
-            window = Window.ahead(timesteps.last, jnp.int32(0), run, start, self.n_step)
+            window = Window.ahead(timesteps, jnp.int32(0), run, start, self.n_step)
             batch = n_step_transition(
                 self.rows,
                 window,

@@ -8,7 +8,7 @@ import numpy as np
 from flax.struct import PyTreeNode
 from jax import Array
 
-from maqac_envs import Observation
+from maqac_envs import Observation, TimeStep
 from maqac_envs.branching import select
 from maqac_envs.types import ArrayTree
 from maqac_rollout.types import Batch, Row
@@ -23,12 +23,18 @@ class Window(PyTreeNode):
     reached: Array  # bool [n + 1]: in the start's episode, and written after it
 
     @classmethod
-    def ahead(cls, last: Array, head: Array, env: Array, start: Array, n: int) -> "Window":
-        """The window from slot `start` of a ring with flags `last` [E, T] and write head `head`."""
-        capacity = last.shape[1]
+    def ahead(cls, ring: TimeStep, head: Array, env: Array, start: Array, n: int) -> "Window":
+        """The window from slot `start` of a `ring` [E, T, ...] whose next row goes to `head`.
+
+        A transition has one next observation for all agents, so the window also ends where any
+        one of them is cut.
+        """
+        capacity = ring.last.shape[1]
         steps = jnp.arange(n + 1)
         slots = (start + steps) % capacity
-        ends = last[env, slots]
+        ends = ring.last[env, slots]
+        if ring.cut is not None:
+            ends |= ring.cut[env, slots].any(axis=-1) & (steps > 0)
         rows_after_start = (head - 1 - start) % capacity
         return cls(env, slots, (steps <= rows_after_start) & ~_any_earlier(ends))
 
@@ -69,8 +75,8 @@ def n_step_transition(
     """One transition over the k rows that `window` reaches after its start.
 
     reward = sum_{j=1..k} gamma^(j-1) r_j and discount = gamma^k, for each agent. An agent that
-    terminates at row j has no rewards after j and a discount of 0. With k = 0, nobody is active.
-    `observe(slot)` gives the observation of a row in the window.
+    terminates at row j has no rewards after j and a discount of 0. With k = 0, nobody is active,
+    and nor is an agent that is cut in the first row. `observe(slot)` gives a row's observation.
     """
     timesteps, later = rows.timestep, slice(1, None)
     reached = window.reached[later, None]
@@ -81,8 +87,11 @@ def n_step_transition(
     )
     powers = jnp.asarray(gamma, rewards.dtype) ** jnp.arange(len(window.slots))
     obs = observe(window.slots[0])
+    acts = obs.active & (steps > 0)
+    if timesteps.cut is not None:
+        acts &= ~window.read(timesteps.cut, 0)
     return Batch(
-        obs=obs.replace(active=obs.active & (steps > 0)),
+        obs=obs.replace(active=acts),
         action=window.read(rows.action, 0),
         reward=(powers[:-1, None] * rewards).sum(axis=0),
         discount=jnp.where(terminated.any(axis=0), 0, powers[steps]),

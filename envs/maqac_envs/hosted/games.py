@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from numpy.typing import NDArray
 
 from maqac_envs.hosted.interface import Interface
 from maqac_envs.hosted.observations import is_image
+from maqac_envs.types import TimeStep
 
 Factory = Callable[[], Any]
 
@@ -24,6 +26,26 @@ class Outcome(NamedTuple):
     last: bool = False
     state: Any = None
     earners: int = 0  # how many agents the rewards are for, unless all
+
+
+def blank_outcome(interface: Interface) -> Outcome:
+    """That of a copy that has not played."""
+    count = len(interface.agents)
+    return Outcome([None] * count, [None] * count, [0] * count, [False] * count, [False] * count)
+
+
+def timesteps(
+    interface: Interface, outcomes: Sequence[Outcome], *, team_reward: bool
+) -> tuple[Any, NDArray[np.float32]]:
+    """A `TimeStep` [N, ...] that lacks its `step` and `metrics`, and the mean rewards [N]."""
+    seen, masks, rewards, terminated, active, last, states, earners = zip(*outcomes, strict=True)
+    reward, ended = np.array(rewards, np.float32), np.array(terminated, bool)
+    obs = interface.observations(seen, masks, np.array(active, bool), states)
+    is_over, mean = np.array(last, bool), reward.mean(axis=1)
+    if team_reward:
+        mean = reward.sum(axis=1) / np.array([x or reward.shape[1] for x in earners], "float32")
+        reward[:], ended[:] = mean[:, None], (is_over & ~obs.active.any(axis=1))[:, None]
+    return TimeStep(obs, reward, ended, is_over, None, {}), mean  # type: ignore[arg-type]
 
 
 class Game(abc.ABC):
