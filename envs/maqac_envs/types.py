@@ -93,6 +93,9 @@ class Env(abc.ABC):
     Both methods are pure: whatever an episode remembers is in `state`, a pytree of arrays.
     """
 
+    on_host: bool = False
+    """Whether its state lives outside JAX, as a Gymnasium env's does, so that it is not pure."""
+
     @property
     @abc.abstractmethod
     def spec(self) -> EnvSpec:

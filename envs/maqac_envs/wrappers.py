@@ -26,6 +26,10 @@ class Wrapper(Env):
     def spec(self) -> EnvSpec:
         return self.env.spec
 
+    @property
+    def on_host(self) -> bool:  # type: ignore[override]
+        return self.env.on_host
+
     @functools.cached_property  # which, unlike a property, a subclass can assign to
     def id(self) -> str:
         """That of the task inside; AttributeError if there is none."""
