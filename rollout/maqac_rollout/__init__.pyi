@@ -9,8 +9,8 @@ from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate
 from .open_loop import Rollout as Rollout
 from .open_loop import rollout as rollout
-from .outside.arrays import from_arrays as from_arrays
-from .outside.minari_datasets import from_minari as from_minari
+from .converters.arrays import from_arrays as from_arrays
+from .converters.minari_datasets import from_minari as from_minari
 from .replay import Replay as Replay
 from .sequences import SequenceBatch as SequenceBatch
 from .traffic.each_car import evaluate_each_car as evaluate_each_car

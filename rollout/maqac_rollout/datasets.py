@@ -12,7 +12,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from maqac_envs import Env, Observation, TimeStep, layouts, records
-from maqac_envs.archives import SUFFIX, Archive, entry_paths, read_archive, write_archive
+from maqac_envs.archives import (
+    SUFFIX,
+    Archive,
+    Arrays,
+    entry_paths,
+    read_archive,
+    require_memory,
+    write_archive,
+)
 from maqac_envs.files import user_path
 from maqac_envs.registry import Task
 from maqac_rollout import row_checks, streams
@@ -28,8 +36,8 @@ def save_dataset(
     """Add `rows` [E, T, ...], as `collect` gives them for `env`, to a dataset as a new entry.
 
     The entry is `folder/name.npz`, by default the first free one of `rows_000.npz` and so on.
-    Metrics are not stored. A wrong shape, a number that is not finite or an action out of range
-    raises a ValueError, and nothing is written.
+    Metrics are not stored. A wrong shape, a number that is not finite or an action that is out
+    of range or masked raises a ValueError, and nothing is written.
     """
     if not isinstance(env, Env):
         raise ValueError(f"env must be an Env, such as envs.make(id) gives, not {type(env)}")
@@ -73,6 +81,7 @@ def write_entry(
         "action_mask": obs.action_mask,
         "active": obs.active,
         **{key: getattr(rows.timestep, key) for key in ("reward", "terminated", "last", "step")},
+        **({} if rows.timestep.cut is None else {"cut": rows.timestep.cut}),
         "action": rows.action,
         **{f"extra/{key}": array for key, array in (arrays or {}).items()},
     }
@@ -113,9 +122,11 @@ def load_dataset(folder: str | os.PathLike[str]) -> Row:
     The final row that each env recorded is marked `last`, so no transition joins two of them.
     Entries with fewer agents than others are padded with inactive ones.
     """
+    require_memory(str(folder), sum(Arrays(path).size for path in entry_paths(folder)))
     parts = list(read_entries(folder))
     agents = max(part.action.shape[2] for part in parts)
-    parts = [streams.with_agents(part, agents) for part in parts]
+    has_cut = any(part.timestep.cut is not None for part in parts)
+    parts = [streams.with_cut(streams.with_agents(part, agents), has_cut) for part in parts]
     rows: Row = jax.tree.map(lambda *x: np.concatenate(x, axis=1), *parts)
     return rows
 
@@ -151,7 +162,7 @@ def _read_rows(archive: Archive) -> Row:
             states.append(jax.tree.unflatten(structure, leaves))
         obs = Observation(states[0], states[1], arrays["action_mask"], arrays["active"])
         flags = {key: arrays[key] for key in ("reward", "terminated", "last", "step")}
-        rows = Row(TimeStep(obs=obs, **flags, metrics={}), arrays["action"])
+        rows = Row(TimeStep(obs=obs, **flags, metrics={}, cut=arrays.get("cut")), arrays["action"])
     if len({leaf.shape[:2] for leaf in jax.tree.leaves(rows)}) > 1:
         raise ValueError(f"{archive.path} is damaged: its columns differ in length")
     row_checks.require_shapes(rows, str(archive.path))

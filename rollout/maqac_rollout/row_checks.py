@@ -24,6 +24,7 @@ def require_shapes(rows: Row, source: str = "the data") -> None:
         "timestep.step": (timestep.step, 2),
         "action": (rows.action, 4 if _is_real(rows.action) else 3),
     }
+    fields |= {} if timestep.cut is None else {"timestep.cut": (timestep.cut, 3)}
     states = _states(rows)
     for name, x in ({name: x for name, (x, _) in fields.items()} | states).items():
         if not any(_is_of(x, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
@@ -47,7 +48,7 @@ def require_shapes(rows: Row, source: str = "the data") -> None:
 
 
 def require_values(rows: Row, source: str = "the data", *, first_row: int = 0) -> None:
-    """Numbers must be finite and actions in range, wherever they count. Traced rows pass.
+    """Numbers must be finite and actions legal, wherever they count. Traced rows pass.
 
     `rows` may be the part of `source` that begins at its `first_row`.
     """
@@ -56,14 +57,12 @@ def require_values(rows: Row, source: str = "the data", *, first_row: int = 0) -
     timestep, obs = rows.timestep, rows.timestep.obs
     active, last = np.asarray(obs.active, bool), np.asarray(timestep.last, bool)
 
-    def require(name: str, x: Any, low: Any, high: Any, counts: Any, rule: str) -> None:
-        x = np.asarray(x)
-        wrong = ~((x >= low) & (x <= high))
-        wrong &= counts.reshape(counts.shape + (1,) * (x.ndim - counts.ndim))
+    def require(name: str, x: Any, is_right: Any, counts: Any, rule: str) -> None:
+        wrong = ~is_right & counts.reshape(counts.shape + (1,) * (x.ndim - counts.ndim))
         if total := np.count_nonzero(wrong):
             at = [int(index) for index in np.unravel_index(wrong.argmax(), x.shape)]
             others = f" ({total:,} of its values are not)" if total > 1 else ""
-            value, at[1] = x[tuple(at)], at[1] + first_row
+            value, at[1] = np.asarray(x)[tuple(at)], at[1] + first_row
             raise ValueError(
                 f"in {source}, {name}{at} is {value:g} (row {at[1]:,} of env {at[0]}, "
                 f"agent {at[2]}), and must be {rule}{others}"
@@ -72,19 +71,31 @@ def require_values(rows: Row, source: str = "the data", *, first_row: int = 0) -
     for name, x in _states(rows).items():
         if _is_real(x):
             counts = active if x.shape[2] == active.shape[2] else active.any(axis=2) | ~last
-            require(name, x, -_LARGEST, _LARGEST, counts, "finite in float32")
+            require(name, x, _within(x, _LARGEST), counts, "finite in float32")
     terminated = np.asarray(timestep.terminated, bool)
     # An agent that has died without terminating goes on earning its team's reward.
     earned = active | terminated | (_latest(active) > _latest(terminated | last[..., None]))
     earned &= np.asarray(timestep.step)[..., None] > 0
-    require("timestep.reward", timestep.reward, -_LARGEST, _LARGEST, earned, "finite in float32")
-    acts = active & ~last[..., None]
-    if _is_real(rows.action):
-        real, limit = acts[..., None] & np.asarray(obs.action_mask, bool), np.float32(1 + _ROUNDING)
-        require("action", rows.action, -limit, limit, real, "scaled or clipped to [-1, 1]")
-    else:
-        highest = obs.action_mask.shape[3] - 1
-        require("action", rows.action, 0, highest, acts, f"from 0 to {highest}")
+    reward, action = np.asarray(timestep.reward), np.asarray(rows.action)
+    require("timestep.reward", reward, _within(reward, _LARGEST), earned, "finite in float32")
+    acts, mask = active & ~last[..., None], np.asarray(obs.action_mask, bool)
+    if timestep.cut is not None:
+        acts &= ~np.asarray(timestep.cut, bool)
+    if _is_real(action):
+        rule = "scaled or clipped to [-1, 1], as by --clip-actions"
+        require("action", action, _within(action, 1 + _ROUNDING), acts[..., None] & mask, rule)
+        return
+    highest = mask.shape[3] - 1
+    known = action.clip(0, highest).astype(np.int32)
+    require("action", action, action == known, acts, f"from 0 to {highest}")
+    is_legal = np.take_along_axis(mask, known[..., None], axis=3)[..., 0]
+    has_choice = acts & mask.any(axis=3)  # an agent with no legal action may give any
+    require("action", action, is_legal, has_choice, "one that its mask allows")
+
+
+def _within(x: Any, limit: Any) -> Any:
+    x, limit = np.asarray(x), np.float32(limit)
+    return (x >= -limit) & (x <= limit)
 
 
 def _latest(flags: np.ndarray) -> np.ndarray:

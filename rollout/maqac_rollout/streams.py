@@ -39,6 +39,18 @@ def with_agents(rows: Row, count: int) -> Row:
     return _map(lambda x: _padded(x, 2, count - agents) if x.shape[2:3] == (agents,) else x, rows)
 
 
+def with_cut(rows: Row, is_needed: bool) -> Row:
+    """`rows` with a `cut` or without. Where they have none, no agent was truncated alone."""
+    timestep = rows.timestep
+    if is_needed == (timestep.cut is not None):
+        return rows
+    if is_needed:
+        cut = _module(timestep.terminated).zeros_like(timestep.terminated)
+        return rows.replace(timestep=timestep.replace(cut=cut))
+    obs = timestep.obs.replace(active=timestep.obs.active & ~timestep.cut)  # type: ignore[operator]
+    return rows.replace(timestep=timestep.replace(obs=obs, cut=None))
+
+
 def require_rows(rows: Row) -> None:
     """Refuse anything but rows with an env axis and a time axis."""
     if not isinstance(rows, Row) or np.ndim(rows.timestep.last) != 2 or not np.size(rows.action):
@@ -70,7 +82,7 @@ def fitter(env: Env, *, exact: bool = False) -> Callable[[Row], Row]:
 
 def _fitted(rows: Row, like: Row, exact: bool) -> Row:
     require_rows(rows)
-    fitted = _map(lambda x: x, rows)
+    fitted = with_cut(_map(lambda x: x, rows), like.timestep.cut is not None)
     if not exact and fitted.action.ndim > 2:
         fitted = with_agents(fitted, like.action.shape[2])
     if describe(fitted) != describe(like):

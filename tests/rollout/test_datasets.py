@@ -133,7 +133,11 @@ def put(value, at=(1, 0, 1)):
 @pytest.mark.parametrize(
     ("field", "change", "message"),
     [
-        ("action", put(20.0), r"\[1, 0, 1, 0\] is 20 \(row 0 of env 1, agent 1\).*\[-1, 1\]$"),
+        (
+            "action",
+            put(20.0),
+            r"\[1, 0, 1, 0\] is 20 \(row 0 of env 1, agent 1\).*\[-1, 1\], as by --clip",
+        ),
         ("action", put(np.nan), r".* is nan"),
         ("action", lambda x: x[..., 0], r" has shape \[4, 30, 2\].* = \[4, 30, 2, 1\]"),
         ("action", lambda x: x.tolist(), " must be an array of numbers, not list"),
@@ -195,7 +199,7 @@ def rewrite(path, **changes):
         (lambda path: rewrite(path, meta=None), "not an entry of a maqac dataset"),
         (lambda path: rewrite(path, reward=None), "damaged: it lacks 'reward'"),
         (lambda path: rewrite(path, reward=np.zeros((4, 3, 2))), "columns differ in length"),
-        (lambda path: rewrite(path, reward=np.array([{}])), "damaged"),  # which needs pickle
+        (lambda path: rewrite(path, reward=np.array([{}])), "not a plain array"),  # a pickle
         (lambda path: rewrite(path, reward=np.zeros((4, 30))), r"000.npz, timestep.reward has"),
         (lambda path: path.unlink(), "not a dataset"),
         (lambda path: rollout.save_dataset("data", Probe(), record(Probe())), "different envs"),

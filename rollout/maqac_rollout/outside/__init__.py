@@ -1,1 +1,1 @@
-"""Rows from data that maqac did not record: plain arrays, and Minari's datasets."""
+"""Moved to `converters` and `data_sources.py`."""

@@ -4,6 +4,12 @@ import jax
 import numpy as np
 
 from maqac.rollout import Row
+from maqac_rollout.data_sources import read_data
+
+
+def read(path, env, **options):
+    (rows,) = read_data(path, env, **options)
+    return rows
 
 
 def played(env, episodes, *, longest=np.inf):

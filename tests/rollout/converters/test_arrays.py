@@ -18,11 +18,10 @@ from pettingzoo import ParallelEnv
 import maqac
 from maqac import envs, rollout
 from maqac.cli import main
-from maqac_rollout.outside import hosted
-from maqac_rollout.outside.episodes import Episodes
-from maqac_rollout.outside.paths import read_outside
+from maqac_rollout.converters import hosted
+from maqac_rollout.converters.steps import Episodes
 from tests.probes import Clock, Matching, Orchard, Probe, Uneven
-from tests.rollout.outside.playing import assert_same_rows, played
+from tests.rollout.converters.playing import assert_same_rows, played, read
 
 PENDULUM = envs.from_gymnasium(lambda: gymnasium.make("Pendulum-v1"), workers=0)
 LAKE = envs.from_gymnasium(lambda: gymnasium.make("FrozenLake-v1"), workers=0)
@@ -296,10 +295,12 @@ def test_a_mistake_is_named(env, changes, message):
         rollout.from_arrays(env, **five_steps(**changes))
 
 
-def test_an_episode_that_outlasts_the_envs_gives_a_warning():
+def test_an_episode_that_outlasts_the_envs_needs_its_final_observation():
     env = envs.from_gymnasium(lambda: gymnasium.make("Pendulum-v1"), time_limit=2)
-    with pytest.warns(UserWarning, match="an episode of 3 steps, and the env's have at most 2"):
+    with pytest.raises(ValueError, match="an episode of 3 steps, and the env's have at most 2"):
         rollout.from_arrays(env, **five_steps())
+    rows = rollout.from_arrays(env, **five_steps(observations=np.zeros((7, 3))))
+    assert rows.timestep.step.max() == 3
 
 
 def test_a_file_names_the_arrays_in_a_dict_by_their_path():
@@ -308,7 +309,7 @@ def test_a_file_names_the_arrays_in_a_dict_by_their_path():
     for name in ("observations", "next_observations"):
         arrays |= {f"{name}/{key}": x for key, x in arrays.pop(name).items()}
     np.savez("demos.npz", **arrays | {"actions": 3 * arrays["actions"]}, action_bounds=[-3, 3])
-    assert_same_rows(read_outside(Path("demos.npz"), env), rows)
+    assert_same_rows(read(Path("demos.npz"), env), rows)
 
 
 @pytest.mark.parametrize(
@@ -321,7 +322,7 @@ def test_a_file_names_the_arrays_in_a_dict_by_their_path():
 def test_a_mistake_in_a_file_is_named(extra, message):
     np.savez("demos.npz", **five_steps(**extra))
     with pytest.raises(ValueError, match=message):
-        read_outside(Path("demos.npz"), PENDULUM)
+        read(Path("demos.npz"), PENDULUM)
     with pytest.raises(ValueError, match="does not say how to make its env"):
         maqac.train(algorithm="bc", data="demos.npz")
 

@@ -1,8 +1,6 @@
 """Rows from plain arrays, given in Python or in a file from `numpy.savez`."""
 
-import warnings
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,10 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from maqac_envs import Env
+from maqac_envs.archives import Arrays
 from maqac_envs.hosted.env import interface_of
 from maqac_envs.types import ArrayTree
-from maqac_rollout.outside import hosted, native
-from maqac_rollout.outside.actions import ActionReader
+from maqac_rollout.converters import hosted, native
+from maqac_rollout.converters.actions import ActionReader
 from maqac_rollout.types import Row
 
 
@@ -77,27 +76,14 @@ def is_array_file(path: Path) -> bool:
         return False
 
 
-def from_array_file(path: Path, env: Env) -> Row:
+def from_array_file(path: Path, env: Env, *, clip: bool, strict: bool) -> Row:
     """The file's arrays are named like the arguments of `from_arrays`."""
+    given = dict(Arrays(path))
+    clip = bool(np.any(given.pop("clip_actions", False))) or clip
     try:
-        with np.load(path, allow_pickle=False) as file:
-            given = {name: _read(file, name) for name in file}
-        reader = ActionReader(given.pop("action_bounds", None), given.pop("clip_actions", False))
-        return _rows(env, given, reader)
-    except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{path} is damaged: {error}") from error
+        return _rows(env, given, ActionReader(given.pop("action_bounds", None), clip, strict))
     except ValueError as error:
         raise ValueError(f"in {path}, {error}") from error
-
-
-def _read(file: Mapping[str, Any], name: str) -> Any:
-    try:
-        return file[name]
-    except ValueError as error:
-        raise ValueError(
-            f"{name} is not a plain array of numbers; save each array of a dict under a name "
-            f'of its own, such as "{name}/goal"'
-        ) from error
 
 
 def _rows(env: Env, given: Mapping[str, Any], reader: ActionReader) -> Row:
@@ -106,15 +92,18 @@ def _rows(env: Env, given: Mapping[str, Any], reader: ActionReader) -> Row:
             f"env must be an Env, such as envs.make or envs.from_gymnasium gives, not {type(env)}"
         )
     if interface := interface_of(env):
-        recording = hosted.recording_for(interface, given)
-        rows = hosted.rows_for(interface, recording, reader, shared_reward=env.spec.shared_reward)
+        steps = hosted.steps_for(interface, given)
+        rows = hosted.rows_for(interface, steps, reader, shared_reward=env.spec.shared_reward)
     else:
-        recording = native.recording_for(env, given)
-        rows = native.rows_for(env, recording, reader)
-    if (longest := recording.episodes.step.max()) > (env.spec.max_steps or longest):
-        warnings.warn(
+        steps = native.steps_for(env, given)
+        rows = native.rows_for(env, steps, reader)
+    # Final observations prove where episodes end. Without them, a missing flag would join two.
+    # A PettingZoo env's limit is only what it claims.
+    longest, limit = steps.episodes.step.max(), env.spec.max_steps or np.inf
+    is_firm = interface is None or interface.container != "dict"
+    if reader.strict and is_firm and not steps.has_finals and longest > limit:
+        raise ValueError(
             f"the data has an episode of {longest:,} steps, and the env's have at most "
-            f"{env.spec.max_steps:,}; check that truncations marks where each one was cut",
-            stacklevel=3,
+            f"{limit:,}; set truncations where each was cut, or give next_observations"
         )
     return rows

@@ -16,8 +16,8 @@ import maqac
 from maqac import envs, rollout
 from maqac.cli import main
 from maqac.runs.plan import make_plan
-from maqac_rollout.outside.paths import is_outside, read_outside
-from tests.rollout.outside.playing import assert_same_rows, played
+from maqac_rollout.converters.minari_envs import is_minari
+from tests.rollout.converters.playing import assert_same_rows, played, read
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")  # for want of an author
 FOLDER = Path("store/made-v0")
@@ -74,7 +74,7 @@ def test_a_dataset_gives_the_rows_that_its_env_gave(kind):
     rows = played(env, 3, longest=25)
     dataset = made[-1].create_dataset("made-v0")
     assert_same_rows(rollout.from_minari(FOLDER), rows)
-    assert_same_rows(read_outside(FOLDER / "data", env), rows)
+    assert_same_rows(read(FOLDER / "data", env), rows)
     later = rollout.from_minari(dataset.filter_episodes(lambda episode: episode.id > 0))
     assert later.timestep.last.sum() == 2
     env.close()
@@ -95,14 +95,14 @@ def test_a_gymnasium_robots_dataset_fits_the_built_in_task():
         gymnasium.make("HalfCheetah-v5", max_episode_steps=2), lambda seen: np.tanh(5 * seen[:6]), 1
     )
     env = envs.make("mujoco-halfcheetah", engine="c")
-    rows, first = read_outside(FOLDER, env), dataset[0].observations[0]
+    rows, first = read(FOLDER, env), dataset[0].observations[0]
     state, _ = env.reset_to(np.r_[0, first[:8]], first[8:])
     _, timestep = env.step(jax.random.key(0), state, rows.action[0, 0])
     np.testing.assert_allclose(
         timestep.obs.agent_state, rows.timestep.obs.agent_state[0, 1], atol=1e-4
     )
     with pytest.raises(ValueError, match="the env repeats each action"):
-        read_outside(FOLDER, envs.make("mujoco-walker", engine="c"))
+        read(FOLDER, envs.make("mujoco-walker", engine="c"))
 
 
 def write(**changes):
@@ -178,8 +178,8 @@ def test_a_maqac_dataset_may_hold_a_users_own_metadata():
     )
     rollout.save_dataset("ours", env, rows)
     Path("ours/metadata.json").write_text("{}")
-    assert is_outside(FOLDER)
-    assert not is_outside(Path("ours"))
+    assert is_minari(FOLDER)
+    assert not is_minari(Path("ours"))
     trainer = make_plan("gymnasium:Pendulum-v1", "bc", data="ours", overrides={}).trainer
     assert_same_rows(trainer.data.unpacked(trainer.data.rows), rows)
 
