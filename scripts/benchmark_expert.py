@@ -15,7 +15,7 @@ ENVS, STEPS = 16, 200
 WRITE = """
 import dataclasses, sys
 from maqac_envs.traffic.synthetic.recordings import synthetic_recording
-from maqac_envs.traffic.writer import write_recording
+from maqac_envs.traffic.reading.track_files import write_recording
 rows, tracks = int(sys.argv[2]), []
 recording = synthetic_recording(seconds=30 + rows / 150, noise=1)  # more than enough
 for track in sorted(recording.tracks, key=lambda track: track.first_frame):

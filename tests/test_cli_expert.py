@@ -7,8 +7,8 @@ import pytest
 
 from maqac import envs, rollout
 from maqac.cli import main
+from maqac_envs.traffic.reading.track_files import write_recording
 from maqac_envs.traffic.simulation.scene_loading import load_scenes
-from maqac_envs.traffic.writer import write_recording
 from tests.envs.traffic.handmade import drive, recording
 
 LOCATION = "DR_CHN_Roundabout_LN"

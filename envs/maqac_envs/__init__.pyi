@@ -13,11 +13,11 @@ from .mujoco.split import Split as Split
 from .registry import make as make
 from .registry import register as register
 from .sampling import random_action as random_action
-from .traffic.reading.reader import read_recordings as read_recordings
+from .traffic.reading.track_files import read_recordings as read_recordings
+from .traffic.reading.track_files import write_recording as write_recording
 from .traffic.recording import Recording as Recording
 from .traffic.recording import Track as Track
 from .traffic.synthetic.recordings import synthetic_recording as synthetic_recording
-from .traffic.writer import write_recording as write_recording
 from .types import Env as Env
 from .types import EnvSpec as EnvSpec
 from .types import Observation as Observation

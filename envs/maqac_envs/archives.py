@@ -170,12 +170,12 @@ def read_json(file: IO[bytes]) -> Any:
     raise ValueError(f"its JSON is nested deeper than the limit of {MAX_JSON_DEPTH}")
 
 
-def require_memory(source: str, size: int) -> None:
+def require_memory(source: str, size: int, advice: str = "use a part of it") -> None:
     """Refuse data of `size` bytes, unpacked, that could not be read."""
     if _COPIES * size > (free := free_memory()):
         raise ValueError(
-            f"{source} unpacks to {size / 1e9:,.1f} GB, which needs {_COPIES} times as much "
-            f"memory, and {free / 1e9:,.1f} GB is free; use a part of it"
+            f"{source} has {size / 1e9:,.1f} GB unpacked, which needs {_COPIES} times as much "
+            f"memory, and {free / 1e9:,.1f} GB is free; {advice}"
         )
 
 

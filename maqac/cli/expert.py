@@ -9,11 +9,10 @@ from typing import Any
 
 from maqac.cli.values import add_env_option, integer
 from maqac_envs.traffic.recording import Origin
+from maqac_envs.traffic.simulation.scene_loading import MAX_RECORDINGS
 from maqac_rollout.traffic.expert import Expert, choose_sources
-from maqac_rollout.traffic.labels import describe_noise
-from maqac_rollout.traffic.replay_summaries import Summary, list_warnings
+from maqac_rollout.traffic.labels import Summary, describe_noise, list_warnings
 
-_MAX_COUNT = 100_000
 _EPILOG = """\
 Every car is driven along its recorded route, and the accelerations that keep it
 on schedule become the labels for a learner. Each recording becomes one file in
@@ -149,8 +148,8 @@ def _sources(arguments: dict[str, Any]) -> list[Any]:
     sources = choose_sources(files, *(arguments[k] for k in ("root", "loc", "track", "all_tracks")))
     if count is None:
         return sources
-    if not 1 <= count <= _MAX_COUNT:
-        raise ValueError(f"--count must be from 1 to {_MAX_COUNT:,}, not {count:,}")
+    if not 1 <= count <= MAX_RECORDINGS:
+        raise ValueError(f"--count must be from 1 to {MAX_RECORDINGS:,}, not {count:,}")
     return list(range(sources[0], sources[0] + count))
 
 

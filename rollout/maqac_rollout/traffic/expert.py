@@ -12,24 +12,24 @@ import numpy as np
 from maqac_envs.archives import SUFFIX
 from maqac_envs.files import require_new, user_path
 from maqac_envs.registry import make
+from maqac_envs.traffic.reading.lanelet import checked_origin
 from maqac_envs.traffic.reading.locations import track_files
-from maqac_envs.traffic.reading.projection import checked_origin
 from maqac_envs.traffic.recording import Origin
 from maqac_envs.traffic.simulation import observations
 from maqac_envs.traffic.simulation.cars import Bodies
 from maqac_envs.traffic.simulation.env import DEFAULTS, check_options
-from maqac_envs.traffic.simulation.scene_loading import as_list, load_scenes
+from maqac_envs.traffic.simulation.scene_loading import as_list, load_scenes, pack_scene
 from maqac_envs.traffic.simulation.scenes import Scene
 from maqac_envs.traffic.simulation.snapshots import traffic_of
-from maqac_envs.traffic.simulation.stored_scenes import pack_scene
 from maqac_envs.traffic.synthetic import recordings as synthetic
 from maqac_envs.validation import require_integer, require_known
 from maqac_rollout.datasets import write_entry
 from maqac_rollout.traffic.controllers import Motion, check_controller, replay
-from maqac_rollout.traffic.labels import LABELS_VERSION, label_facts
-from maqac_rollout.traffic.replay_summaries import (
+from maqac_rollout.traffic.labels import (
+    LABELS_VERSION,
     Summary,
     describe_collisions,
+    label_facts,
     list_warnings,
     summarize,
 )

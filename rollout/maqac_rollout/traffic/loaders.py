@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from maqac_envs.archives import Archive, entry_paths, read_archive
 from maqac_envs.traffic.reading.locations import location_name
 from maqac_envs.traffic.simulation.observations import relative_state
-from maqac_envs.traffic.simulation.stored_scenes import recording_facts
+from maqac_envs.traffic.simulation.scene_loading import recording_facts
 from maqac_envs.validation import require_integer
 from maqac_rollout.traffic.labels import warn_if_outdated
 

@@ -6,7 +6,7 @@ import pytest
 import shapely
 from shapely import affinity
 
-from maqac_envs.traffic.simulation.boxes import boxes_overlap
+from maqac_envs.traffic.simulation.cars import boxes_overlap
 from maqac_envs.traffic.simulation.scenes import Scene
 from tests.envs.traffic.handmade import drive, recording
 

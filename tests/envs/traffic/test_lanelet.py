@@ -61,8 +61,10 @@ def test_a_lane_lies_between_its_borders_whichever_way_they_run(border):
         (MAP.replace("<node id='2'", "<node id='6'"), "way 1 needs node 2"),
         (MAP.replace("lat='0.0091'", "lat='0,0091'"), "node -3 has"),
         (MAP.replace("lon='0.010'", "lon='nan'"), "node 2 has"),
+        ("<a>" * 100_000, "nested deeper than the limit of 20"),
+        ('<!DOCTYPE osm [<!ENTITY a "aaaa">]><osm>&a;</osm>', "DOCTYPE"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_damaged_map_is_refused(text, cause):
     with pytest.raises(ValueError, match=rf"town\.osm.*{cause}"):
@@ -72,6 +74,9 @@ def test_a_damaged_map_is_refused(text, cause):
 def test_a_missing_or_huge_map_is_refused(monkeypatch):
     with pytest.raises(ValueError, match="No such file"):
         read_map("nothing.osm")
+    monkeypatch.setattr(lanelet, "MAX_POINTS", 3)
+    with pytest.raises(ValueError, match="lanes of over 3 points"):
+        read(MAP)
     monkeypatch.setattr(lanelet, "MAX_BYTES", 100)
     with pytest.raises(ValueError, match="larger than the limit"):
         read(MAP)

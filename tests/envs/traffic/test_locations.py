@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from maqac_envs.traffic.reading.locations import location_name, track_files
-from maqac_envs.traffic.reading.reader import read_recordings
+from maqac_envs.traffic.reading.track_files import read_recordings
 
 FT, OF = "DR_USA_Roundabout_FT", "DR_DEU_Roundabout_OF"
 ONE_ROW = "track_id,frame_id,x,y,vx,vy,psi_rad,length,width\n1,1,0,0,0,0,0,4,2\n"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.integrate import quad
 
-from maqac_envs.traffic.reading.projection import checked_origin, project
+from maqac_envs.traffic.reading.lanelet import checked_origin, project
 
 RADIUS, SQUARED_ECCENTRICITY = 6378137, 6.69437999014e-3  # WGS 84
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from maqac_envs.traffic.reading import cleaning, csv_cells
-from maqac_envs.traffic.reading.reader import read_recordings
+from maqac_envs.traffic.reading import cells, cleaning
+from maqac_envs.traffic.reading.track_files import read_recordings
 
 REFERENCE = Path(__file__).parents[2] / "data/traffic/vehicle_tracks_000.csv"
 MOTION = ["x", "y", "vx", "vy", "psi_rad"]
@@ -88,7 +88,7 @@ def walker(frame, **cells):
 
 
 def test_the_reference_file_is_read_exactly(monkeypatch):
-    monkeypatch.setattr(csv_cells, "_BLOCK_ROWS", 540)  # its 1,620 rows end with a block
+    monkeypatch.setattr(cells, "_BLOCK_ROWS", 540)  # its 1,620 rows end with a block
     (recording,) = read_recordings(REFERENCE)
     assert_holds(recording, load(1, 300))
     assert recording.repairs == {}
@@ -133,6 +133,40 @@ def test_a_shuffled_file_from_a_spreadsheet_gives_the_clean_result(
     recording = read(text.replace("\n", newline).encode(encoding))
     assert_holds(recording, rows)
     assert recording.repairs == {}
+
+
+@pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [
+        *[(mark, "cp1252") for mark in " '\u00a0\u2019"],
+        *[(mark, "utf-8") for mark in "\u00a0\u2009\u202f\u2019"],
+        ("\u202f", "utf-16"),
+    ],
+)
+@pytest.mark.parametrize("decimal", ".,")
+def test_a_spreadsheets_own_thousands_marks_give_the_clean_result(rows, mark, encoding, decimal):
+    marks = str.maketrans({",": mark, ".": decimal})
+    marked = [
+        row
+        | {name: f"{float(row[name]):,}".translate(marks) for name in MEASURES}
+        | {"timestamp_ms": f"{int(row['timestamp_ms']):,}".translate(marks)}
+        for row in rows
+    ]
+    assert_holds(read(as_text(marked, delimiter=";").encode(encoding)), rows)
+
+
+def test_indian_grouping_is_read():
+    rows = car(range(12_345, 12_350))
+    stamps = [f"12,34,{hundreds}00" for hundreds in range(5, 10)]
+    assert_holds(read([x | {"timestamp_ms": t} for x, t in zip(rows, stamps, strict=True)]), rows)
+
+
+@pytest.mark.parametrize(("column", "cell"), [("y", "1.001.445"), ("y", "990500"), ("vx", "5123")])
+def test_a_decimal_point_that_became_a_thousands_mark_is_named(column, cell):
+    rows = car(range(9))
+    rows[4][column] = cell
+    message = refusal(rows)
+    assert f"line 6, column {column}" in message and "for a thousands mark" in message
 
 
 def test_remarks_and_repeated_headers_are_skipped_and_counted(rows):
@@ -378,7 +412,7 @@ def test_a_folder_or_a_missing_file_is_refused():
 
 def test_limits(monkeypatch):
     with FILE.open("wb") as file:
-        file.truncate(csv_cells.MAX_BYTES + 1)  # sparse
+        file.truncate(cells.MAX_BYTES + 1)  # sparse
     with pytest.raises(ValueError, match="limit of 250 MB"):
         read_recordings(FILE)
     assert "limit of 2,000,000 rows" in refusal("1\n" * 2_000_002)

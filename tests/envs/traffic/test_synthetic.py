@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 import shapely
 
-from maqac_envs.traffic.reading.reader import read_recordings
+from maqac_envs.traffic.reading.track_files import read_recordings, write_recording
 from maqac_envs.traffic.synthetic.recordings import (
     road_map,
     synthetic_map,
     synthetic_recording,
 )
-from maqac_envs.traffic.writer import write_recording
 
 made = functools.cache(synthetic_recording)
 
@@ -133,7 +132,7 @@ def test_a_written_file_reads_back_without_repairs(case):
     assert values(again) == values(recording)
     assert (again.rows, again.dt, again.case, again.repairs) == (recording.rows, 0.1, case, {})
     assert list(path.parent.iterdir()) == [path]
-    with pytest.raises(ValueError, match="exists already"):
+    with pytest.raises(ValueError, match="already exists"):
         write_recording(recording, path)
     with pytest.raises(ValueError, match="cannot write"):
         write_recording(recording, path / "below.csv")

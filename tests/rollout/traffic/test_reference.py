@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from maqac import rollout
-from maqac_envs.traffic.reading.reader import read_recordings
+from maqac_envs.traffic.reading.track_files import read_recordings
 from maqac_envs.traffic.simulation.scenes import Scene
 from maqac_rollout.traffic.controllers import replay
 

@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from maqac_envs.traffic.reading.columns import MAX_SPEED, MEASURES, Rows
-from maqac_envs.traffic.reading.csv_cells import MAX_ROWS
+from maqac_envs.traffic.reading.cells import MAX_ROWS
+from maqac_envs.traffic.reading.columns import LOST_POINT, MAX_SPEED, MEASURES, Rows
 from maqac_envs.traffic.reading.frames import number_frames
 from maqac_envs.traffic.recording import Track, wrap_angle
 
@@ -79,11 +79,13 @@ def _check_motion(rows: Rows, clock: str, dt: float) -> None:
     for name in ("x", "y"):
         moves = abs(np.diff(rows[name]))
         for row in np.flatnonzero(same & (moves > MAX_SPEED * dt * steps))[:1]:
+            is_whole = (rows[name][row : row + 2] % 1 == 0).any()
             raise rows.refusal(
                 row + 1,
                 name,
                 f"vehicle {rows['track_id'][row]:.0f} jumps {moves[row]:,.1f} m from line "
-                f"{rows.lines[row]}, faster than {MAX_SPEED:g} m/s; correct the position",
+                f"{rows.lines[row]}, faster than {MAX_SPEED:g} m/s; "
+                + (f"correct it, or {LOST_POINT}" if is_whole else "correct the position"),
             )
 
 

@@ -11,13 +11,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maqac_envs.traffic.reading.csv_cells import Block, read_blocks, refusal
-from maqac_envs.traffic.reading.numerals import decimal_mark, parse_numbers
+from maqac_envs.traffic.reading.cells import (
+    Block,
+    decimal_mark,
+    parse_numbers,
+    read_blocks,
+    refusal,
+)
 from maqac_envs.traffic.recording import Floats
 
 MAX_ID = 2**31 - 1
 MAX_COORDINATE = 1e7  # m, which admits UTM
 MAX_SPEED = 150.0  # m/s
+LOST_POINT = (
+    "if a spreadsheet took the decimal point for a thousands mark, go back to the original file"
+)
 
 MEASURES = ("x", "y", "vx", "vy", "psi_rad", "length", "width")
 COLUMNS = ("track_id", "frame_id", "timestamp_ms", "agent_type", *MEASURES)
@@ -144,11 +152,15 @@ def _problem(name: str, cell: str, value: float) -> str:
         return "the cell is empty, or the file is cut off here; fill it in or delete the line"
     shown = _shown(cell)
     if np.isnan(value) and re.fullmatch(r"[-+]?[0-9]*[.,][0-9.,]+", cell):
+        if cell.count(".") > 1 and "," not in cell:
+            return f"{shown} is ambiguous; {LOST_POINT}"
         return f"{shown} is ambiguous; use one decimal mark throughout, and none for thousands"
     low, high = _RANGES[name]
     kind = "a whole number" if name.endswith("_id") else "a number"
     if np.isfinite(value):
         kind += f" from {low:,.15g} to {high:,.15g}"
+    if name in MEASURES and value == np.rint(value) and 1000 <= abs(value) <= 1000 * high:
+        return f"{shown} is not {kind}; {LOST_POINT}"
     return f"{shown} is not {kind}; correct it or delete the line"
 
 

@@ -56,7 +56,8 @@ def _rough_step(rows: Rows, time: Floats) -> float:
     if not _STEPS[0] <= usual <= _STEPS[1]:
         row = order[1:][within & (steps == usual)][0]
         problem = f"rows are {usual:.6g} ms apart, outside {_STEPS[0]:g} to {_STEPS[1]:g} ms"
-        raise rows.refusal(row, "timestamp_ms", f"{problem}; {_FIX}")
+        advice = "check its unit and any thousands marks, or delete the column to go by frame_id"
+        raise rows.refusal(row, "timestamp_ms", f"{problem}; {advice}")
     return float(steps[within & (abs(steps / usual - 1) < 0.45)].mean())
 
 

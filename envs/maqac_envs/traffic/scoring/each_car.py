@@ -16,6 +16,7 @@ from maqac_envs.traffic.scoring import baselines
 from maqac_envs.traffic.scoring.episode_queue import play_all
 from maqac_envs.traffic.scoring.tally import BINS, HORIZON, Tally, bin_of, histogram
 from maqac_envs.traffic.simulation.drives import MAX_STEPS, Drives, DriveState
+from maqac_envs.traffic.simulation.env import MAX_SLOTS
 from maqac_envs.traffic.simulation.snapshots import inner_state, traffic_of
 from maqac_envs.types import ArrayTree, Env, EnvSpec, TimeStep
 from maqac_envs.validation import require_integer, require_shape
@@ -65,7 +66,7 @@ class EachCar:
 
     def drive(self, key: Array, actor: Actor) -> Tally:
         agents = traffic_of(self.env).spec.num_agents if actor.agents is None else actor.agents
-        require_integer("agents", agents)
+        require_integer("agents", agents, maximum=MAX_SLOTS)
 
         def begin(index: Array) -> tuple[ArrayTree, tuple[Array, TimeStep, ArrayTree]]:
             own_key, reset_key = keys.split(jax.random.fold_in(key, index))

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from maqac_envs.archives import require_memory
 from maqac_envs.branching import select
 from maqac_envs.capabilities import Actor
 from maqac_envs.traffic.scoring.baselines import constant_speed, idm
@@ -30,8 +31,14 @@ def score(
     traffic = traffic_of(env)
     if isinstance(driver, str):
         require_known("baseline", driver, BASELINES)
-    play = jax.jit(jax.vmap(lambda key: _play(key, env, driver)))
-    states: Any = jax.device_get(play(jax.random.split(key, episodes)))
+
+    @jax.jit
+    def play(key: Array) -> TrafficState:
+        return jax.vmap(lambda key: _play(key, env, driver))(jax.random.split(key, episodes))
+
+    size = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(play.eval_shape(key)))
+    require_memory(f"the record of {episodes:,} episodes", size, "play fewer or shorter ones")
+    states: Any = jax.device_get(play(key))
     trips = _trips(traffic, states)
     return (_outcomes(traffic, states) if outcomes else {}) | {
         "success": float(1 - states.failed[:, -1].sum() / states.entered[:, -1].sum()),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from maqac_envs.traffic.simulation.boxes import AnyArray
+from maqac_envs.traffic.simulation.cars import AnyArray
 
 HORIZON = 10.0  # s after a car's entry, at which its position is compared
 _EDGES = np.arange(-3.875, 4, 0.25, dtype=np.float32)  # m/s^2; 0 is mid-bin, the outer are open

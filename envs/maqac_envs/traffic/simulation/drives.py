@@ -9,8 +9,7 @@ from jax import Array
 
 from maqac_envs.fusion import stored
 from maqac_envs.traffic.simulation import following
-from maqac_envs.traffic.simulation.boxes import boxes_overlap
-from maqac_envs.traffic.simulation.cars import Bodies
+from maqac_envs.traffic.simulation.cars import Bodies, boxes_overlap
 from maqac_envs.traffic.simulation.env import MAX_SLOTS, Traffic
 from maqac_envs.traffic.simulation.slots import (
     END_MARGIN,

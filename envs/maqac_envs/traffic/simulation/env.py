@@ -1,7 +1,6 @@
 """The `traffic` env: cars on their recorded routes choose an acceleration."""
 
 import functools
-import math
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -55,24 +54,24 @@ def check_options(
     require_integer("max_steps", max_steps)
     if slots is not None:
         require_integer("slots", slots)
-    for name, value, least in [
-        ("max_acceleration", max_acceleration, 0.01),
-        ("collision_penalty", collision_penalty, 0),
+    for name, value, least, most in [
+        ("max_acceleration", max_acceleration, 0.01, 1e6),
+        ("collision_penalty", collision_penalty, 0, 1e9),
     ]:
         real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-        if not (real and least <= value < math.inf):
-            raise ValueError(f"{name} must be a finite number of at least {least}, not {value!r}")
+        if not (real and least <= value <= most):
+            raise ValueError(f"{name} must be a number from {least} to {most:,.0f}, not {value!r}")
 
 
 class Traffic(Env):
-    """`make("traffic", ...)` builds this or `Drives`; docs/traffic.md describes the options."""
+    """The simulator with `control="all"` or `"one"`; docs/traffic.md describes the options."""
 
     def __init__(self, *, recordings: Any, **options: Any) -> None:
         check_options(**options)
         self.scenes = load_scenes(recordings)
         self.one_car: bool = options["control"] != "all"
         self.raw: bool = options["obs"] == "raw"
-        self.max_steps = min(int(options["max_steps"]), 2**31 - 1)
+        self.max_steps = int(options["max_steps"])
         self.max_acceleration = float(options["max_acceleration"])
         self.collision_penalty = float(options["collision_penalty"])
         self.slots = self._count_slots(options["slots"])

@@ -7,8 +7,7 @@ from jax import Array
 
 from maqac_envs.entities import Entities
 from maqac_envs.traffic.recording import wrap_angle
-from maqac_envs.traffic.simulation.boxes import AnyArray
-from maqac_envs.traffic.simulation.cars import Bodies
+from maqac_envs.traffic.simulation.cars import AnyArray, Bodies
 
 RAW_PATH = np.arange(10, 201, 10, dtype=np.float32)  # m ahead
 NEAR_PATH = np.arange(0, 41, 2, dtype=np.float32)

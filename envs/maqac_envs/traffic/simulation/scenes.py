@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from maqac_envs.traffic.reading.lanelet import RoadMap, require_near
 from maqac_envs.traffic.recording import Floats, Recording, Track
-from maqac_envs.traffic.simulation.boxes import boxes_overlap
-from maqac_envs.traffic.simulation.cars import Cars
+from maqac_envs.traffic.simulation.cars import Cars, boxes_overlap
 from maqac_envs.traffic.simulation.routes import fit_route
 from maqac_envs.traffic.synthetic.recordings import road_map
 

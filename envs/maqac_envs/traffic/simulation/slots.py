@@ -4,8 +4,7 @@ import jax.numpy as jnp
 from flax.struct import PyTreeNode
 from jax import Array
 
-from maqac_envs.traffic.simulation.boxes import AnyArray, boxes_overlap
-from maqac_envs.traffic.simulation.cars import Bodies, Cars
+from maqac_envs.traffic.simulation.cars import AnyArray, Bodies, Cars, boxes_overlap
 
 END_MARGIN = 0.5  # m
 _ON_SCHEDULE = 1.0  # m from the recorded progress

@@ -5,8 +5,7 @@ import numbers
 
 import numpy as np
 
-from maqac_envs.traffic.reading.lanelet import RoadMap, read_map, require_near
-from maqac_envs.traffic.reading.projection import checked_origin
+from maqac_envs.traffic.reading.lanelet import RoadMap, checked_origin, read_map, require_near
 from maqac_envs.traffic.recording import Floats, Recording, Track, recording_name, wrap_angle
 from maqac_envs.traffic.synthetic.drivers import DT, Car, drive
 from maqac_envs.traffic.synthetic.roundabout import synthetic_map

@@ -1,11 +1,17 @@
-"""Cells of text from a CSV file, however a spreadsheet saved it."""
+"""Cells of text from a CSV file, however a spreadsheet saved it, and the numbers in them.
 
-import codecs
+pandas would not do: it reads 0,5 as 5 where commas mark thousands, and joins the rows between two
+stray quotes into one, both in silence.
+"""
+
+import contextlib
 import csv
 import io
 import itertools
+import math
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
@@ -13,14 +19,29 @@ from typing import TextIO
 import numpy as np
 from numpy.typing import NDArray
 
+from maqac_envs.traffic.recording import Floats
+
 MAX_BYTES = 250_000_000
 MAX_ROWS = 2_000_000
 HEADER_LINES = 100  # the header is among the first so many
+# Beyond ASCII, only the marks between thousands matter, which Windows' code pages share.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 _DELIMITERS = ",;\t|"
 _FEWEST_NAMES = 3  # known columns that make a line the header, whatever follows it
 _MAX_COLUMNS = 16_384  # as in a spreadsheet
 _NUMBER = re.compile(r"\W*\d")
 _BLOCK_ROWS = 256  # small enough to stay in the cache, which reads twice as fast as 4,096
+
+_OTHER_MARK = {".": ",", ",": "."}
+_DECIMAL = re.compile(r"[-+]?[0-9., ]*([.,])[0-9]+([eE][-+]?[0-9]+)?")
+_THOUSANDS_OR_NOT = re.compile(r"[-+]?[1-9][0-9]{0,2}((\.[0-9]{3})+|(,[0-9]{3})+)")
+_GROUPS = "[1-9][0-9]{0,2}(?:_[0-9]{3})+|[1-9][0-9]?(?:_[0-9]{2})+_[0-9]{3}"  # or as in India
+_IN_THOUSANDS = {
+    mark: re.compile(rf"([-+]?(?:{_GROUPS.replace('_', f'[{other} ]')}))([{mark}][0-9]*)?")
+    for mark, other in _OTHER_MARK.items()
+}
+# A minus sign, and what Switzerland and France put between thousands.
+_PLAIN = str.maketrans("\u2212'\u2019\u02bc\u00a0\u2009\u202f", "-      ")
 
 
 def refusal(path: Path, line: int, column: str | None, problem: str) -> ValueError:
@@ -56,6 +77,8 @@ def read_blocks(path: Path, known: Collection[str]) -> Iterator[Block]:
 
 
 def _open(path: Path) -> TextIO:
+    from charset_normalizer import from_bytes
+
     if path.is_dir():
         raise ValueError(f"{path} is a folder; give a track file in it, or give it as the root")
     with path.open("rb") as file:
@@ -65,12 +88,10 @@ def _open(path: Path) -> TextIO:
         raise ValueError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB; split it")
     if max(data.count(b"\n"), data.count(b"\r")) > MAX_ROWS + 1:
         raise ValueError(f"{path} is over the limit of {MAX_ROWS:,} rows; split it")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if not wide and b"\0" in data[:1024]:
+    text = str(from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf).best())
+    if "\0" in text[:1024]:
         raise ValueError(f"{path} is not a text file; unpack it, or save it as CSV in UTF-8")
-    # Only titles and extra columns hold more than ASCII, so their code page does not matter.
-    encoding = "utf-16" if wide else "utf-8-sig"
-    return io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace")
+    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # StringIO takes 4 bytes a letter
 
 
 def _column_name(cell: str) -> str:
@@ -158,7 +179,8 @@ def _block(
                     line,
                     str(width + 1),
                     f"the row has {len(row)} cells and the header {width}; "
-                    "remove the extra ones, or quote cells that hold the delimiter",
+                    "remove the extra ones, or quote cells that hold the delimiter, as numbers "
+                    "with thousands marks may",
                 )
             row = (row + [""] * width)[:width]
         lines.append(line)
@@ -175,3 +197,43 @@ def _is_note(filled: list[str], names: Collection[str]) -> bool:
     if len(filled) == 1 and any(character.isalpha() for character in filled[0]):
         return True
     return not any(_NUMBER.match(cell) for cell in filled)
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that most of the first telling cells use. Alone, 1,046 does not tell."""
+    marked = (_DECIMAL.fullmatch(_plain(cell)) for cell in cells if "." in cell or "," in cell)
+    telling = (match[1] for match in marked if match and not _THOUSANDS_OR_NOT.fullmatch(match[0]))
+    votes = Counter(itertools.islice(telling, 100))
+    return votes.most_common(1)[0][0] if votes else None
+
+
+def parse_numbers(cells: Sequence[str], mark: str, *, whole: bool) -> Floats:
+    """float64 [n], with NaN for a cell that is not a number or could be two numbers.
+
+    With a decimal comma, 1.046 is taken as 1046 only in a column of `whole` numbers. Elsewhere it
+    may as well come from a file that mixes the marks.
+    """
+    joined = "\n".join(cells)
+    if _OTHER_MARK[mark] not in joined and "_" not in joined:
+        plain = cells if mark == "." else [cell.replace(",", ".") for cell in cells]
+        plain = plain if all(plain) else [cell or "nan" for cell in plain]
+        with contextlib.suppress(ValueError):
+            return np.fromiter(map(float, plain), np.float64, len(plain))
+    return np.array([_parse(cell, mark, whole) for cell in cells], np.float64)
+
+
+def _plain(cell: str) -> str:
+    return cell.translate(_PLAIN).strip()
+
+
+def _parse(cell: str, mark: str, whole: bool) -> float:
+    cell, other = _plain(cell), _OTHER_MARK[mark]
+    match = _IN_THOUSANDS[mark].fullmatch(cell)
+    if match and (whole or match[2] or other not in cell):
+        cell = cell.replace(other, "").replace(" ", "")
+    if other in cell or "_" in cell:  # Python reads 1_0 as 10
+        return np.nan
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return np.nan

@@ -1,16 +1,18 @@
-"""Read a track file of the INTERACTION dataset."""
+"""Read and write track files of the INTERACTION dataset."""
 
 import os
 from collections import Counter
 
 import numpy as np
 
-from maqac_envs.files import user_path
+from maqac_envs.files import new_file, user_path
 from maqac_envs.traffic.reading.cleaning import clean_scene
-from maqac_envs.traffic.reading.columns import Rows, read_rows
+from maqac_envs.traffic.reading.columns import COLUMNS, Rows, read_rows
+from maqac_envs.traffic.reading.lanelet import checked_origin
 from maqac_envs.traffic.reading.locations import find_map, identify
-from maqac_envs.traffic.reading.projection import checked_origin
 from maqac_envs.traffic.recording import Origin, Recording
+
+MAX_CASES = 100_000
 
 
 def read_recordings(
@@ -58,5 +60,21 @@ def _scenes(rows: Rows) -> dict[int | None, Rows]:
         return {None: rows}
     order = np.argsort(rows["case_id"], kind="stable")
     cases, starts = np.unique(rows["case_id"][order], return_index=True)
+    if len(cases) > MAX_CASES:
+        raise ValueError(f"{rows.path} is over the limit of {MAX_CASES:,} cases; split it")
     parts = np.split(order, starts[1:])
     return {int(case): rows.take(part) for case, part in zip(cases, parts, strict=True)}
+
+
+def write_recording(recording: Recording, path: str | os.PathLike[str]) -> None:
+    """Write a new track file in the INTERACTION format. Every vehicle's type is "car"."""
+    case = [] if recording.case is None else [str(recording.case)]
+    lines = [",".join(["case_id"] * len(case) + list(COLUMNS))]
+    for track in recording.tracks:
+        motion = np.column_stack([track.position, track.velocity, track.heading]).tolist()
+        for frame, values in enumerate(motion, track.first_frame):
+            labels = [*case, str(track.id), str(frame), f"{1000 * recording.dt * frame:.13g}"]
+            measures = map(str, (*values, track.length, track.width))
+            lines.append(",".join([*labels, "car", *measures]))
+    with new_file(user_path(path)) as file:
+        file.write_bytes("".join(line + "\n" for line in lines).encode())
