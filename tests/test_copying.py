@@ -14,7 +14,7 @@ import maqac
 from maqac import envs, rollout
 from maqac.learners import ALGORITHMS
 from maqac.networks import ContinuousMAQAC
-from maqac.training.trainer import smallest_state
+from maqac.training.state import smallest_state
 from maqac_envs.rendering import find_robot
 from tests.opengl import require_gl
 from tests.probes import Probe, Recall, small, small_trainer

@@ -1,7 +1,8 @@
-"""Play a policy and draw it: a robot through its camera; traffic, SMAX or MPE from above."""
+"""Play a policy and draw it: through a robot's camera, from above, or as the env itself draws."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -11,20 +12,21 @@ from jax import Array
 from maqac.cli.video import Frame
 from maqac.training.policy import Policy
 from maqac_envs import Env, Robot, TimeStep, Wrapper
-from maqac_envs.hosted.env import host_of
+from maqac_envs.capabilities import Drawable, find
+from maqac_envs.hosted.env import HostEnv
 from maqac_envs.rendering import Camera, find_qpos, find_robot, step_seconds
 from maqac_envs.rendering.world_lookup import Arena, Particles, find_bodies, find_world
-from maqac_envs.tasks import layers, name_of, tuned_task
-from maqac_envs.traffic.simulation.snapshots import inner_state, snapshot, traffic_of
+from maqac_envs.tasks import name_of
 from maqac_envs.types import ArrayTree
 from maqac_rollout import collect
+from maqac_rollout.acting import Player
 
-MAX_FRAME_RATE = 25  # faster tasks lose frames, each of which takes about 0.1 s in software
+_MAX_FRAME_RATE = 25  # faster tasks lose frames, each of which takes about 0.1 s in software
+_USUAL_FRAME_RATE = 10  # for an outside env whose metadata has none
 _BATTLE_FRAME = 0.1  # s; a step of SMAX takes half a second, so frames lie between its rows
-_MARGIN = 5.0  # m of road around the outermost cars
 
 Draw = Callable[[int], Frame]
-"""The picture of a row, or in a battle of a fraction of one."""
+"""The picture of a row, or in a battle of a fraction of one. Rows are asked for in order."""
 
 
 class Film(NamedTuple):
@@ -33,14 +35,8 @@ class Film(NamedTuple):
     frame_seconds: float
 
 
-def is_traffic(env: Env) -> bool:
-    task = tuned_task(env)
-    return task is not None and task.id == "traffic"
-
-
 def require_picture(env: Env) -> None:
-    is_robot = any(isinstance(layer, Robot) for layer in layers(env))
-    if not (is_robot or is_traffic(env) or find_world(env) or host_of(env)):
+    if not (find(env, Drawable) or find(env, Robot) or find_world(env) or env.on_host):
         raise ValueError(
             f"{name_of(env)} has no picture: only MuJoCo, traffic, SMAX and MPE can be rendered"
         )
@@ -48,32 +44,38 @@ def require_picture(env: Env) -> None:
 
 def film(env: Env, policy: Policy, *, seed: int, size: int, seconds: float) -> Film:
     """`seconds` of consecutive episodes."""
-    from_above, world = is_traffic(env), find_world(env)
-    if world is not None:
-        step = world.seconds
-    else:
-        step = traffic_of(env).scenes[0].recording.dt if from_above else step_seconds(env)
-    parts = max(round(step / _BATTLE_FRAME), 1) if isinstance(world, Arena) else 1
-    step /= parts
-    stride = math.ceil(round(1 / MAX_FRAME_RATE / step, 6))
-    shown = (max(round(seconds / (stride * step)), 1) - 1) * stride + 1
-    steps = math.ceil((shown - 1) / parts) + 1
+    key = jax.random.key(seed)
+    if host := find(env, HostEnv):
+        step, draw = _outside(env, host, _playing(key, env, policy), size)
+        rows = _shown(step, seconds)
+        return Film(rows, draw, rows.step * step)
+    own, world = find(env, Drawable), find_world(env)
+    step = own.step_seconds if own else world.seconds if world else step_seconds(env)
+    parts = max(round(step / _BATTLE_FRAME), 1) if isinstance(world, Arena) and not own else 1
+    rows = _shown(step / parts, seconds)
 
     def play(keep: Callable[[ArrayTree], ArrayTree]) -> tuple[Any, Any]:
         """What `keep` takes from each state, and the steps since the reset, [steps, ...]."""
 
         def run(key: Array, policy: Policy) -> tuple[ArrayTree, Array]:
+            steps = math.ceil(rows[-1] / parts) + 1
             timestep = collect(key, _Keep(env, keep), policy, steps=steps).timestep
             return jax.tree.map(lambda x: x[0], timestep.metrics["kept"]), timestep.step[0]
 
-        kept, age = jax.device_get(jax.jit(run)(jax.random.key(seed), policy))
+        kept, age = jax.device_get(jax.jit(run)(key, policy))
         return kept, age
 
-    if world is not None:
-        draw = _world(world, size, play, parts)
+    if own:
+        draw = own.painter(play(own.own_state)[0], size)
     else:
-        draw = _traffic(env, size, play) if from_above else _robot(env, size, play)
-    return Film(range(0, shown, stride), draw, stride * step)
+        draw = _world(world, size, play, parts) if world else _robot(env, size, play)
+    return Film(rows, draw, rows.step * (step / parts))
+
+
+def _shown(step: float, seconds: float) -> range:
+    """The rows that become frames, if each row lasts `step` seconds."""
+    stride = math.ceil(round(1 / _MAX_FRAME_RATE / step, 6))
+    return range(0, max(round(seconds / (stride * step)), 1) * stride, stride)
 
 
 def _world(world: Arena | Particles, size: int, play: Callable[..., Any], parts: int) -> Draw:
@@ -93,18 +95,43 @@ def _robot(env: Env, size: int, play: Callable[..., Any]) -> Draw:
     return lambda row: camera.draw(qpos[row], qpos[row - step[row]])
 
 
-def _traffic(env: Env, size: int, play: Callable[..., Any]) -> Draw:
-    from maqac_envs.traffic.drawing import TopView
+def _outside(env: Env, host: HostEnv, playing: Iterator[int], size: int) -> tuple[float, Draw]:
+    """The seconds of a step, too. Such an env draws only its present, so it plays meanwhile."""
+    from PIL import Image, ImageOps
 
-    seen, scenes = snapshot(env, play(inner_state)[0]), traffic_of(env).scenes
-    margins = np.array([[-_MARGIN], [_MARGIN]])
-    views = {
-        index: TopView(scenes[index].bounds + margins, scenes[index].road_map, size)
-        for index in set(seen.scene.tolist())
-    }
-    return lambda row: views[int(seen.scene[row])].draw(
-        seen.boxes[row], seen.colliding[row], seen.controlled[row]
-    )
+    reached = next(playing)
+
+    def draw(row: int) -> Frame:
+        nonlocal reached
+        while reached < row:
+            reached = next(playing)
+        if np.ndim(picture := host.picture()[0]) != 3:
+            raise ValueError(
+                f"render() of {name_of(env)} gave no picture; make the env with "
+                'render_mode="rgb_array"'
+            )
+        image = Image.fromarray(np.asarray(picture, np.uint8)).convert("RGB")
+        return np.asarray(ImageOps.pad(image, (size, size)))
+
+    draw(0)  # which finds an env without pictures before a file is begun
+    return 1 / (host.picture()[1] or _USUAL_FRAME_RATE), draw
+
+
+def _playing(key: Array, env: Env, policy: Policy) -> Iterator[int]:
+    """Play one episode after another, and yield the number of each row when the env is there."""
+    act, see = jax.jit(Player.act), jax.jit(Player.see)
+    state, timestep = env.reset(key)
+    player = Player.start(policy, timestep.obs)
+    for row in itertools.count():
+        yield row
+        own = jax.random.fold_in(key, row + 1)
+        if timestep.last:
+            state, timestep = env.reset(own)
+            player = Player.start(policy, timestep.obs)
+        else:
+            player, action = act(player, policy, own, timestep.obs)
+            state, timestep = env.step(own, state, action)
+            player = see(player, action, timestep)
 
 
 class _Keep(Wrapper):

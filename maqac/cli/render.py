@@ -10,9 +10,8 @@ from rich.progress import track
 
 from maqac.cli import run_folder
 from maqac.cli.episode_frames import film, require_picture
-from maqac.cli.host_frames import RENDER_MODE, film_on_host
 from maqac.cli.values import integer
-from maqac.cli.video import require_writable, write_video
+from maqac.cli.video import require_room, require_writable, write_video
 from maqac.defaults import hardware
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.reading import Config
@@ -20,8 +19,7 @@ from maqac.runs.execution.compilation import use_cache
 from maqac.runs.plan import require_seed
 from maqac_envs.files import user_path
 from maqac_envs.hosted import tasks as hosted
-from maqac_envs.hosted.env import host_of
-from maqac_envs.registry import TASKS, training_options
+from maqac_envs.registry import TASKS
 from maqac_envs.rendering.camera import require_size
 from maqac_envs.tasks import tuned_task
 
@@ -72,10 +70,8 @@ def run(arguments: dict[str, Any], started: float) -> None:
     id = arguments["env"] or config.env.id
     if engine is None and id in TASKS and TASKS[id].physics and host is not None:
         engine = "c"
-    # A film needs no exact match with JaxMARL, which is slow to load and may be absent.
-    options = (config.env.options if id == config.env.id else {}) | dict(arguments["env_option"])
-    given = [*arguments["env_option"], *training_options(id, options).items()]
-    given = [*RENDER_MODE.items(), *given] if hosted.is_name(id) else given
+    given = arguments["env_option"]
+    given = [("render_mode", "rgb_array"), *given] if hosted.is_name(id) else given
     env = run_folder.open_env(config, arguments | {"env_option": given}, engine)
     require_picture(env)
     require_writable(out, size)
@@ -83,11 +79,8 @@ def run(arguments: dict[str, Any], started: float) -> None:
     device = host if task and task.options.get("engine", "c") == "c" else None
     with jax.default_device(device):
         policy = jax.device_put(policy, device)
-        shot = {"seed": seed, "size": size, "seconds": seconds}
-        if outside := host_of(env):
-            rows, draw, frame_seconds = film_on_host(env, outside, policy, **shot)
-        else:
-            rows, draw, frame_seconds = film(env, policy, **shot)
+        rows, draw, frame_seconds = film(env, policy, seed=seed, size=size, seconds=seconds)
+    require_room(out, size, len(rows))
     console = Console()
     shown = track(rows, "Drawing", console=console, transient=True, disable=not console.is_terminal)
     write_video(out, map(draw, shown), frame_seconds=frame_seconds)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from maqac_envs.cores import free_memory, usable_cores
 from maqac_envs.files import new_file, require_new
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ Frame = NDArray[np.uint8]  # [size, size, 3]
 _GIF_COLOURS = 64  # for the first frame; a later one may add a few, up to the format's 256
 _GIF_ADDED_COLOURS = 8
 _GIF_TOLERANCE = 48  # of 255, in any channel: a pixel that is further off needs a new colour
+_GIF_PIXEL_BYTES = 2  # our frames in few colours, and Pillow's copies of them
 _GIF_TICK = 0.01  # a GIF counts its delays in hundredths of a second
 
 
@@ -33,6 +35,16 @@ def require_writable(path: Path, size: int) -> None:
         if size % 2:
             raise ValueError(f"an MP4 needs an even size, not {size}")
     require_new(path)
+
+
+def require_room(path: Path, size: int, frames: int) -> None:
+    """Refuse a GIF whose frames, which are all held until it is written, exceed the memory."""
+    needed, free = _GIF_PIXEL_BYTES * frames * size**2, free_memory()
+    if path.suffix.lower() == ".gif" and needed > free:
+        raise ValueError(
+            f"a GIF of {frames:,} frames of {size} x {size} needs {needed / 1e9:,.1f} GB of "
+            f"memory, but {free / 1e9:,.1f} GB are free; lower size or seconds, or write an .mp4"
+        )
 
 
 def write_video(path: Path, frames: Iterable[Frame], *, frame_seconds: float) -> None:
@@ -80,7 +92,7 @@ def _write_mp4(path: Path, frames: Iterator[Frame], frame_seconds: float) -> Non
     first = next(frames)
     height, width, _ = first.shape
     source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {1 / frame_seconds} -i -"
-    target = "-vcodec libx264 -pix_fmt yuv420p -crf 20 -v error -y"
+    target = f"-vcodec libx264 -pix_fmt yuv420p -crf 20 -threads {usable_cores()} -v error -y"
     command = [_find_ffmpeg(), *source.split(), *target.split(), f"file:{path}"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as ffmpeg:
         assert ffmpeg.stdin is not None

@@ -7,6 +7,7 @@ import optax
 from jax import Array
 
 from maqac_envs import TimeStep
+from maqac_rollout.collection import CollectorState
 
 Metrics = dict[str, Array]
 
@@ -16,9 +17,14 @@ EPISODE_MEANS = ("episode_return", "episode_length")
 _RECORDED = ("step", "seed", "cell", "sweep", "wall_time", "failed", "eval_return", "eval_length")
 
 
-def episode_totals(timestep: TimeStep, cut_at: Array) -> Metrics:
-    """Sums over those of the envs [E] whose episode ends here, other than at `cut_at`."""
-    last, metrics = timestep.last & (timestep.step != cut_at), timestep.metrics
+def episode_totals(collector: CollectorState, acted_on: TimeStep) -> Metrics:
+    """Sums over those of the envs [E] whose episode ends or diverges in the row `acted_on`.
+
+    One that is cut short does not count, nor one that an outside env has lost, as on resuming.
+    """
+    metrics = acted_on.metrics
+    last = collector.timestep.last | (metrics.get("diverged", 0) > 0)
+    last &= acted_on.step != collector.cut_at
     faults = ["diverged", *{"overflowed"}.intersection(metrics)]  # only Warp can overflow
     return {
         "episodes": last.sum(dtype=jnp.int32),

@@ -2,12 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import flax.struct
 import jax
-import jax.numpy as jnp
 import optax
 from flax.core import FrozenDict
 from jax import Array
@@ -16,22 +15,28 @@ from jax.typing import ArrayLike
 from maqac import settings
 from maqac.experience import Experience, Sizes
 from maqac.learners import Algorithm
-from maqac.learners.base import experience_of
 from maqac.learners.subclassing import Node
 from maqac.training import loop, sharding, warm_start
 from maqac.training.metrics import Metrics, episode_totals, learners_means, report
 from maqac.training.normalization import Normalizer
 from maqac.training.policy import Policy
-from maqac.training.state import Drawn, TrainState
-from maqac_envs import Env, EpisodeStatistics, Observation, keys, random_action
-from maqac_envs.hosted.env import driven, interface_of
-from maqac_envs.hosted.lanes import Answer
+from maqac.training.state import (
+    Drawn,
+    TrainState,
+    collector_of,
+    first_state,
+    learners_obs,
+    placed,
+)
+from maqac_envs import Env, keys
+from maqac_envs.hosted.env import interface_of
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
-from maqac_rollout import Collector, Replay, Row, collection, faults, row_checks, streams
-from maqac_rollout.collection import CollectorState, Turn, with_memory
-from maqac_rollout.history import History, last_steps, team_views
+from maqac_rollout import Row, row_checks, streams
+from maqac_rollout.collection import CollectorState, Turn
+from maqac_rollout.history import last_steps, team_views
 from maqac_rollout.packing import Packed
+from maqac_rollout.stepping import Answer, stepper_of
 from maqac_rollout.views import Views
 
 
@@ -63,6 +68,7 @@ class Trainer(Node):
     n_step: int = settings.count(
         3,
         "how many real rewards a target adds up before it uses the critic's estimate for the rest",
+        maximum=10_000,
     )
     replay_size: int = settings.count(
         100_000, "how many env steps the replay buffer holds, over all envs together"
@@ -92,6 +98,7 @@ class Trainer(Node):
         1,
         "how many of its latest observations an agent sees: with 4, it sees the last four and the "
         "three actions between them",
+        maximum=1000,
     )
     views: Views | None = flax.struct.field(pytree_node=False, default=None)
     data: Row | Packed | None = None  # `maqac.train` checks its rows and packs them
@@ -191,7 +198,8 @@ class Trainer(Node):
             streams.require_rows(self.data)
         if self.initial_policy is not None:
             warm_start.require_source(self.initial_policy, input_views(self))
-        if driven(self.env) and self.devices is not None:
+        stepper_of(self.env)  # which refuses wrappers that it cannot apply
+        if self.env.on_host and self.devices is not None:
             raise ValueError("an env that runs on the host serves one device; leave devices out")
         if self.devices is not None:
             sharding.validate(self.devices, num_envs=self.num_envs)
@@ -201,7 +209,7 @@ class Trainer(Node):
     @property
     def experience(self) -> Experience:
         """How the algorithm wants its rows collected and read."""
-        return experience_of(self.algorithm)
+        return self.algorithm.experience()
 
     @property
     def sizes(self) -> Sizes:
@@ -225,67 +233,20 @@ class Trainer(Node):
         row_checks.require_values(self.data)
         return self.replace(data=streams.require_fit(self.data, self.env))
 
-    @property
-    def _collector(self) -> Collector:
-        """That of each device."""
-        num_envs, ramp = self.num_envs // len(self.devices or [0]), self.ramp_steps // self.num_envs
-        return Collector(EpisodeStatistics(self.env), num_envs=num_envs, ramp=ramp)
-
     @jax.jit
     def _init(self, key: Array) -> TrainState:
-        state = loop.warm_up(_OneProgram(self), self._start(key), self.warmup_iterations)
-        return _placed(self, state)
+        state = loop.warm_up(loop.OneProgram(self), self._start(key), self.warmup_iterations)
+        return placed(self, state)
 
     @jax.jit
     def _run(self, state: TrainState, iterations: Array) -> tuple[TrainState, Metrics]:
-        state, sums = loop.train(_OneProgram(self), state, iterations)
+        state, sums = loop.train(loop.OneProgram(self), state, iterations)
         ended, metrics = report(state.ended, sums, iterations)
-        return _placed(self, state.replace(ended=ended)), metrics
+        return placed(self, state.replace(ended=ended)), metrics
 
     @jax.jit
     def _start(self, key: Array) -> TrainState:
-        views = input_views(self)
-
-        def reset(key: Array, _: None) -> CollectorState:
-            if host := driven(self.env):
-                return collection.idle(self._collector, host, self.stagger_episodes, views)
-            return self._collector.init(key, stagger=self.stagger_episodes, views=views)
-
-        key, reset_key, learner_key = keys.split(key, 3)
-        collector = sharding.with_own_keys(self.devices, reset, reset_key, None)
-        obs = jax.tree.map(lambda x: x[0], _learners_obs(collector))
-        learner = self.algorithm.init(learner_key, self.env.spec, obs)
-        collector = with_memory(collector, self.algorithm.initial_memory(learner))
-        collector = collector.replace(fault=faults.none(self.num_envs))
-        normalizer = Normalizer.create(
-            obs,
-            observations=self.normalize_observations,
-            rewards=self.normalize_rewards,
-            images=not self.algorithm.reads_images,
-            entities_of=self.env.spec if self.algorithm.reads_entities else None,
-        )
-        example = self._example_row(key, collector, learner, normalizer.observation(obs))
-        replay, data = self.experience.store(example, self.data, self.sizes)
-        if self.data is not None:
-            key, sample_key = jax.random.split(key)
-            normalizer = warm_start.fitted(sample_key, normalizer, data or replay, views)
-        if self.initial_policy is not None:
-            learner, normalizer = warm_start.adopted(
-                self.initial_policy, self.algorithm, learner, normalizer
-            )
-        ended = optax.tree.zeros_like(episode_totals(collector.timestep, collector.cut_at))
-        return _placed(self, TrainState(key, collector, replay, normalizer, learner, ended, data))
-
-    def _example_row(
-        self, key: Array, collector: CollectorState, learner: ArrayTree, obs: Observation
-    ) -> Row:
-        """[E, ...], like those that will be collected."""
-        memory = self.algorithm.initial_memory(learner)
-        step = functools.partial(self.algorithm.step, explore=True)
-        extras = jax.eval_shape(step, key, learner, memory, obs)[2]
-        extras = jax.tree.map(lambda x: jnp.zeros((self.num_envs, *x.shape), x.dtype), extras)
-        action = random_action(key, self.env.spec, collector.timestep.obs)
-        return Row(collector.timestep, action, extras, collector.memory)
+        return first_state(self, key)
 
     @jax.jit
     def _collect(self, state: TrainState, at_random: Array | None) -> TrainState:
@@ -298,7 +259,7 @@ class Trainer(Node):
         return state
 
     def _step(self, state: TrainState, at_random: Array | None) -> TrainState:
-        step = functools.partial(self._collector.step, policy=self._exploring(state, at_random))
+        step = functools.partial(collector_of(self).step, policy=self._exploring(state, at_random))
         key = keys.split(state.key, 4)[1]
         return self._store(state, *sharding.with_own_keys(self.devices, step, key, state.collector))
 
@@ -307,46 +268,15 @@ class Trainer(Node):
         return warm_start.Exploring(at_random, self.env.spec, learned)
 
     def _store(self, state: TrainState, collector: CollectorState, row: Row) -> TrainState:
-        # An episode that the host has lost, as on resuming, ends in its row and is not counted.
-        counted = state.collector.timestep if driven(self.env) else row.timestep
         return state.replace(
             key=keys.split(state.key, 4)[0],
             collector=collector,
             replay=state.replay.add(self.experience.kept(row)),
             normalizer=state.normalizer.update(
-                row.timestep.replace(obs=_learners_obs(state.collector))
+                row.timestep.replace(obs=learners_obs(state.collector))
             ),
-            ended=optax.tree.add(state.ended, episode_totals(counted, state.collector.cut_at)),
+            ended=optax.tree.add(state.ended, episode_totals(state.collector, row.timestep)),
         )
-
-
-@dataclasses.dataclass(frozen=True)
-class _OneProgram:
-    """The `loop.Driver` that is traced."""
-
-    trainer: Trainer
-
-    def repeat(self, times: Any, body: Callable[[Any, Any], Any], carry: Any) -> Any:
-        return jax.lax.fori_loop(0, times, body, carry)
-
-    def collect(self, state: TrainState, learner: ArrayTree, warming_up: bool) -> TrainState:
-        state = self.trainer.collect(state.replace(learner=learner), warming_up=warming_up)
-        return _placed(self.trainer, state).replace(learner=None)
-
-    def draw(self, state: TrainState) -> Drawn:
-        drawn: Drawn = self.trainer.draw(state)
-        return drawn
-
-    def learn(self, learner: ArrayTree, drawn: Drawn, sums: Metrics) -> Callable[[], loop.Learned]:
-        learner, metrics = self.trainer.learn(learner, drawn)
-        if (devices := self.trainer.devices) is not None:
-            learner = jax.lax.with_sharding_constraint(learner, sharding.replicated(devices))
-        return lambda: (learner, optax.tree.add(sums, metrics))
-
-    def no_sums(self, learner: ArrayTree, drawn: Drawn) -> Metrics:
-        shapes = jax.eval_shape(Trainer.learn, self.trainer, learner, drawn)[1]
-        zeros: Metrics = optax.tree.zeros_like(shapes)
-        return zeros
 
 
 def policy_of(trainer: Trainer, learner: ArrayTree, normalizer: Normalizer) -> Policy:
@@ -354,17 +284,17 @@ def policy_of(trainer: Trainer, learner: ArrayTree, normalizer: Normalizer) -> P
     return Policy(trainer.algorithm, learner, normalizer, views=views, interface=interface)
 
 
-def before_host(trainer: Trainer, state: TrainState, at_random: Array) -> Turn:
-    """One step of `collect`, up to where an env on the host is called."""
+def before_envs(trainer: Trainer, state: TrainState, at_random: Array) -> Turn:
+    """One step of `collect`, up to where the envs are called."""
     policy = trainer._exploring(state, at_random)
-    return collection.take_turn(keys.split(state.key, 4)[1], state.collector, policy)
+    return collector_of(trainer).decide(keys.split(state.key, 4)[1], state.collector, policy)
 
 
-def after_host(
+def after_envs(
     trainer: Trainer, state: TrainState, turn: Turn, answer: Answer, first_memory: ArrayTree
 ) -> TrainState:
     """The rest of that step, which reads no weights."""
-    stepped = collection.answered(trainer._collector, state.collector, turn, answer, first_memory)
+    stepped = collector_of(trainer).record(state.collector, turn, answer, first_memory)
     return trainer._store(state, *stepped)
 
 
@@ -382,33 +312,3 @@ def starts_at_random(trainer: Trainer) -> bool:
 def steps_per_iteration(trainer: Trainer) -> int:
     """Runs are measured in env steps, or in updates if the learner takes no env steps."""
     return trainer.num_envs * trainer.experience.steps or trainer.updates_per_step
-
-
-def smallest_state(trainer: Trainer) -> TrainState:
-    """The shapes of a state with one env and no data. Those of any size could overflow a trace."""
-    rows = trainer.experience.fewest_rows(trainer.sizes)
-    tiny = trainer.replace(num_envs=1, replay_size=rows, data=None, devices=None)
-    state: TrainState = jax.eval_shape(lambda: tiny._start(jax.random.key(0)))
-    return state
-
-
-def placement(trainer: Trainer) -> Any:
-    """Which of the trainer's `devices` hold each part of its state, as a prefix of that state."""
-    assert trainer.devices is not None
-    whole: Any = sharding.replicated(trainer.devices)
-    by_env: Any = sharding.split(trainer.devices)
-    replay = Replay(by_env, whole, whole) if trainer.experience.steps else whole
-    return TrainState(whole, by_env, replay, whole, whole, whole, whole)
-
-
-def _placed(trainer: Trainer, state: TrainState) -> TrainState:
-    if trainer.devices is not None:
-        state = jax.lax.with_sharding_constraint(state, placement(trainer))
-    return state
-
-
-def _learners_obs(collector: CollectorState) -> Observation:
-    """[E, ...]: what the learner is about to act on, before normalisation."""
-    if collector.history is None:
-        return collector.timestep.obs
-    return jax.vmap(History.observation)(collector.history)

@@ -11,20 +11,17 @@ from flax.struct import PyTreeNode
 from jax import Array
 
 from maqac_envs import Env, TimeStep, keys
-from maqac_envs.branching import replace_if, select
-from maqac_envs.hosted.env import HostEnv, driven, new_seed
-from maqac_envs.hosted.lanes import RESET, STEP, Answer, Order
+from maqac_envs.branching import select
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
 from maqac_rollout import faults
 from maqac_rollout.acting import act, memory_of, views_of
 from maqac_rollout.history import History
+from maqac_rollout.stepping import Answer, Order, Stepper, stepper_of
 from maqac_rollout.types import PolicyFn, Row
 from maqac_rollout.views import Views
 
 _FIRST_PART = 20  # a ramp starts at max_steps // 20
-
-COLLECTING = "collecting"  # the purpose of the copies of an env on the host
 
 
 class CollectorState(PyTreeNode):
@@ -38,7 +35,7 @@ class CollectorState(PyTreeNode):
 
 
 class Turn(NamedTuple):
-    """What a policy has decided for envs on the host, [E, ...]."""
+    """What a policy has decided, [E, ...]."""
 
     order: Order
     extras: ArrayTree
@@ -71,6 +68,10 @@ class Collector:
         if self.ramp and self.env.spec.max_steps is None:
             raise ValueError("a ramp of episode lengths needs a limit: wrap the env in TimeLimit")
 
+    @property
+    def stepper(self) -> Stepper:
+        return stepper_of(self.env)
+
     def init(
         self,
         key: Array,
@@ -88,30 +89,19 @@ class Collector:
         With `views=policy.views`, the state keeps that policy's history, whichever policy acts.
         A recurrent policy needs `memory=policy.initial_memory()`.
         """
-        own = keys.split(key, self.num_envs)
-        if host := driven(self.env):
-            state = self._at(host.exchange(COLLECTING, host.first_order(jax.vmap(new_seed)(own))))
-        else:
-            state = jax.vmap(lambda key: self._reset(key, jnp.int32(0)))(own)
-        return self._prepared(state, stagger, views, memory)
+        first = self.stepper.reset(keys.split(key, self.num_envs))
+        return with_memory(self.begun(first, stagger, views), memory)
 
-    def _at(self, first: Answer) -> CollectorState:
+    def begun(self, first: Answer, stagger: bool, views: Views | None) -> CollectorState:
+        """The state at the `first` timesteps that the stepper gave."""
         age = jnp.zeros(self.num_envs, jnp.int32)
-        ticket, timestep = jax.tree.map(jnp.asarray, first)
-        return CollectorState(ticket, timestep, self._cut_at(age), age)
-
-    def _prepared(
-        self, state: CollectorState, stagger: bool, views: Views | None, memory: ArrayTree
-    ) -> CollectorState:
-        state = with_memory(_with_history(state, views), memory)
+        env_state, timestep = jax.tree.map(jnp.asarray, (first.state, first.timestep))
+        state = _with_history(CollectorState(env_state, timestep, self._cut_at(age), age), views)
         if not stagger or self.env.spec.max_steps is None:
             return state
         length = self.env.spec.max_steps // (_FIRST_PART if self.ramp else 1)
         cut_at = jnp.asarray(np.arange(self.num_envs) * length // self.num_envs, jnp.int32)
         return state.replace(cut_at=jnp.where(cut_at > 0, cut_at, state.cut_at))
-
-    def _reset(self, key: Array, age: Array) -> CollectorState:
-        return CollectorState(*self.env.reset(key), self._cut_at(age), age)
 
     def _cut_at(self, age: Array) -> Array:
         """For an episode that starts at this `age`."""
@@ -136,81 +126,39 @@ class Collector:
         if state.memory is None and first_memory is not None:
             _require_fresh(state, "memory", "memory=policy.initial_memory()")
             state = with_memory(state, first_memory)
-        if host := driven(self.env):
-            turn = take_turn(key, state, policy)
-            answer = host.exchange(COLLECTING, turn.order)
-            return answered(self, state, turn, answer, first_memory)
+        turn = self.decide(key, state, policy)
+        return self.record(state, turn, self.stepper.serve(turn.order), first_memory)
 
-        def step_one(own: Array, state: CollectorState) -> tuple[CollectorState, Row]:
-            timestep = state.timestep.replace(last=_is_ending(state))
-            memory, action, extras = act(policy, own[0], timestep.obs, state.history, state.memory)
-            age = jnp.minimum(state.age + 1, self.ramp)
-            outcome = self.env.step(own[1], state.env_state, action)
-            stepped = CollectorState(*outcome, state.cut_at, age)
-            if "diverged" in timestep.metrics:
-                names = [name for name in ("diverged", "overflowed") if name in timestep.metrics]
-                flags = {name: stepped.timestep.metrics[name] * ~timestep.last for name in names}
-                timestep = timestep.replace(
-                    last=timestep.last | (flags["diverged"] > 0),
-                    metrics={**timestep.metrics, **flags},
-                )
-            after = replace_if(timestep.last, lambda: self._reset(own[2], age), stepped)
-            row = Row(timestep, action, extras, state.memory)
-            return _carried(state, after.replace(memory=memory), row, first_memory), row
+    def decide(self, key: Array, state: CollectorState, policy: PolicyFn) -> Turn:
+        """The part of `step` that comes before the envs."""
+        own = keys.split(key, (self.num_envs, 1 + self.stepper.keys_per_step))
+        timestep, each = state.timestep, jax.vmap(functools.partial(act, policy))
+        memory, action, extras = each(own[:, 0], timestep.obs, state.history, state.memory)
+        restart = timestep.last | (timestep.step == state.cut_at)
+        order = Order(state.env_state, action, self.stepper.seeds(own[:, 1:]), restart)
+        return Turn(order, extras, memory)
 
-        return jax.vmap(step_one)(keys.split(key, (self.num_envs, 3)), state)
+    def record(
+        self, state: CollectorState, turn: Turn, answer: Answer, first_memory: ArrayTree
+    ) -> tuple[CollectorState, Row]:
+        """The part that comes after them."""
 
+        def one(state: CollectorState, turn: Turn, answer: Answer) -> tuple[CollectorState, Row]:
+            metrics, is_new = {**state.timestep.metrics, **answer.mishaps}, answer.is_new
+            acted_on = state.timestep.replace(last=is_new, metrics=metrics)
+            row = Row(acted_on, turn.order.action, turn.extras, state.memory)
+            age, memory, history = jnp.minimum(state.age + 1, self.ramp), turn.memory, state.history
+            # An episode that made no step, as that of an idle env, passes its cut on.
+            cut_at = jnp.where(is_new & (acted_on.step > 0), self._cut_at(age), state.cut_at)
+            if first_memory is not None:
+                memory = select(is_new, first_memory, memory)
+            if history is not None:
+                history = history.push(row.action, answer.timestep)
+            fault = None if state.fault is None else faults.noted(state.fault, row)
+            after = answer.state, answer.timestep, cut_at, age, history, memory, fault
+            return CollectorState(*after), row
 
-def idle(collector: Collector, host: HostEnv, stagger: bool, views: Views | None) -> CollectorState:
-    """Like `collector.init`, with no call to the host: the first step starts the episodes."""
-    state = collector._at(host.blueprint.blank(collector.num_envs))
-    return collector._prepared(state, stagger, views, None)
-
-
-def take_turn(key: Array, state: CollectorState, policy: PolicyFn) -> Turn:
-    """The half of `Collector.step` that comes before the envs on the host."""
-
-    def one(own: Array, state: CollectorState) -> Turn:
-        obs = state.timestep.obs
-        memory, action, extras = act(policy, own[0], obs, state.history, state.memory)
-        command = jnp.where(_is_ending(state), RESET, STEP).astype(jnp.int32)
-        return Turn(Order(command, state.env_state, new_seed(own[1]), action), extras, memory)
-
-    return jax.vmap(one)(keys.split(key, (len(state.age), 2)), state)
-
-
-def answered(
-    collector: Collector, state: CollectorState, turn: Turn, answer: Answer, first_memory: ArrayTree
-) -> tuple[CollectorState, Row]:
-    """The half that comes after them."""
-
-    def one(state: CollectorState, turn: Turn, answer: Answer) -> tuple[CollectorState, Row]:
-        timestep, age = answer.timestep, jnp.minimum(state.age + 1, collector.ramp)
-        if limit := collector.env.spec.max_steps:
-            timestep = timestep.replace(last=timestep.last | (timestep.step >= limit))
-        is_new = timestep.step == 0
-        cut_at = jnp.where(is_new & (state.timestep.step > 0), collector._cut_at(age), state.cut_at)
-        after = CollectorState(answer.ticket, timestep, cut_at, age, memory=turn.memory)
-        row = Row(state.timestep.replace(last=is_new), turn.order.action, turn.extras, state.memory)
-        return _carried(state, after, row, first_memory), row
-
-    return jax.vmap(one)(state, turn, answer)
-
-
-def _is_ending(state: CollectorState) -> Array:
-    return state.timestep.last | (state.timestep.step == state.cut_at)
-
-
-def _carried(
-    before: CollectorState, after: CollectorState, row: Row, first_memory: ArrayTree
-) -> CollectorState:
-    """One env's state `after` the `row`, with the history and the faults of that `before` it."""
-    if first_memory is not None:
-        after = after.replace(memory=select(row.timestep.last, first_memory, after.memory))
-    return after.replace(
-        history=None if before.history is None else before.history.push(row.action, after.timestep),
-        fault=None if before.fault is None else faults.noted(before.fault, row),
-    )
+        return jax.vmap(one)(state, turn, answer)
 
 
 def with_memory(state: CollectorState, memory: ArrayTree) -> CollectorState:

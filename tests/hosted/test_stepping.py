@@ -14,7 +14,7 @@ from mpe2 import simple_speaker_listener_v4
 
 import maqac
 from maqac import envs, rollout
-from maqac_envs.hosted import pools
+from maqac_envs.hosted import workers
 from tests.hosted.outside import Aim, Relay, aim
 
 KEY = jax.random.key(0)
@@ -195,8 +195,8 @@ def test_an_end_without_observations_is_still_a_truncation():
 
 @pytest.mark.slow
 def test_workers_are_not_chosen_if_they_would_play_another_env(monkeypatch):
-    monkeypatch.setattr(pools, "_SECONDS_FOR_A_WORKER", 1e-12)
-    monkeypatch.setattr(pools, "usable_cores", lambda: 2)
+    monkeypatch.setattr(workers, "_SECONDS_FOR_A_WORKER", 1e-12)
+    monkeypatch.setattr(workers, "usable_cores", lambda: 2)
     monkeypatch.setattr(Aim, "step", lambda self, _: (self.target, 7, False, True, {}))
     with pytest.warns(UserWarning, match="a worker plays it differently"):
         rows, _ = collected(envs.from_gymnasium(Aim), 2)

@@ -7,8 +7,8 @@ import jax
 import pytest
 
 from maqac.runs.execution import drivers
+from maqac.runs.execution.drivers import Overlapped
 from maqac.runs.execution.programs import Programs
-from maqac.runs.execution.two_threads import Overlapped
 from maqac.runs.plan import make_plan
 from tests.probes import SMALL, Matching, small
 from tests.trivial import Trivial

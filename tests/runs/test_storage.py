@@ -247,7 +247,7 @@ def test_a_containers_memory_limit_bounds_the_replay(tmp_path, monkeypatch, own,
     (tmp_path / "cgroup").write_text(f"3:cpu:/other\n{own}\n")
     (tmp_path / limit_file).parent.mkdir(parents=True)
     (tmp_path / limit_file).write_text(f"{2**29}\n")
-    monkeypatch.setattr(memory, "_CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "cgroup")
+    monkeypatch.setattr("maqac_envs.cores._CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr("maqac_envs.cores._OWN_CGROUPS", tmp_path / "cgroup")
     with pytest.raises(ValueError, match=r"replay_size 20,000,000 needs 0\.9 GB"):
         memory.require_memory(small_trainer(Probe(), replay_size=20_000_000))

@@ -5,6 +5,7 @@ playing. Traced code reaches the copies through an ordered callback, which XLA n
 drops, and which `vmap` cannot batch. So callers send one `Order` for all their envs.
 """
 
+import contextlib
 import dataclasses
 import functools
 import weakref
@@ -14,25 +15,30 @@ import jax
 import jax.experimental
 import jax.numpy as jnp
 import numpy as np
+import psutil
 from jax import Array
 
 from maqac_envs import keys
-from maqac_envs.hosted.errors import HostEnvError, env_failure
+from maqac_envs.hosted.copies import RESET, STEP, Answer, Blueprint, Copies, Order
+from maqac_envs.hosted.errors import call_env
 from maqac_envs.hosted.interface import Interface
-from maqac_envs.hosted.lanes import RESET, STEP, Answer, Blueprint, Lanes, Order
-from maqac_envs.hosted.pools import Pool, open_pool
-from maqac_envs.tasks import Task, layers
+from maqac_envs.hosted.workers import WORKER_BYTES, Pool, open_pool
+from maqac_envs.tasks import layers
 from maqac_envs.types import ArrayTree, Env, EnvSpec, TimeStep
 from maqac_envs.validation import require_shape
-from maqac_envs.wrappers import EpisodeStatistics, TimeLimit
+
+_ALONE = "reset and step"  # the purpose of the copy that those methods play
+_FEW_COPIES, _MEASURED_COPIES = 256, 8
 
 
 class HostEnv(Env):
     """Copies are made when they are first needed, and kept until `close`."""
 
+    on_host = True
+
     def __init__(self, blueprint: Blueprint, max_steps: int | None, workers: int | str) -> None:
         self.blueprint, self._max_steps, self._workers = blueprint, max_steps, workers
-        self._pools: dict[str, tuple[int, Pool]] = {}
+        self._pools: dict[str, tuple[int, Pool]] = {}  # by purpose, with their sizes
         weakref.finalize(self, _close, self._pools)
 
     def __reduce__(self) -> Any:
@@ -69,19 +75,21 @@ class HostEnv(Env):
         answer: Answer = jax.experimental.io_callback(serve, shapes, unmapped(order), ordered=True)
         return answer
 
-    def picture(self) -> Any:
-        """What the copy that `reset` and `step` play gives from its `render`."""
-        try:
-            return self.playing.render()
-        except Exception as error:
-            raise env_failure(error) from None
+    def picture(self) -> tuple[Any, float | None]:
+        """What the copy that `reset` and `step` play renders, and its frames a second."""
+        copies = self._pools[_ALONE][1]
+        assert isinstance(copies, Copies)
+        env = copies.games[0].env
+        return call_env(env.render), getattr(env, "metadata", {}).get("render_fps")
 
-    @property
-    def playing(self) -> Any:
-        """The outside env that `reset` has started."""
-        lanes = self._pools[_ALONE][1]
-        assert isinstance(lanes, Lanes)
-        return lanes.games[0].env
+    def memory_needed(self, count: int) -> dict[str, tuple[int, int]]:
+        """For `count` copies: the values of "num_envs" and "workers", and the bytes of each."""
+        workers, grown = min(self._workers, count) if isinstance(self._workers, int) else 0, 0
+        if count > _FEW_COPIES:  # for fewer, making some more would only delay the run
+            before = psutil.Process().memory_info().rss
+            with contextlib.closing(call_env(Copies, self.blueprint, _MEASURED_COPIES)):
+                grown = max(psutil.Process().memory_info().rss - before, 0)
+        return {"num_envs": (count, grown // _MEASURED_COPIES), "workers": (workers, WORKER_BYTES)}
 
     def close(self) -> None:
         """Close every copy and end the workers. The env can be used again afterwards."""
@@ -93,26 +101,21 @@ class HostEnv(Env):
 
     def _serve(self, purpose: str, order: Order) -> Answer:
         order, count = Order(*map(np.asarray, order)), len(order.seed)
-        try:
-            if self._pools.get(purpose, (0,))[0] != count:
-                _close(self._pools, purpose)
-                workers = 0 if purpose == _ALONE else self._workers
-                self._pools[purpose] = count, open_pool(self.blueprint, count, workers)
-            answer = self._pools[purpose][1].serve(order)
-        except BaseException as error:
-            _close(self._pools, purpose)  # which may be in the middle of a step
-            if isinstance(error, HostEnvError) or not isinstance(error, Exception):
-                raise
-            raise env_failure(error) from None
+        if self._pools.get(purpose, (0,))[0] != count:
+            _close(self._pools, purpose)
+            workers = 0 if purpose == _ALONE else self._workers
+            self._pools[purpose] = count, call_env(open_pool, self.blueprint, count, workers)
+        # Copies that fail are not used again. Closing them could hang, so the caller saves first.
+        _, pool = self._pools[purpose]
+        self._pools[purpose] = 0, pool
+        answer = call_env(pool.serve, order)
+        self._pools[purpose] = count, pool
         if purpose == _ALONE and order.command[0] == STEP and not answer.timestep.step[0]:
             raise ValueError(
                 "an env on the host plays one episode at a time and cannot go back, so step needs "
                 "the newest state of an episode that is not over; call reset"
             )
         return answer
-
-
-_ALONE = "reset and step"
 
 
 def host_of(env: Env) -> HostEnv | None:
@@ -122,21 +125,6 @@ def host_of(env: Env) -> HostEnv | None:
 
 def interface_of(env: Env) -> Interface | None:
     return host.blueprint.interface if (host := host_of(env)) else None
-
-
-def driven(env: Env) -> HostEnv | None:
-    """`host_of(env)`, for a caller that steps it directly and applies `env.spec.max_steps`."""
-    if (host := host_of(env)) is None:
-        return None
-    for layer in layers(env):
-        if type(layer) not in (HostEnv, TimeLimit, EpisodeStatistics) and not isinstance(
-            layer, Task
-        ):
-            raise ValueError(
-                f"{type(layer).__name__} cannot wrap an env that runs on the host; apply "
-                "Gymnasium's or SuperSuit's wrappers inside its factory"
-            )
-    return host
 
 
 def new_seed(key: Array) -> Array:

@@ -7,9 +7,9 @@ from typing import Any
 import gymnasium
 
 from maqac_envs import plugins
+from maqac_envs.hosted.copies import Blueprint
 from maqac_envs.hosted.env import HostEnv
 from maqac_envs.hosted.games import Factory, Game, GymnasiumGame, PettingZooGame
-from maqac_envs.hosted.lanes import Blueprint
 from maqac_envs.tasks import Task
 from maqac_envs.validation import require_integer
 

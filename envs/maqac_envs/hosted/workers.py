@@ -1,7 +1,7 @@
-"""Copies of an outside env, shared among worker processes.
+"""Share the copies of an outside env among worker processes, where that pays.
 
 A worker is a new interpreter, because JAX does not survive a fork and `multiprocessing` would run
-the user's script again. It ends when its connection closes, so also when its parent is killed.
+the user's script again. It ends when its connection closes or its parent is gone.
 """
 
 import contextlib
@@ -10,6 +10,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
+import warnings
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
@@ -18,16 +21,22 @@ import cloudpickle
 import jax
 import numpy as np
 
-from maqac_envs.hosted.errors import HostEnvError, env_failure
-from maqac_envs.hosted.lanes import Answer, Blueprint, Lanes, Order
+from maqac_envs.cores import free_memory, usable_cores
+from maqac_envs.hosted.copies import SECONDS_TO_CLOSE, STEP, WAIT, Answer, Blueprint, Copies, Order
+from maqac_envs.hosted.errors import HostEnvError, call_env
+from maqac_envs.hosted.games import Game, Outcome
 
-_SECONDS_TO_CLOSE = 3
+WORKER_BYTES = 200 * 10**6  # an interpreter that has imported JAX and Gymnasium
+# A worker must have this much to do in each step, to earn its messages and the core that it may
+# take from the learner.
+_SECONDS_FOR_A_WORKER = 0.002
+_TRIAL_STEPS = 8
 # The learner needs the accelerator, and each worker has one core.
 _VARIABLES = {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class Workers:
-    """Like `Lanes`, with a share of the copies in each process."""
+    """Like `Copies`, with a share of the copies in each process."""
 
     def __init__(self, blueprint: Blueprint, count: int, processes: int) -> None:
         edges = np.linspace(0, count, processes + 1).astype(int).tolist()
@@ -60,10 +69,11 @@ class Workers:
     def close(self) -> None:
         for _, connection in self._workers:
             connection.close()
+        deadline = time.monotonic() + SECONDS_TO_CLOSE
         while self._workers:
             process, _ = self._workers.pop()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_SECONDS_TO_CLOSE)
+                process.wait(max(deadline - time.monotonic(), 0))
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)  # with any simulator that its envs started
             process.wait()
@@ -84,7 +94,8 @@ def _reply(process: "subprocess.Popen[bytes]", connection: "Connection[Any, Any]
         reply = connection.recv()
     except (EOFError, OSError):
         status = process.wait()
-        how = f"of {signal.Signals(-status).name}" if status < 0 else f"with exit status {status}"
+        names = {-number: f"of {number.name}" for number in signal.Signals}
+        how = names.get(status, f"with exit status {status}")
         raise HostEnvError(f"the env's worker process {process.pid} died {how}") from None
     if isinstance(reply, HostEnvError):
         raise reply
@@ -93,24 +104,110 @@ def _reply(process: "subprocess.Popen[bytes]", connection: "Connection[Any, Any]
 
 def work(descriptor: int) -> None:
     """A worker's whole life."""
+    _leave_stopping_to_the_parent()
     with Connection(descriptor) as connection, contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.suppress(EOFError, ConnectionError))
-        lanes = None
-        while True:
-            message = connection.recv()
-            reply: Answer | HostEnvError | None
-            try:
-                if lanes is None:
-                    lanes, reply = Lanes(cloudpickle.loads(message[0]), message[1]), None
-                    stack.callback(lanes.close)
-                else:
-                    reply = lanes.serve(message)
-            except Exception as error:
-                reply = env_failure(error)
-            connection.send(reply)
+        try:
+            packed, count = connection.recv()
+            copies = call_env(lambda: Copies(cloudpickle.loads(packed), count))
+            stack.callback(copies.close)
+            connection.send(None)
+            while True:
+                connection.send(call_env(copies.serve, connection.recv()))
+        except HostEnvError as error:
+            connection.send(error)
+
+
+def _leave_stopping_to_the_parent() -> None:
+    """A scheduler signals every process of a job, and the parent needs its envs until it saves."""
+    stops, parent = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP), os.getppid()
+
+    def handle(handler: Any) -> None:
+        for number in stops:
+            signal.signal(number, handler)
+
+    def end_with_the_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        time.sleep(SECONDS_TO_CLOSE)  # after which the env must be hanging
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+    # A simulator that the env starts must still obey them, and it would inherit SIG_IGN.
+    handle(lambda *_: None)
+    os.register_at_fork(after_in_child=lambda: handle(signal.SIG_DFL))
+    threading.Thread(target=end_with_the_parent, daemon=True).start()
 
 
 _COMMAND = (
     f"import faulthandler, sys; from {__name__} import work; faulthandler.enable(); "
     "work(int(sys.argv[1]))"
 )
+
+Pool = Copies | Workers
+
+
+def open_pool(blueprint: Blueprint, count: int, workers: int | str) -> Pool:
+    """`workers` is a number of processes, 0 for none, or "auto"."""
+    if isinstance(workers, int):
+        if workers:
+            return Workers(blueprint, count, min(workers, count))
+        return Copies(blueprint, count)
+    most = min(count, usable_cores(), free_memory() // (2 * WORKER_BYTES))
+    if most > 1 and os.name == "posix":
+        with contextlib.closing(Copies(blueprint, 1)) as alone:
+            seconds = _timed(alone.games[0])
+            played, again = (_trial(blueprint, alone, 1) for _ in range(2))
+        processes = min(most, int(count * np.median(seconds or [0]) / _SECONDS_FOR_A_WORKER))
+        expected = played if _is_same(played, again) else None
+        if processes > 1 and (pool := _faithful_workers(blueprint, count, processes, expected)):
+            return pool
+    return Copies(blueprint, count)
+
+
+def _faithful_workers(
+    blueprint: Blueprint, count: int, processes: int, expected: list[Any] | None
+) -> Workers | None:
+    """A worker imports the env afresh, and so misses what a script has registered or changed."""
+    try:
+        with contextlib.ExitStack() as stack:
+            pool = stack.enter_context(contextlib.closing(Workers(blueprint, count, processes)))
+            if expected is None or _is_same(expected, _trial(blueprint, pool, count)):
+                stack.pop_all()
+                return pool
+        reason = "plays it differently"
+    except Exception as error:
+        reason = f"cannot play it: {error}"
+    warnings.warn(f"the env steps in this process, since a worker {reason}", stacklevel=1)
+    return None
+
+
+def _trial(blueprint: Blueprint, pool: Pool, count: int) -> list[Any]:
+    """The arrays of a few timesteps of the first copy."""
+    answer, played = blueprint.blank(count), []
+    command = np.where(np.arange(count) == 0, STEP, WAIT)
+    for _ in range(_TRIAL_STEPS):
+        mask = np.asarray(answer.timestep.obs.action_mask)
+        action = mask.argmax(-1) if blueprint.interface.spec().discrete else mask / np.float32(2)
+        answer = pool.serve(Order(command, answer.ticket, np.zeros(count, np.int32), action))
+        played += [x[0] for x in jax.tree.leaves(answer.timestep)]
+    return played
+
+
+def _timed(game: Game) -> list[float]:
+    """A list that gets the seconds of each of the game's steps, without the reading of them."""
+    seconds, step = list[float](), game.step
+
+    def timed(actions: Any) -> Outcome:
+        start = time.perf_counter()
+        outcome = step(actions)
+        seconds.append(time.perf_counter() - start)
+        return outcome
+
+    game.step = timed  # type: ignore[method-assign]
+    return seconds
+
+
+def _is_same(one: list[Any], other: list[Any]) -> bool:
+    return all(
+        np.allclose(x, y, atol=1e-6, equal_nan=True) for x, y in zip(one, other, strict=True)
+    )

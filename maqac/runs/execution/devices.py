@@ -5,7 +5,6 @@ import math
 import jax
 
 from maqac.training.trainer import Trainer
-from maqac_envs.hosted.env import host_of
 from maqac_envs.validation import require_integer
 
 
@@ -17,7 +16,7 @@ def count_devices(
     Unless `asked`, several processes use all their devices, and one process as many as it can up
     to `usual`: by default all for a sweep and 1 for a single run.
     """
-    if host_of(trainer.env):
+    if trainer.env.on_host:
         if asked not in (None, 1) or jax.process_count() > 1:
             raise ValueError("an env that runs on the host serves one device, in one process")
         return 1

@@ -1,20 +1,232 @@
-"""Choose the programs that suit a plan's device and env."""
+"""The ways to drive a plan's programs, which all give what `Trainer.run` gives."""
+
+import concurrent.futures
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
 
 import jax
+import numpy as np
+import optax
+from jax import Array
 
-from maqac.runs.execution.host_envs import Hosted, ScoredOnHost
-from maqac.runs.execution.programs import Programs
-from maqac.runs.execution.two_threads import Overlapped
+from maqac.runs.execution.programs import Programs, Weights, evaluation_key, finished
 from maqac.runs.plan import Plan
+from maqac.training import loop
+from maqac.training.metrics import Metrics, report, require_recordable
+from maqac.training.state import Drawn, TrainState
+from maqac.training.trainer import Trainer, after_envs, before_envs, starts_at_random
+from maqac_envs import HostEnvError
 from maqac_envs.cores import usable_cores
-from maqac_envs.hosted.env import host_of
+from maqac_envs.types import ArrayTree
+from maqac_rollout import Evaluation, evaluate
+from maqac_rollout.collection import Turn
+from maqac_rollout.stepping import Answer, Order, stepper_of
 
 
 def make_programs(plan: Plan) -> Programs:
+    """Those that suit the plan's device and env."""
     collects = plan.trainer.experience.steps > 0
-    if host_of(plan.trainer.env):
+    if plan.trainer.env.on_host:
         return (Hosted if collects else ScoredOnHost)(plan)
     is_one_cpu = jax.default_backend() == "cpu" and plan.devices == 1
     # On one core nothing can overlap, and one program is faster than many calls.
     overlaps = is_one_cpu and collects and usable_cores() > 1
     return (Overlapped if overlaps else Programs)(plan)
+
+
+class Overlapped(Programs):
+    """On a CPU, collects on one thread while it learns on another.
+
+    XLA shares a program among cores one operation at a time, which gains nothing for operations as
+    small as these. An iteration's two halves are independent, so they run as programs of their own.
+    This is also the `loop.Driver` that calls them.
+    """
+
+    _is_first_state_cheap = True
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self._given = jax.device_put(self._given)  # once, and not with each of the many calls
+        # By `warming_up`. The programs' trainer has lost its `initial_policy`, so this decides.
+        self._flags = jax.device_put((np.False_, np.bool_(starts_at_random(self._starter))))
+
+    def advance(self, state: TrainState, iterations: int) -> tuple[TrainState, dict[str, Any]]:
+        with concurrent.futures.ThreadPoolExecutor(1) as self._learners_thread:
+            state, sums = loop.train(self, state, iterations)
+        ended, metrics = self._call("report", iterations, state.ended, sums)
+        return state.replace(ended=ended), self.by_cell(metrics)
+
+    def repeat(self, times: Any, body: Callable[[Any, Any], Any], carry: Any) -> Any:
+        for index in range(times):
+            carry = body(index, carry)
+        return carry
+
+    def collect(self, state: TrainState, learner: ArrayTree, warming_up: bool) -> TrainState:
+        after: TrainState = self._call("collect", self._flags[warming_up], state, learner)
+        return after
+
+    def draw(self, state: TrainState) -> Drawn:
+        drawn: Drawn = self._call("draw", None, state)
+        return drawn
+
+    def learn(self, learner: ArrayTree, drawn: Drawn, sums: Metrics) -> Callable[[], loop.Learned]:
+        return self._learners_thread.submit(
+            lambda: jax.block_until_ready(self._call("learn", None, learner, drawn, sums))
+        ).result
+
+    def no_sums(self, learner: ArrayTree, drawn: Drawn) -> Metrics:
+        zeros: Metrics = self._no_sums
+        return zeros
+
+    @staticmethod
+    def _first_state(trainer: Trainer, key: Array, _: None) -> TrainState:
+        return trainer.start(key)
+
+    def _warmed_up(self, state: TrainState) -> TrainState:
+        return loop.warm_up(self, state, self._starter.warmup_iterations)
+
+    def _compile_training(self, like: TrainState) -> None:
+        learner, state = like.learner, like.replace(learner=None)
+        given = *self._given, None
+        draw, learn = jax.jit(self._lift(_draw)), self._lift(_learn)
+        drawn = draw.eval_shape(*given, state)
+        sums = jax.eval_shape(learn, *given, learner, drawn, None)[1]
+        self._no_sums = jax.device_put(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), sums))
+        self._compile("learn", jax.jit(learn), None, learner, drawn, sums)
+        self._compile_collecting(state, learner)
+        self._compile("draw", draw, None, state)
+        self._compile("report", jax.jit(self._lift(_report)), 0, state.ended, sums)
+
+    def _compile_collecting(self, state: TrainState, learner: ArrayTree) -> None:
+        collect = jax.jit(self._lift(_collect), donate_argnums=3)
+        self._compile("collect", collect, self._flags[False], state, learner)
+
+
+class ScoredOnHost(Programs):
+    """Evaluates in an outside env, one cell after another."""
+
+    def _compile_scoring(self, like: TrainState) -> None:
+        self._compiled["score"] = finished(None)
+
+    def score(self, weights: Weights, index: int) -> Future[Evaluation]:
+        plan, every, results = self._plan, jax.device_get(self.policy(weights)), []
+        for at, cell in enumerate(plan.cells):
+            policy = jax.tree.map(lambda x, at=at: x[at], every) if plan.is_sweep else every
+            key = _evaluation_key(np.uint32(cell.seed), index)
+            env, policy = plan.trainer.env, jax.device_put(policy)
+            results.append(evaluate(key, env, policy, episodes=plan.eval_episodes))
+        return finished(jax.tree.map(lambda *x: np.stack(x), *results))
+
+
+class Hosted(ScoredOnHost, Overlapped):
+    """Calls an outside env between two programs, and not from within one.
+
+    So a sweep's cells share one set of copies, and an error in the env leaves the state whole:
+    `advance` and `warm_up` then return early, and `failure` says why.
+    """
+
+    starts_cold = True
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self._stepper = stepper_of(plan.trainer.env)
+        self._done = 0  # iterations of the call in flight
+        self._waiting: tuple[TrainState, ArrayTree] | None = None  # for the env
+        self._steps = plan.trainer.experience.steps
+
+    def warm_up(self, state: TrainState, iterations: int) -> TrainState:
+        return loop.warm_up(self, state, iterations)
+
+    def _warmed_up(self, state: TrainState) -> TrainState:
+        return state
+
+    def repeat(self, times: Any, body: Callable[[Any, Any], Any], carry: Any) -> Any:
+        for index in range(times):
+            self._done = index
+            carry = body(index, carry)
+            if self.failure is not None:
+                self.iterations_left = times - index
+                break
+        return carry
+
+    def collect(self, state: TrainState, learner: ArrayTree, warming_up: bool) -> TrainState:
+        for _ in range(self._steps):
+            turn, memory = self._call("before", self._flags[warming_up], _acting(state), learner)
+            self._waiting = state, learner
+            try:
+                answer = self._serve(turn.order)
+            except HostEnvError as error:
+                self.failure = error
+                break
+            finally:
+                self._waiting = None
+            state = self._call("after", None, state, turn, answer, memory)
+        return state
+
+    def stranded(self) -> tuple[TrainState, int] | None:
+        waiting = self._waiting
+        return waiting and (waiting[0].replace(learner=waiting[1]), self._done)
+
+    def _serve(self, order: Order) -> Answer:
+        if not self._plan.is_sweep:
+            return self._stepper.serve(order)
+        shape = order.seed.shape  # cells, envs
+        flat = jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[2:]), order)
+        answer = self._stepper.serve(flat)
+        by_cell: Answer = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), answer)
+        return by_cell
+
+    def _compile_collecting(self, state: TrainState, learner: ArrayTree) -> None:
+        before = jax.jit(self._lift(_before))
+        example = self._flags[False], _acting(state), learner
+        turn, memory = before.eval_shape(*self._given, *example)
+        answer = Answer(state.collector.env_state, state.collector.timestep, turn.order.restart, {})
+        self._compile("before", before, *example)
+        after = jax.jit(self._lift(_after), donate_argnums=3)
+        self._compile("after", after, None, state, turn, answer, memory)
+
+
+def _collect(
+    trainer: Trainer, _: Array, at_random: Array, state: TrainState, learner: ArrayTree
+) -> TrainState:
+    state = trainer.collect(state.replace(learner=learner), warming_up=at_random)
+    return state.replace(learner=None)
+
+
+def _draw(trainer: Trainer, _: Array, __: None, state: TrainState) -> Drawn:
+    drawn: Drawn = trainer.draw(state)
+    return drawn
+
+
+def _learn(
+    trainer: Trainer, _: Array, __: None, learner: ArrayTree, drawn: Drawn, sums: Metrics | None
+) -> tuple[ArrayTree, Metrics]:
+    learner, metrics = trainer.learn(learner, drawn)
+    require_recordable(metrics)
+    return learner, metrics if sums is None else optax.tree.add(sums, metrics)
+
+
+def _report(_: Trainer, __: Array, iterations: Array, ended: Metrics, sums: Metrics) -> Any:
+    return report(ended, sums, iterations)
+
+
+def _acting(state: TrainState) -> TrainState:
+    """Every array that a call is spared makes it quicker."""
+    return state.replace(replay=None, ended=None, data=None)
+
+
+def _before(
+    trainer: Trainer, _: Array, at_random: Array, state: TrainState, learner: ArrayTree
+) -> tuple[Turn, ArrayTree]:
+    turn = before_envs(trainer, state.replace(learner=learner), at_random)
+    return turn, trainer.algorithm.initial_memory(learner)
+
+
+def _after(trainer: Trainer, _: Array, __: None, *arguments: Any) -> TrainState:
+    return after_envs(trainer, *arguments)
+
+
+@jax.jit
+def _evaluation_key(seed: Array, index: Array) -> Array:
+    return evaluation_key(jax.random.key(seed), index)

@@ -1,23 +1,26 @@
 """Refuse a run that cannot fit, before the operating system kills it."""
 
-import contextlib
 import socket
 import zlib
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
-import psutil
 
 from maqac.runs.execution import hosts
-from maqac.training.trainer import Trainer, smallest_state
+from maqac.training.state import smallest_state
+from maqac.training.trainer import Trainer
+from maqac_envs import Env
+from maqac_envs.cores import free_memory
 from maqac_envs.types import ArrayTree
+from maqac_envs.validation import require_integer
+from maqac_rollout.evaluation import MOST_EPISODES
 from maqac_rollout.history import History
+from maqac_rollout.stepping import stepper_of
 
 # What a process holds beyond the replay, mostly for compiling.
 _HOST_OVERHEAD = 2**29
-_CGROUP_ROOT = Path("/sys/fs/cgroup")
-_OWN_CGROUPS = Path("/proc/self/cgroup")
+# Of the networks or of an evaluation's envs: a program holds its input and its result at once.
+_WORKING_COPIES = 2
 
 
 class _Part(NamedTuple):
@@ -36,15 +39,26 @@ def require_memory(
 
     Every process of a run calls this, and all come to the same result.
     """
+    require_integer("eval_episodes", eval_episodes, minimum=0, maximum=MOST_EPISODES)
     parts, processes = _parts(trainer, eval_episodes), jax.process_count()
+    needed = stepper_of(trainer.env).memory_needed(cells * trainer.num_envs)
+    outside = [_Part(name, n, n * each / cells, False) for name, (n, each) in needed.items()]
     on_device, on_host = _agreed_room()
     if jax.default_backend() == "cpu":
-        _require_room(parts, cells, processes, min(on_device, on_host), "memory")
+        _require_room(parts + outside, cells, processes, min(on_device, on_host), "memory")
         return
     _require_room(parts, cells, devices, on_device, "each device's memory")
     copies = 2 if devices > 1 and processes == 1 else 1  # the devices' parts, and those joined
     saved = [part._replace(bytes=copies * part.bytes) for part in parts if part.is_saved]
-    _require_room(saved, cells, processes, on_host, "the host's memory for a checkpoint")
+    _require_room(saved + outside, cells, processes, on_host, "the host's memory for a checkpoint")
+
+
+def require_memory_to_evaluate(env: Env, episodes: int) -> None:
+    """Raise ValueError unless so many episodes can be played side by side."""
+    require_integer("episodes", episodes, maximum=MOST_EPISODES)
+    each = _bytes(jax.eval_shape(env.reset, jax.random.key(0)))
+    part = _Part("episodes", episodes, _WORKING_COPIES * episodes * each, False)
+    _require_room([part], 1, 1, free_bytes(), "memory")
 
 
 def _parts(trainer: Trainer, eval_episodes: int) -> list[_Part]:
@@ -52,20 +66,36 @@ def _parts(trainer: Trainer, eval_episodes: int) -> list[_Part]:
     row = sampled = _bytes(state.replay.rows) / state.replay.rows.timestep.last.size
     if state.collector.history is not None:  # a sampled row carries its whole window
         sampled = _bytes(jax.eval_shape(jax.vmap(History.observation), state.collector.history))
-    env = _bytes(state.collector)
+    env, networks = _bytes(state.collector), _bytes(state.learner)
+    stored, stored_rows = experience.stored_rows(sizes)
+    drawn, drawn_rows = experience.drawn_rows(sizes)
+    # A learner without a batch_size learns from a share of what it draws, usually a quarter.
+    batch = sizes.batch_size if drawn == "batch_size" else drawn_rows // 4
+    window_rows = 0 if "n_step" in experience.unused else drawn_rows // 2 * sizes.n_step
     values = vars(sizes) | {"eval_episodes": eval_episodes}
     return [
-        _Part(None, 1, _bytes(state.learner), True),
+        _Part(None, 1, networks, True),
+        _Part(None, 1, _WORKING_COPIES * networks, False),
         *(
-            _Part(name, values[name], count * each, is_saved)
-            for name, count, each, is_saved in [
-                (*experience.stored_rows(sizes), row, True),
-                ("num_envs", trainer.num_envs, env, True),
-                (*experience.drawn_rows(sizes), sampled, False),
-                ("eval_episodes", eval_episodes, env, False),
+            _Part(name, values[name], size, is_saved)
+            for name, size, is_saved in [
+                (stored, stored_rows * row, True),
+                ("num_envs", trainer.num_envs * env, True),
+                (drawn, drawn_rows * sampled + batch * _activation_bytes(state.learner), False),
+                ("n_step", window_rows * _bytes(state.collector.timestep.reward), False),
+                ("eval_episodes", eval_episodes * _WORKING_COPIES * env, False),
             ]
         ),
     ]
+
+
+def _activation_bytes(learner: ArrayTree) -> float:
+    """About what the layers' outputs take for one sample.
+
+    With the target and the optimiser's moments, the state has each weight matrix four times.
+    """
+    matrices = [x for x in jax.tree.leaves(learner) if x.ndim > 1 and x.size]
+    return float(sum(_bytes(x) / x.shape[-2] for x in matrices)) / 4
 
 
 def _require_room(parts: list[_Part], cells: int, holders: int, free: int, place: str) -> None:
@@ -112,22 +142,5 @@ def free_bytes() -> int:
 
 
 def free_host_bytes() -> int:
-    held = psutil.Process().memory_info().rss
-    free: int = min([psutil.virtual_memory().available, *(x - held for x in _cgroup_limits())])
     # On a crowded machine a small replay still deserves a try: the system can swap.
-    return max(free - _HOST_OVERHEAD, _HOST_OVERHEAD)
-
-
-def _cgroup_limits() -> list[int]:
-    """The limits that a container or a cluster's scheduler has put on this process."""
-    limits = []
-    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []:
-        _, controllers, name = line.split(":", 2)
-        if controllers not in ("", "memory"):  # version 2 and version 1
-            continue
-        group = Path(name.lstrip("/"))
-        filename = "memory.limit_in_bytes" if controllers else "memory.max"
-        for folder in (group, *group.parents):
-            with contextlib.suppress(OSError, ValueError):  # absent, or "max"
-                limits.append(int((_CGROUP_ROOT / controllers / folder / filename).read_text()))
-    return limits
+    return max(free_memory() - _HOST_OVERHEAD, _HOST_OVERHEAD)

@@ -4,10 +4,11 @@ On the host, every result has a leading axis of cells, which for a plain run is 
 """
 
 import concurrent.futures
+import copy
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,22 +18,50 @@ from jax import Array
 from maqac.defaults import hardware
 from maqac.runs.execution import scoring
 from maqac.runs.execution.compilation import compile_in_background, in_background
-from maqac.runs.execution.env_tables import WithTables
 from maqac.runs.plan import Plan
 from maqac.runs.storage import checkpoints
 from maqac.training import sharding
 from maqac.training.metrics import require_recordable
 from maqac.training.policy import Policy
-from maqac.training.state import TrainState
-from maqac.training.trainer import Trainer, placement, policy_of
-from maqac_envs.registry import Task
+from maqac.training.state import TrainState, placement
+from maqac.training.trainer import Trainer, policy_of
+from maqac_envs.capabilities import HasTables
+from maqac_envs.tasks import Task, is_built_in
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Evaluation, evaluate, faults
 
 Weights = dict[str, ArrayTree]  # the "learner" and the "normalizer", as the state holds them
 
 
+class _WithTables(NamedTuple):
+    """A trainer and its env's large tables, if it has any, which programs take as arguments.
+
+    Arrays that a program closes over become part of its code. The compiler then holds several
+    copies of them for each program, which for many recordings costs hundreds of megabytes.
+    """
+
+    trainer: Trainer
+    tables: ArrayTree
+
+    @classmethod
+    def of(cls, trainer: Trainer, *, devices: int) -> "_WithTables":
+        """With several `devices` they stay in the code, as every call would copy them to each."""
+        inner = getattr(trainer.env, "env", None)
+        is_apart = devices == 1 and is_built_in(trainer.env)
+        return cls(trainer, inner.tables if is_apart and isinstance(inner, HasTables) else None)
+
+    def joined(self) -> Trainer:
+        """The trainer, with an env that reads these tables, which may be traced."""
+        if self.tables is None:
+            return self.trainer
+        task: Any = copy.copy(self.trainer.env)
+        task.env = task.env.with_tables(self.tables)
+        return self.trainer.replace(env=task)
+
+
 class Programs:
+    """Trains in one compiled loop. `drivers.py` has the other ways."""
+
     _is_first_state_cheap = False  # to compute: it takes no warm-up
     starts_cold = False  # `start` leaves the warm-up to `warm_up`
     failure: Exception | None = None  # of an env on the host, which has cut the last call short
@@ -53,8 +82,8 @@ class Programs:
         self._starter = trainer
         self._trainer = trainer.replace(data=None, initial_policy=None)
         # Every program's first arguments, and those of the one that makes the first state.
-        self._given: Any = WithTables.of(self._trainer, devices=plan.devices), self._cells
-        self._at_start = WithTables.of(trainer, devices=plan.devices), self._cells, None
+        self._given: Any = _WithTables.of(self._trainer, devices=plan.devices), self._cells
+        self._at_start = _WithTables.of(trainer, devices=plan.devices), self._cells, None
         self._init = jax.jit(self._lift(self._first_state), out_shardings=self._layout)
         self._collect = jax.jit(lambda weights: weights, out_shardings=self._whole)
         self._compiled: dict[str, Future[Any]] = {}
@@ -83,6 +112,13 @@ class Programs:
     def warm_up(self, state: TrainState, iterations: int) -> TrainState:
         """Make this many of the warm-up's iterations, for programs that start cold."""
         raise NotImplementedError
+
+    def stranded(self) -> tuple[TrainState, int] | None:
+        """While training waits for an outside env: its state, and the call's finished iterations.
+
+        Another thread may ask, in order to save what a hanging env would lose.
+        """
+        return None
 
     def wait(self, *names: str) -> None:
         """Until these programs, or all, are compiled, so that no timing includes a compilation."""
@@ -157,9 +193,7 @@ class Programs:
         if self.scores_on_host:  # placed by this thread, which may have its own x64 mode
             arguments = jax.device_put(arguments, hardware.host_device())
             return in_background(lambda: self.by_cell(program(*arguments)))
-        finished: Future[Evaluation] = Future()
-        finished.set_result(self.by_cell(program(*arguments)))
-        return finished
+        return finished(self.by_cell(program(*arguments)))
 
     def policy(self, weights: Weights) -> Policy:
         """For a sweep, every leaf has the axis of cells."""
@@ -179,7 +213,7 @@ class Programs:
         The cells are `shared_out` over the run's devices, or else all on one.
         """
 
-        def lifted(given: WithTables, cells: Any, shared: Any, *own: ArrayTree) -> Any:
+        def lifted(given: _WithTables, cells: Any, shared: Any, *own: ArrayTree) -> Any:
             trainer = given.joined()
 
             def one(cell: Any, *own: ArrayTree) -> Any:
@@ -200,6 +234,12 @@ class Programs:
 def evaluation_key(key: Array, index: Array) -> Array:
     """A stream of its own, far from the indices that `split` uses for training's keys."""
     return jax.random.fold_in(jax.random.fold_in(key, 2**31 - 1), index)
+
+
+def finished(result: Any) -> Future[Any]:
+    future: Future[Any] = Future()
+    future.set_result(result)
+    return future
 
 
 def _advance(trainer: Trainer, _: Array, iterations: Array, state: TrainState) -> Any:

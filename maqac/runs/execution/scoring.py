@@ -9,8 +9,8 @@ import math
 from maqac.defaults import hardware
 from maqac.training.trainer import Trainer
 from maqac_envs import Env, make
-from maqac_envs.hosted.env import host_of
-from maqac_envs.tasks import Task, is_built_in, tuned_task
+from maqac_envs.capabilities import Scorable, find
+from maqac_envs.tasks import Task, is_built_in
 
 _SHARE = 0.1  # of the training device's sequential env steps, at most
 _HOST_STEPS = 100_000  # for one evaluation: a host pays for each env, and an accelerator does not
@@ -49,8 +49,8 @@ def default_interval(trainer: Trainer, preset: str, steps: int | None, episodes:
 
 def default_episodes(env: Env) -> int:
     """Episodes per evaluation. Short ones are cheap and vary much, as a win rate does."""
-    if (task := tuned_task(env)) and task.id == "traffic":
-        return 32 if env.spec.num_agents > 1 else 256  # a score is over all the cars in them
-    if host_of(env):  # which pays for every episode in full
+    if (own := find(env, Scorable)) and own.eval_episodes:
+        return own.eval_episodes
+    if env.on_host:  # which pays for every episode in full
         return 10
     return 256 if (env.spec.max_steps or 0) <= 200 else 10

@@ -1,16 +1,19 @@
 """Copies of an outside env, stepped one after another in this process. N counts them."""
 
-import contextlib
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from maqac_envs.hosted import games
+from maqac_envs.hosted.errors import HostEnvError, NoAnswerError, abandoning_after, call_env
 from maqac_envs.hosted.games import Factory, Game, Outcome
 from maqac_envs.hosted.interface import Interface
 from maqac_envs.types import TimeStep
 
 STEP, RESET, WAIT = range(3)
+SECONDS_TO_CLOSE = 5
 
 
 class Order(NamedTuple):
@@ -41,32 +44,25 @@ class Blueprint:
 
     def answer(self, outcomes: list[Outcome], tickets: Any, returns: Any) -> Answer:
         """`returns` [N] are those of the episodes before these `outcomes`."""
-        seen, masks, rewards, terminated, active, last, states, earners = zip(
-            *outcomes, strict=True
-        )
-        reward, ended = np.array(rewards, np.float32), np.array(terminated, bool)
-        obs = self.interface.observations(seen, masks, np.array(active, bool), states)
-        step, is_over, mean = tickets[:, 1].copy(), np.array(last, bool), reward.mean(axis=1)
-        if self.team_reward:
-            mean = reward.sum(axis=1) / np.array([x or reward.shape[1] for x in earners], "float32")
-            reward[:], ended[:] = mean[:, None], (is_over & ~obs.active.any(axis=1))[:, None]
-        if self.time_limit:
-            is_over |= step >= self.time_limit
+        timestep, mean = games.timesteps(self.interface, outcomes, team_reward=self.team_reward)
+        step = tickets[:, 1].copy()
+        last = timestep.last | (step >= self.time_limit) if self.time_limit else timestep.last
         metrics = {"episode_return": returns + mean, "episode_length": step}
-        return Answer(tickets, TimeStep(obs, reward, ended, is_over, step, metrics))  # type: ignore[arg-type]
+        return Answer(tickets, timestep.replace(last=last, step=step, metrics=metrics))
 
     def blank(self, count: int) -> Answer:
         """An answer of the right shapes, for which no env is made. Its tickets fit none."""
         tickets, returns = np.zeros((count, 2), np.int32), np.zeros(count, np.float32)
         return self.answer([self.nothing] * count, tickets, returns)._replace(ticket=tickets - 1)
 
-    @property
+    @functools.cached_property
     def nothing(self) -> Outcome:
-        absent, no = ([x] * len(self.interface.agents) for x in (None, False))
-        return Outcome(absent, absent, no, no, no)  # type: ignore[arg-type]
+        return games.blank_outcome(self.interface)
 
 
-class Lanes:
+class Copies:
+    """The running envs, and the episode that each is playing."""
+
     def __init__(self, blueprint: Blueprint, count: int) -> None:
         self._blueprint, self.games = blueprint, list[Game]()
         self._tickets = np.full((count, 2), -1, np.int32)
@@ -103,6 +99,12 @@ class Lanes:
         return answer
 
     def close(self) -> None:
+        """Never raises or hangs, which would hide why a run ended."""
         while self.games:
-            with contextlib.suppress(Exception):  # which would hide why the run ended
-                self.games.pop().env.close()
+            try:
+                with abandoning_after(SECONDS_TO_CLOSE):
+                    call_env(self.games.pop().env.close)
+            except NoAnswerError:  # and the others would each take as long
+                self.games.clear()
+            except HostEnvError:
+                continue
