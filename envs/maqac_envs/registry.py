@@ -25,15 +25,17 @@ from maqac_envs.mujoco.split import Partition, Split
 from maqac_envs.mujoco.swimmer import LongSwimmer, Swimmer
 from maqac_envs.mujoco.walker import Walker
 from maqac_envs.physics import resolve_engine
+from maqac_envs.rendering.camera import require_size
+from maqac_envs.rendering.pixels import Pixels
 from maqac_envs.tasks import Task as Task
 from maqac_envs.traffic.simulation import env as traffic
 from maqac_envs.traffic.simulation import reopening
 from maqac_envs.traffic.simulation.drives import make_traffic
 from maqac_envs.types import Env
-from maqac_envs.validation import require_integer, require_known
+from maqac_envs.validation import require_known
 from maqac_envs.wrappers import ActionRepeat, TimeLimit
 
-# A task records these only if they are set, so that its options equal those of earlier runs.
+# Only Warp reads these, so a task records them only if they are set.
 WARP_OPTIONS = {"max_contacts": None, "max_constraints": None, "deterministic": False}
 
 # The tasks whose ids begin alike, and what an error calls them.
@@ -57,13 +59,9 @@ class _Entry:
 def _mujoco(build_task: Callable[..., Env], **defaults: Any) -> _Entry:
     def build(*, obs: str, render_size: int, **options: Any) -> Env:
         require_known("obs", obs, ("state", "rgb"))
-        require_integer("render_size", render_size)
+        require_size("render_size", render_size)
         env = build_task(**options)
-        if obs == "state":
-            return env
-        from maqac_envs.rendering import Pixels
-
-        return Pixels(env, render_size)
+        return env if obs == "state" else Pixels(env, render_size)
 
     shared = {"obs": "state", "render_size": 64, **WARP_OPTIONS}
     return _Entry(build, defaults | shared, physics=True)
@@ -96,9 +94,7 @@ def _mamujoco(robot: Callable[..., Robot], *parts: Sequence[int], steps: int = 1
 
 def _jaxmarl(id: str) -> _Entry:
     build, defaults = functools.partial(make_built_in, id), jaxmarl_tasks.RECIPES[id].defaults
-    portable = functools.partial(jaxmarl_tasks.simulator_note, id)
-    recorded = functools.partial(jaxmarl_tasks.recorded, id)
-    return _Entry(build, defaults, portable=portable, recorded=recorded)
+    return _Entry(build, defaults, recorded=functools.partial(jaxmarl_tasks.recorded, id))
 
 
 def _in_turn(agents: int, each: int = 1) -> list[range]:
@@ -156,8 +152,8 @@ def make(id: str, *, engine: str = "auto", **options: Any) -> Task:
         engine: "c", "mjx", "warp", or "auto" for "c" on a CPU and "mjx" on an accelerator. A
             task without MuJoCo physics takes only "auto".
         **options: the task's own, such as `agent_obsk`, `partition`, `obs` and `render_size`.
-            Only Warp reads `max_contacts`, `max_constraints` and `deterministic`. A SMAX task
-            is played by JaxMARL, unless `simulator` is "maqac".
+            Only Warp reads `max_contacts`, `max_constraints` and `deterministic`. A standard SMAX
+            battle is played by maqac's simulator, unless `simulator` is "jaxmarl".
     """
     if hosted.is_name(id):
         return hosted.make(id, engine, options)

@@ -37,7 +37,7 @@ def smax():
         walls_cause_death=True,
         attack_mode="closest",
     )
-    return Pair(envs.make("smax-3m"), oracle)
+    return Pair(envs.make("smax-3m", simulator="jaxmarl"), oracle)
 
 
 def battle(smax, seed, policy):
@@ -227,6 +227,20 @@ def test_an_unknown_env_keeps_the_contract_with_a_reward_per_agent():
     envs.check(env)
 
 
+@pytest.mark.parametrize(("ends_at", "limit"), [(3, 3), (4, 4), (6, None)])
+def test_an_attribute_called_max_steps_ends_no_episode(ends_at, limit):
+    class Timed(Leave):
+        def step_env(self, key, state, actions):
+            obs, state, rewards, dones, info = super().step_env(key, state, actions)
+            return obs, state, rewards, dict.fromkeys(dones, state.step >= ends_at), info
+
+    env = envs.from_jaxmarl(Timed())
+    state, timestep = env.reset(KEY)
+    while not timestep.last:
+        state, timestep = env.step(KEY, state, jnp.zeros(2, int))
+    assert (timestep.step, env.spec.max_steps) == (ends_at, limit)
+
+
 def test_a_task_without_physics_records_no_engine():
     task = envs.make("mpe-simple-spread", engine="auto")
     assert task.options == {} and envs.make(task.id, **task.options).spec == task.spec
@@ -264,6 +278,7 @@ UNBOUNDED = spaces.Box(0, np.inf, (1,))
         (lambda: envs.make("smax-3m", agent_obsk=1), "unknown option 'agent_obsk'"),
         (lambda: envs.from_jaxmarl("MPE_simple_tag"), "did you mean 'MPE_simple_tag_v3'"),
         (lambda: envs.from_jaxmarl("SMAX", units=3), "cannot make 'SMAX'.*units"),
+        (lambda: envs.from_jaxmarl("SMAX", num_allies=10**9), "num_allies must be at most 1,000"),
         (lambda: envs.from_jaxmarl("coin_game"), "hides the final observation"),
         (lambda: envs.from_jaxmarl(Leave(), shaped_reward=True), "needs an env whose step_env"),
         (lambda: envs.from_jaxmarl(Hinted(), shaped_reward=-1), "shaped_reward must be a number"),
@@ -286,7 +301,7 @@ def test_a_mistake_gets_one_line(mistake, message):
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "jaxmarl", None)
     with pytest.raises(ValueError, match=r'pip install "maqac\[jaxmarl\]"'):
-        envs.make("smax-3m")
+        envs.make("smax-3m", simulator="jaxmarl")
 
 
 @pytest.mark.slow

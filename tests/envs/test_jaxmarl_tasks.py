@@ -44,9 +44,10 @@ def test_an_id_holds_the_env_that_jaxmarl_makes(id):
         theirs = jaxmarl.make(MPE[id])
     else:
         theirs = jaxmarl.make("HeuristicEnemySMAX", scenario=scenario(id.removeprefix("smax-")))
-    task = envs.make(id, **RECIPES[id].defaults)
-    assert task.options == {} and described(inside(task)) == described(theirs)
-    assert envs.from_jaxmarl(theirs).id == id
+    asked = {} if id in MPE else {"simulator": "jaxmarl"}
+    task, adapted = envs.make(id, **RECIPES[id].defaults | asked), envs.from_jaxmarl(theirs)
+    assert task.options == asked and described(inside(task)) == described(theirs)
+    assert (adapted.id, adapted.options) == (id, asked)
 
 
 def test_every_option_of_smax_reaches_jaxmarl():
@@ -190,7 +191,8 @@ def test_a_particle_that_moves_changes_just_its_slot(id, options):
 
 @pytest.mark.parametrize("name", ["3s_vs_5z", pytest.param("self-play", marks=slow)])
 def test_a_unit_that_moves_changes_just_its_slot_and_is_its_actions_target(name):
-    env = envs.make(f"smax-{name}") if name in MAPS else envs.from_jaxmarl("SMAX")
+    is_map = name in MAPS
+    env = envs.make(f"smax-{name}", simulator="jaxmarl") if is_map else envs.from_jaxmarl("SMAX")
     battle = getattr(inside(env), "_env", inside(env))
     allies, units = battle.num_allies, battle.num_agents
     positions = 16 + np.random.default_rng(0).random((units, 2), np.float32)
@@ -256,7 +258,8 @@ def test_an_option_is_recorded_in_one_spelling():
         ("smax-3m", {"attack_mode": "weakest"}, "attack_mode must be 'closest' or 'random'"),
         ("smax-3m", {"walls_cause_death": "no"}, "must be true or false"),
         ("smax-3m", {"won_battle_bonus": float("nan")}, "must be a number"),
-        ("smax-3m", {}, r'"maqac\[jaxmarl\]", or give it the option simulator=maqac'),
+        ("smax-3m", {"won_battle_bonus": 10**400}, "must be a number"),
+        ("smax-3m", {"simulator": "jaxmarl"}, r'pip install "maqac\[jaxmarl\]"'),
         ("mpe-simple-spread", {"action_type": None}, "action_type must be"),
         ("mpe-simple-spread", {"num_agents": 0}, "num_agents must be an integer of at least 1"),
         ("mpe-simple-spread", {"num_agents": 10**9}, "at most 1,000"),

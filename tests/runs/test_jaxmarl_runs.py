@@ -42,9 +42,12 @@ def test_training_from_an_id_never_imports_jaxmarl(monkeypatch):
     assert Config.read(run).env.options == {}
 
 
+def test_make_and_evaluation_take_the_same_simulator_as_training():
+    assert is_ours(envs.make("smax-3m"))
+    assert is_ours(Config.read(planned("run", "smax-3m", "masac")).env.make("run"))
+
+
 def test_all_else_is_played_by_jaxmarl():
-    assert not is_ours(Config.read(planned("run", "smax-3m", "masac")).env.make("run"))
-    assert not is_ours(plan_of(envs.make("smax-3m")).trainer.env)
     for options in ({"simulator": "jaxmarl"}, {"walls_cause_death": False}):
         env = plan_of("smax-3m", **options).trainer.env
         assert not is_ours(env) and env.options == options
@@ -91,7 +94,7 @@ def test_a_checkpoint_goes_on_in_the_other_simulator():
 
 
 def test_a_run_that_began_on_jaxmarl_stays_there():
-    stored = json.loads(describe(make_plan(envs.make("smax-3m"), overrides={})))
+    stored = json.loads(describe(make_plan(envs.make("smax-3m", simulator="jaxmarl"), overrides={})))
     assert stored["env"]["options"] == {"simulator": "jaxmarl"}
     stored |= {"format_version": 4, "env": stored["env"] | {"options": {}}}
     migrate(stored)

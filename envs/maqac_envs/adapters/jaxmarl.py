@@ -1,10 +1,12 @@
 """JaxMARL's envs under the contract. Shapes: A agents, D actions."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from maqac_envs.adapters import jaxmarl_layouts, jaxmarl_options, jaxmarl_tasks
@@ -22,6 +24,7 @@ from maqac_envs.wrappers import ActionScale
 # These restart inside `step_env`, so the final observation cannot be had from them.
 _SELF_RESETTING = tuple(f"jaxmarl.environments.{name}" for name in ("coin_game", "mabrax", "storm"))
 _MASKS = ("get_avail_actions", "get_legal_moves")  # the second is Hanabi's
+_LONGEST_TRIAL = 100_000  # steps; a longer limit is taken on trust
 
 
 @in_32_bits()
@@ -48,6 +51,7 @@ def from_jaxmarl(
     id = env if isinstance(env, str) else None
     if isinstance(env, str):
         require_known("JaxMARL env", env, jaxmarl.registered_envs)
+        jaxmarl_options.require_sizes(options)
         try:
             env = jaxmarl.make(env, **options)
         except (AssertionError, ImportError, NotImplementedError, TypeError) as error:
@@ -68,7 +72,7 @@ def from_jaxmarl(
         usual = jaxmarl_tasks.build(jaxmarl, name)
         if jaxmarl_tasks.is_same(env, usual) and adapted.spec == _adapted(usual, None).spec:
             # A run from before it had this id knows the inner task.
-            return Task(task, name, {}, portable=jaxmarl_tasks.simulator_note(name, {}))
+            return Task(task, name, {SIMULATOR: "jaxmarl"} if name.startswith("smax-") else {})
     return task
 
 
@@ -81,15 +85,15 @@ def source_for(id: str) -> str:
 def make_built_in(id: str, **options: Any) -> Env:
     options = jaxmarl_tasks.checked(id, options)
     unusual = jaxmarl_tasks.unusual(id, options)
-    if options.get(SIMULATOR) == "maqac":
-        for name, value in unusual.items():
-            raise ValueError(
-                f"maqac's simulator plays only the standard battles, without {name}={value}; "
-                "leave out simulator, or that option"
-            )
+    if options.get(SIMULATOR) in ("auto", "maqac") and not unusual:
         return Battle(id.removeprefix("smax-"))
-    can_do_without = SIMULATOR in options and not unusual
-    jaxmarl = _import_jaxmarl(", or give it the option simulator=maqac" if can_do_without else "")
+    if options.get(SIMULATOR) == "maqac":
+        changes = ", ".join(f"{name}={value}" for name, value in unusual.items())
+        raise ValueError(
+            f"maqac's simulator plays only the standard battles, without {changes}; "
+            "leave out simulator, or that option"
+        )
+    jaxmarl = _import_jaxmarl()
     env = jaxmarl_tasks.build(jaxmarl, id, **options)
     adapted = _adapted(env, options.get("shared_reward"), options.get("shaped_reward", 0.0))
     if not options.get("signed_actions"):
@@ -128,20 +132,47 @@ def _adapted(env: Any, shared_reward: bool | None, shaped_reward: float = 0.0) -
         **jaxmarl_layouts.entities(kinds, env, discrete=discrete),
     )
     mask = next((name for name in _MASKS if _implements(env, name)), None)
-    plain = (SMAXAdapter if smax else Adapter)(env, spec, sizes, mask)
-    adapted = Shaped(plain, shaped_reward) if shaped_reward else plain
-    return adapted if discrete else ActionScale(adapted, *_bounds(spaces, spec.action_size))
+
+    def adapted(max_steps: int | None) -> Env:
+        limited = dataclasses.replace(spec, max_steps=max_steps)
+        plain = (SMAXAdapter if smax else Adapter)(env, limited, sizes, mask)
+        paid = Shaped(plain, shaped_reward) if shaped_reward else plain
+        return paid if discrete else ActionScale(paid, *_bounds(spaces, spec.action_size))
+
+    if max_steps and not type(env).__module__.startswith("jaxmarl."):
+        max_steps = _enforced_limit(adapted(None), max_steps)
+    return adapted(max_steps)
 
 
-def _import_jaxmarl(alternative: str = "") -> Any:
+def _enforced_limit(env: Env, claimed: int) -> int | None:
+    """The time limit that a user's env really keeps, whose attribute claims this one.
+
+    It may be a step later, as JaxMARL's own are, or there may be none.
+    """
+
+    def play_on(now: tuple[jax.Array, Any, Any]) -> tuple[jax.Array, Any, Any]:
+        key, for_action, for_step = jax.random.split(now[0], 3)
+        return key, *env.step(for_step, now[1], random_action(for_action, env.spec, now[2].obs))
+
+    def length(key: jax.Array) -> jax.Array:
+        start = key, *env.reset(key)
+        *_, end = jax.lax.while_loop(lambda x: ~x[2].last & (x[2].step <= claimed), play_on, start)
+        return jnp.where(end.last, end.step, claimed + 2)
+
+    if claimed > _LONGEST_TRIAL:
+        return claimed
+    longest = int(jax.jit(jax.vmap(length))(jax.random.split(jax.random.key(0), 16)).max())
+    return max(longest, claimed) if longest <= claimed + 1 else None
+
+
+def _import_jaxmarl() -> Any:
     try:
         with quiet_import("jaxmarl"):
             import jaxmarl
     except ModuleNotFoundError as error:
         if error.name != "jaxmarl":
             raise
-        advice = f'pip install "maqac[jaxmarl]"{alternative}'
-        raise ValueError(f"this env needs JaxMARL: {advice}") from None
+        raise ValueError('this env needs JaxMARL: pip install "maqac[jaxmarl]"') from None
     return jaxmarl
 
 

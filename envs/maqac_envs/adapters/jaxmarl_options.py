@@ -1,6 +1,5 @@
 """Check the options of the tasks that come from JaxMARL, and give each value one spelling."""
 
-import math
 import numbers
 from typing import Any
 
@@ -15,9 +14,9 @@ _CHOICES = {
 }
 _RANGES = {
     "local_ratio": (0, 1),
-    "shaped_reward": (0, math.inf),
-    "view_radius": (0, math.inf),
-    "won_battle_bonus": (0, math.inf),
+    "shaped_reward": (0, 10**9),
+    "view_radius": (0, 10**9),
+    "won_battle_bonus": (0, 10**9),
 }
 _LONGEST = 2**30  # steps, which an int32 counts
 _MOST = 1000  # of any kind of body; JaxMARL traces each agent apart, and collides every pair
@@ -31,10 +30,15 @@ def checked(name: str, value: Any, default: Any, *, minimum: int = 1) -> Any:
         return _switch(name, value)
     if isinstance(default, float):
         return number(name, value)
-    require_integer(name, value, minimum=minimum)
-    if value > (limit := _LONGEST if name == "max_steps" else _MOST):
-        raise ValueError(f"{name} must be at most {limit:,}, not {value:,}")
+    require_integer(name, value, minimum=minimum, maximum=_LONGEST if "steps" in name else _MOST)
     return int(value)
+
+
+def require_sizes(options: dict[str, Any]) -> None:
+    """Hold the counts and sizes among the options of any JaxMARL env to the tasks' limits."""
+    for name, value in options.items():
+        if type(value) is int and (name.startswith("num_") or name.endswith(("_size", "_steps"))):
+            checked(name, value, 0, minimum=0)
 
 
 def number(name: str, value: Any) -> float:
@@ -42,12 +46,10 @@ def number(name: str, value: Any) -> float:
         return float(_switch(name, value))
     low, high = _RANGES[name]
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    size = float(value) if is_number else math.nan
-    if (math.isfinite(size) and low <= size <= high) or (name, size) == ("view_radius", -1):
-        return size
-    wanted = f"from {low} to {high}" if high < math.inf else f"of at least {low}"
-    wanted += ", or -1 for no limit" if name == "view_radius" else ""
-    raise ValueError(f"{name} must be a number {wanted}, not {value!r}")
+    if is_number and (low <= value <= high or (name, value) == ("view_radius", -1)):
+        return float(value)
+    unlimited = ", or -1 for no limit" if name == "view_radius" else ""
+    raise ValueError(f"{name} must be a number from {low} to {high:,}{unlimited}, not {value!r}")
 
 
 def _choice(name: str, value: Any, choices: tuple[str, ...]) -> str:

@@ -2,16 +2,17 @@
 
 import contextlib
 import dataclasses
+import io
 import pickle
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import cloudpickle
 import jax
 import jax.numpy as jnp
 from flax.struct import PyTreeNode
 from jax import Array
 
-from maqac_envs.adapters import jaxmarl_copying
 from maqac_envs.types import ArrayTree, Env, EnvSpec, Observation, TimeStep
 from maqac_envs.validation import require_shape
 from maqac_envs.wrappers import Wrapper
@@ -160,7 +161,21 @@ class SMAXAdapter(Adapter):
     """A dead unit still earns its side's reward, so its return ends only with the battle."""
 
     def __getstate__(self) -> bytes:
-        return jaxmarl_copying.dumps(vars(self), self._env)
+        """For copies in memory only.
+
+        The scripted enemy is a closure, which takes cloudpickle. SMAX also forwards unknown
+        attributes to an inner env, so looking for `__setstate__` on a blank copy would never end.
+        """
+        env = self._env
+
+        class Pickler(cloudpickle.Pickler):  # type: ignore[misc]  # cloudpickle is untyped
+            def reducer_override(self, x: Any) -> Any:
+                if x is env:
+                    return object.__new__, (type(x),), vars(x), None, None, _fill
+                return super().reducer_override(x)
+
+        Pickler(file := io.BytesIO()).dump(vars(self))
+        return file.getvalue()
 
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(pickle.loads(state))
@@ -183,6 +198,10 @@ class SMAXAdapter(Adapter):
     def _metrics(self, inner: Any) -> dict[str, Array]:
         allies, enemies = self._survivors(inner)
         return {"win": (allies & ~enemies).astype(jnp.float32)}
+
+
+def _fill(env: Any, attributes: dict[str, Any]) -> None:
+    vars(env).update(attributes)
 
 
 class _ShapedState(PyTreeNode):

@@ -9,12 +9,8 @@ from maqac_envs.adapters import jaxmarl_options
 from maqac_envs.smax import MAPS
 
 SIMULATOR = "simulator"  # the option of a SMAX task that says whose code plays the battle
-_OURS = (
-    SIMULATOR,
-    "shared_reward",
-    "shaped_reward",
-    "signed_actions",
-)  # JaxMARL takes all other options
+# JaxMARL takes all other options.
+_OURS = (SIMULATOR, "shared_reward", "shaped_reward", "signed_actions")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,13 +104,6 @@ def recorded(id: str, options: dict[str, Any]) -> dict[str, Any]:
     """Those that a run notes: the ones that differ from their defaults, and JaxMARL's simulator."""
     changed = {k: x for k, x in checked(id, options).items() if x != RECIPES[id].defaults[k]}
     return {k: x for k, x in changed.items() if (k, x) != (SIMULATOR, "maqac")}
-
-
-def simulator_note(id: str, options: dict[str, Any]) -> dict[str, Any]:
-    """What keeps a standard battle that JaxMARL plays there, when training makes it again."""
-    is_open = SIMULATOR in RECIPES[id].defaults and not recorded(id, options)
-    is_theirs = is_open and checked(id, options)[SIMULATOR] == "auto"
-    return {SIMULATOR: "jaxmarl"} if is_theirs else {}
 
 
 def unusual(id: str, options: dict[str, Any]) -> dict[str, Any]:

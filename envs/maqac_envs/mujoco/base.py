@@ -80,8 +80,8 @@ class Robot(Env):
         )
         self.model = self._physics.model
         self.dt = self._physics.dt
-        limited = model.actuator_ctrllimited.astype(bool)[:, None]
-        low, high = np.where(limited, model.actuator_ctrlrange, [-1, 1]).T
+        # `ctrllimited` says only whether MuJoCo clamps, and not where the controls make sense.
+        low, high = np.transpose([_action_range(*x) for x in np.sort(model.actuator_ctrlrange)])
         self._centre, self._radius = np.array([high + low, high - low], np.float32) / 2
 
     @abc.abstractmethod
@@ -156,6 +156,19 @@ class Robot(Env):
             step=state.step,
             metrics=metrics,
         )
+
+
+def _action_range(low: float, high: float) -> tuple[float, float]:
+    """The controls that actions of -1 and 1 stand for, given an actuator's `ctrlrange`.
+
+    MuJoCo compiles a range that the file does not give to (0, 0). An open end is put 2 from the
+    given one, or twice that one's size if this is more, so that "-5 inf" gives -5 to 5.
+    """
+    has_low, has_high = abs(low) < mujoco.mjMAXVAL, abs(high) < mujoco.mjMAXVAL
+    if low == high == 0 or not (has_low or has_high):
+        return -1, 1
+    width = 2 * max(1, abs(low if has_low else high))
+    return low if has_low else high - width, high if has_high else low + width
 
 
 @contextlib.contextmanager

@@ -36,9 +36,10 @@ def make_physics(
     `derived` names the fields of `MjData` that its states hold, besides qpos and qvel.
     Only Warp reads `max_contacts`, `max_constraints` and `deterministic`.
     """
-    for name, size in (("max_contacts", max_contacts), ("max_constraints", max_constraints)):
-        if size is not None:
-            require_integer(name, size)
+    if max_contacts is not None:
+        require_integer("max_contacts", max_contacts, maximum=20_000)
+    if max_constraints is not None:
+        require_integer("max_constraints", max_constraints, maximum=200_000)
     if not isinstance(deterministic, bool):
         raise ValueError(f"deterministic must be True or False, not {deterministic!r}")
     # Imported on demand, because MJX takes a second to load.

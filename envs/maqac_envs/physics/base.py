@@ -22,6 +22,7 @@ DERIVED = (
 )
 # Each of these brings its change over the last step with it, under the second name.
 DISPLACEMENTS = {name: f"{name}_displacement" for name in ("xpos", "subtree_com")}
+_MOST_SUBSTEPS = 10_000
 
 # What these remember lies outside MuJoCo's state vector, so a step could not be pure.
 _IMPURE_FLAGS = {
@@ -51,7 +52,7 @@ class Physics(abc.ABC):
     """Unbatched, pure `reset` and `step` that work under jit, nested vmap and scan."""
 
     def __init__(self, model: mujoco.MjModel, substeps: int, derived: Sequence[str]) -> None:
-        require_integer("substeps", substeps)
+        require_integer("substeps", substeps, maximum=_MOST_SUBSTEPS)
         if isinstance(derived, str):
             raise ValueError(f"derived must be a list of names, like [{derived!r}]")
         for name in derived:

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from maqac_envs.physics import mjx_step
 from maqac_envs.physics.base import DISPLACEMENTS, Physics, PhysicsState, within_limits
 from maqac_envs.physics.devices import default_device, uncommitted
-from maqac_envs.physics.mjx_import import mjx
+from maqac_envs.physics.mjx_internals import mjx
 from maqac_envs.physics.mjx_support import refusal, require_supported
 
 # The fields that a step reads and changes, besides qpos and qvel. The rest of mjx.Data is
@@ -43,7 +43,7 @@ class MJXPhysics(Physics):
 
     def _derive_at_start(self, qpos: Array, qvel: Array) -> Fields:
         data = self._default_data.replace(qpos=qpos, qvel=qvel)
-        with jax.default_matmul_precision("highest"):
+        with mjx_step.tracing():
             for stage in stages_for(self.derived):
                 data = stage(self._device_model, data)
         derived = {name: read_derived(data, name) for name in self.derived}
@@ -58,14 +58,11 @@ class MJXPhysics(Physics):
             if "cfrc_ext" in self.derived:
                 data = mjx.rne_postconstraint(model, data)
             derived = {name: read_derived(data, name) for name in self.derived}
-            return {name: getattr(data, name) for name in fields}, (
-                derived,
-                within_limits(data.qacc),
-            )
+            after = {name: getattr(data, name) for name in fields}
+            return after, (derived, within_limits(data.qacc))
 
         fields = {"qpos": state.qpos, "qvel": state.qvel, **state.internal}
-        # A GPU's default matrix products (TF32) are too coarse for the constraint solver.
-        with jax.default_matmul_precision("highest"):
+        with mjx_step.tracing():
             fields, (derived, sane) = jax.lax.scan(substep, fields, length=self.substeps)
         qpos, qvel = fields.pop("qpos"), fields.pop("qvel")
         derived = with_displacement({name: x[-1] for name, x in derived.items()}, state.derived)

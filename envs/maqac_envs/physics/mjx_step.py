@@ -1,10 +1,46 @@
-"""The two halves of `mjx.step`, repaired where it would crash or part from MuJoCo."""
+"""The two halves of `mjx.step`, repaired where it would crash, crawl or part from MuJoCo."""
 
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from maqac_envs.physics.devices import default_platform
-from maqac_envs.physics.mjx_import import mjx
+from maqac_envs.physics.mjx_internals import mjx, scan, swapped
+
+_mjx_body_tree = scan.body_tree
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """The block in which to call MJX."""
+    stand_ins = {"body_tree": _body_tree} if default_platform() == "cpu" else {}
+    # A GPU's default matrix products (TF32) are too coarse for the constraint solver.
+    with jax.default_matmul_precision("highest"), swapped(scan, **stand_ins):
+        yield
+
+
+def _body_tree(
+    model: mjx.Model, visit: Callable[..., Any], *rest: Any, reverse: bool = False
+) -> Any:
+    """MJX's walk over the bodies, with what each passes to its children written to memory.
+
+    Otherwise XLA's CPU compiler fuses a whole chain of bodies, and computes a parent's pose again
+    wherever its child reads it. The time then grows exponentially with the length of the chain.
+    """
+
+    def negate(tree: Any, _: None) -> tuple[Any, None]:
+        return jax.tree.map(jnp.negative, tree), None
+
+    def from_memory(parent: Any, *own: Any) -> Any:
+        # XLA fuses nothing across a loop. Unlike `fusion.stored`, this one holds derivatives too.
+        return visit(jax.lax.scan(negate, parent, length=2)[0], *own)
+
+    # From the leaves to the root there are only sums, which read each term once.
+    return _mjx_body_tree(model, visit if reverse else from_memory, *rest, reverse=reverse)
 
 
 def forward(model: mjx.Model, data: mjx.Data) -> mjx.Data:

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from maqac_envs.physics.base import Physics, PhysicsState
 from maqac_envs.physics.devices import default_device, uncommitted
 from maqac_envs.physics.mjx_engine import Fields, read_derived, stages_for, with_displacement
-from maqac_envs.physics.mjx_import import mjx
+from maqac_envs.physics.mjx_internals import mjx
 from maqac_envs.physics.warp_buffers import size_buffers
 from maqac_envs.types import ArrayTree
 

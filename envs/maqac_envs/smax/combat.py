@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from maqac_envs.fusion import stored
-from maqac_envs.smax.lanes import places
+from maqac_envs.smax.batch_axes import places
 from maqac_envs.smax.maps import SIDE, TICK, Stats
 
 

@@ -10,8 +10,8 @@ from jax import Array
 from maqac_envs import keys
 from maqac_envs.fusion import stored
 from maqac_envs.smax import combat, enemy, starts
+from maqac_envs.smax.batch_axes import places, with_batch_last
 from maqac_envs.smax.combat import Bodies, Orders
-from maqac_envs.smax.lanes import places, with_lanes_last
 from maqac_envs.smax.maps import MAPS, MAX_STEPS, MOVES, TICK, TICKS, Stats, stats_of
 from maqac_envs.smax.observations import entities_of as entities_of
 from maqac_envs.smax.observations import observe
@@ -50,7 +50,7 @@ class Battle(Env):
         map = self.map
         positions, types = starts.draw(keys.philox(key), map)
         stats, alive = stats_of(types), jnp.ones(map.units, bool)
-        apart = with_lanes_last(combat.pushed_apart, *positions.T, alive, stats.radius)
+        apart = with_batch_last(combat.pushed_apart, *positions.T, alive, stats.radius)
         units = Units(
             done=jnp.array(False),
             step=jnp.int32(0),
@@ -77,7 +77,7 @@ class Battle(Env):
         stats = stats_of(before.unit_types)
         x, y = before.unit_positions.T
         bodies = Bodies(x, y, before.unit_health, before.unit_weapon_cooldowns)
-        bodies, intentions, orders, actions = with_lanes_last(
+        bodies, intentions, orders, actions = with_batch_last(
             _played,
             *(bodies, stats, state.inner.enemy_policy_state, action.astype(jnp.int32)),
             *self._chances(key),

@@ -9,8 +9,8 @@ from jax import Array
 
 from maqac_envs.entities import Entities, Layout
 from maqac_envs.fusion import stored
+from maqac_envs.smax.batch_axes import places, with_batch_last
 from maqac_envs.smax.combat import length
-from maqac_envs.smax.lanes import places, with_lanes_last
 from maqac_envs.smax.maps import MOVES, SIDE, UNITS, Map, Stats, stats_of
 from maqac_envs.smax.state import Units
 from maqac_envs.types import Observation
@@ -20,7 +20,7 @@ _KNOWN = 4 + len(UNITS)  # health, position, cooldown and type
 
 
 def observe(map: Map, units: Units, active: Array) -> Observation:
-    arrays = with_lanes_last(functools.partial(_observed, map), units, stats_of(units.unit_types))
+    arrays = with_batch_last(functools.partial(_observed, map), units, stats_of(units.unit_types))
     return Observation(*arrays, active=active)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,13 +11,13 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from maqac_envs.physics.mjx_import import mjx
-from maqac_rollout.open_loop import mjx_at_rest
-from maqac_rollout.open_loop.mjx_internals import constraint, math, passive, solver
+from maqac_envs.physics.mjx_internals import constraint, math, mjx, passive, solver, swapped
 
 Solution = tuple[Array, Array, Array]  # qacc [nv], qfrc_constraint [nv], efc_force [nefc]
 
-_SWAP_LOCK = threading.RLock()
+_mjx_quat_integrate = math.quat_integrate
+_mjx_quat_to_axis_angle = math.quat_to_axis_angle
+_mjx_tendon_force = passive.tendon_force
 
 
 def flat_where_flagged(function: Callable[..., tuple[Any, Array]]) -> Callable[..., Any]:
@@ -48,22 +47,39 @@ def exact_derivatives() -> Iterator[None]:
     """MJX steps that are traced in this block differentiate their solver at its solution.
 
     MJX's solver is a while loop, which reverse mode cannot enter. Its forward-mode derivative is
-    wrong when the warm start already solves the problem, as for a body at rest. MJX has no hook
-    and its RK4 calls the solver from within, so the function is swapped while tracing, as are
-    those of `mjx_at_rest`. The values are the same to 1e-8, which makes it harmless to a thread
-    that traces MJX meanwhile.
+    wrong when the warm start already solves the problem, as for a body at rest.
+
+    Three other functions are smooth at rest, but give a derivative of zero there. Rest is where
+    an optimiser starts and where a controller is linearised.
     """
-    swaps = [
-        (solver, "solve", _solve),
-        (math, "quat_integrate", mjx_at_rest.quat_integrate),
-        (math, "quat_to_axis_angle", mjx_at_rest.quat_to_axis_angle),
-        (passive, "tendon_force", mjx_at_rest.tendon_force),
-    ]
-    with _SWAP_LOCK, contextlib.ExitStack() as undo:
-        for module, name, function in swaps:
-            undo.callback(setattr, module, name, getattr(module, name))
-            setattr(module, name, function)
+    with (
+        swapped(solver, solve=_solve),
+        swapped(math, quat_integrate=_quat_integrate, quat_to_axis_angle=_quat_to_axis_angle),
+        swapped(passive, tendon_force=_tendon_force),
+    ):
         yield
+
+
+def _quat_integrate(quat: Array, velocity: Array, dt: Array) -> Array:
+    """MJX turns about the velocity's direction, which a body that does not spin lacks."""
+    first_order = math.normalize(math.quat_mul(quat, jnp.append(1, velocity * dt / 2)))
+    return jnp.where(math.norm(velocity) == 0, first_order, _mjx_quat_integrate(quat, velocity, dt))
+
+
+def _quat_to_axis_angle(quat: Array) -> tuple[Array, Array]:
+    """MJX only ever multiplies the two, so a rotation with no axis can be its vector times 1."""
+    axis, angle = _mjx_quat_to_axis_angle(quat)
+    no_axis = math.norm(quat[1:]) == 0
+    return jnp.where(no_axis, 2 * jnp.sign(quat[0]) * quat[1:], axis), jnp.where(no_axis, 1, angle)
+
+
+def _tendon_force(model: mjx.Model, data: mjx.Data) -> Array:
+    """MJX takes a spring at exactly its rest length to be inside a dead band, even of no width."""
+    force: Array = _mjx_tendon_force(model, data)
+    if model.opt.disableflags & mjx.DisableBit.SPRING:
+        return force
+    below, above = model.tendon_lengthspring.T - data.ten_length
+    return force + jnp.where((below == 0) & (above == 0), model.tendon_stiffness * below, 0)
 
 
 def _solve(model: mjx.Model, data: mjx.Data) -> mjx.Data:

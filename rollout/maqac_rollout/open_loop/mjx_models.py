@@ -17,7 +17,7 @@ import mujoco
 import numpy as np
 
 from maqac_envs.physics.devices import default_device
-from maqac_envs.physics.mjx_import import mjx
+from maqac_envs.physics.mjx_internals import mjx
 from maqac_envs.physics.mjx_support import refusal, require_supported
 from maqac_rollout.open_loop.arguments import Numbers
 from maqac_rollout.open_loop.state_layout import AnyModel

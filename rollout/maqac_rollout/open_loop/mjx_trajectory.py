@@ -15,8 +15,9 @@ from jax import Array
 
 from maqac_envs.branching import select
 from maqac_envs.physics import mjx_step
+from maqac_envs.physics.base import within_limits
 from maqac_envs.physics.devices import default_device
-from maqac_envs.physics.mjx_import import mjx
+from maqac_envs.physics.mjx_internals import mjx
 from maqac_rollout.open_loop import state_layout
 from maqac_rollout.open_loop.mjx_gradients import exact_derivatives, flat_where_flagged
 
@@ -72,14 +73,13 @@ def _step(
     data = mjx.make_data(model, default_device(), impl="jax").replace(qacc_warmstart=warmstart)
     data = mjx.set_state(model, data, state, state_layout.FULLPHYSICS)
     data = mjx.set_state(model, data, inputs, state_layout.USER)
-    bad_control = _is_bad(_control_as_checked(model, data.ctrl))
+    bad_control = ~within_limits(_control_as_checked(model, data.ctrl))
     data = data.replace(ctrl=jnp.where(bad_control, 0, data.ctrl))
-    bad_state = _is_bad(data.qpos) | _is_bad(data.qvel)
+    bad_state = ~within_limits(data.qpos, data.qvel)
 
-    # A GPU's default matrix products (TF32) are too coarse for the constraint solver.
-    with jax.default_matmul_precision("highest"), exact_derivatives():
+    with mjx_step.tracing(), exact_derivatives():
         data = mjx_step.forward(model, data)
-        unstable = bad_state | _is_bad(data.qacc)
+        unstable = bad_state | ~within_limits(data.qacc)
         data = mjx_step.integrate(model, data)
     row = mjx.get_state(model, data, state_layout.FULLPHYSICS), data.sensordata
     return (row, data.qacc_warmstart), jnp.stack([unstable & ~idle, bad_control, idle])
@@ -93,7 +93,3 @@ def _control_as_checked(model: mjx.Model, ctrl: Array) -> Array:
     if model.opt.disableflags & mjx.DisableBit.ACTUATION:
         return jnp.zeros_like(ctrl)
     return mjx_step.clamped_control(model, ctrl)
-
-
-def _is_bad(values: Array) -> Array:
-    return ~jnp.all(jnp.abs(values) <= mujoco.mjMAXVAL)

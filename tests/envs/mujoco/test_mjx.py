@@ -105,8 +105,9 @@ def require_the_same_motion(id, engine):
 
 
 @pytest.mark.slow
-def test_the_humanoid_on_the_ground_follows_the_reference():
-    require_the_same_motion("mamujoco-humanoidstandup-9-8", "mjx")
+@pytest.mark.parametrize("id", ["mamujoco-humanoidstandup-9-8", "mamujoco-swimmer-10x2"])
+def test_a_large_robot_follows_the_reference(id):
+    require_the_same_motion(id, "mjx")
 
 
 @pytest.mark.parametrize("engine", ["c", slow("mjx")])
@@ -144,3 +145,28 @@ print(rows.timestep.step.max())
 def test_a_thousand_envs_do_not_deadlock_two_cores(python, optimized):
     """Compiled as for a user, since the order of its operations decides."""
     assert python("-c", THOUSAND_ENVS, JAX_PLATFORMS="cpu", XLA_FLAGS="").split()[0] == "9"
+
+
+LONG_CHAIN = """
+import faulthandler
+faulthandler.dump_traceback_later(600, exit=True)
+import jax, mujoco, numpy as np
+from maqac.rollout import rollout
+link = '<body pos=".1 0 0"><joint axis="0 1 1"/><geom size=".03" contype="0"/>'
+bodies = link * 14 + "</body>" * 14
+model = mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{bodies}</worldbody></mujoco>")
+start = np.linspace(0, 0.4, 29)
+speed = lambda start, engine: rollout(model, start, nstep=200, engine=engine)[0][0, 0, -1]
+value, slope = jax.jit(jax.value_and_grad(lambda x: speed(x, "mjx")))(start)
+nudge = 0.01 * np.eye(29)[1]
+np.testing.assert_allclose(value, speed(start, "c"), rtol=1e-2)
+difference = speed(start + nudge, "c") - speed(start - nudge, "c")
+print(slope[1], difference / 0.02)
+"""
+
+
+@pytest.mark.slow
+def test_a_long_chain_and_its_gradient_need_no_flag(python, optimized):
+    """Where XLA fuses the chain, the time grows exponentially with its length, and this hangs."""
+    found, wanted = python("-c", LONG_CHAIN, JAX_PLATFORMS="cpu", XLA_FLAGS="").split()
+    assert float(found) == pytest.approx(float(wanted), abs=1e-3)

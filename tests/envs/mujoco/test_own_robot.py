@@ -146,6 +146,31 @@ def test_an_actuator_with_two_inputs_stays_with_one_agent():
     assert timestep.reward.tolist() == [3 + 10 * 0.5 + 100] * 2
 
 
+class Control(Bare):
+    def reward(self, before, ctrl, after):
+        return ctrl[0]
+
+
+@pytest.mark.parametrize("engine", ["c", pytest.param("mjx", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("given", "controls"),
+    [
+        ('ctrlrange=".5 2.5" ctrllimited="false"', [0.5, 1.5, 2.5]),
+        ('ctrlrange="0 4" ctrllimited="false"', [0, 2, 4]),
+        ('ctrlrange="0 inf"', [0, 1, 2]),
+        ('ctrlrange="-inf 5" ctrllimited="false"', [-5, 0, 5]),
+        ('ctrlrange="-inf inf"', [-1, 0, 1]),
+        ("", [-1, 0, 1]),
+    ],
+)
+def test_actions_span_the_range_that_the_file_gives(given, controls, engine):
+    robot = Control(edited('ctrlrange="-1 3"', given), engine=engine)
+    env = envs.Split(robot, [["elbow"], ["strong"]])
+    actions = jnp.array([[[0.0], [x]] for x in (-1, 0, 1)])
+    _, timesteps = jax.jit(jax.vmap(lambda x: env.step(KEY, env.reset(KEY)[0], x)))(actions)
+    assert timesteps.reward[:, 0].tolist() == controls
+
+
 def step_once(env):
     return jax.eval_shape(lambda: env.step(KEY, env.reset(KEY)[0], jnp.zeros((1, 2))))
 
@@ -158,6 +183,10 @@ def step_once(env):
         (lambda: Bare(None), "model must be an MjModel or a path"),
         (lambda: Bare(mujoco.MjModel.from_xml_string("<mujoco/>")), "no actuators"),
         (lambda: Bare(MODEL, substeps=0), "substeps must be"),
+        (lambda: Bare(MODEL, substeps=10**9), "substeps must be at most 10,000"),
+        (lambda: Bare(MODEL, max_contacts=10**9), "max_contacts must be at most"),
+        (lambda: Bare(MODEL, max_constraints=10**9), "max_constraints must be at most"),
+        (lambda: envs.make("mujoco-hopper", render_size=10**9), "render_size must be at most"),
         (lambda: Bare(MODEL, derived=["xposs"]), "did you mean 'xpos'"),
         (lambda: Bare(MODEL, derived="xpos"), r"derived must be a list"),
         (lambda: step_once(Bare(MODEL)), r"reward must have shape \(\)"),

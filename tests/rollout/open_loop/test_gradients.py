@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from maqac_envs.physics.mjx_import import mjx
+from maqac_envs.physics.mjx_internals import mjx, solver
 from maqac_rollout.open_loop import rollout
-from maqac_rollout.open_loop.mjx_internals import solver
 from tests.rollout.open_loop import models
 from tests.rollout.open_loop.models import oracle
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from maqac_envs.physics.mjx_import import mjx
+from maqac_envs.physics.mjx_internals import mjx
 from maqac_rollout.open_loop import Rollout, mjx_engine, mjx_models, rollout
 from tests.rollout.open_loop import models
 from tests.rollout.open_loop.models import USER, assert_close, oracle, pendulum, random_states

@@ -11,15 +11,14 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from maqac_envs.physics.mjx_import import mjx
-from maqac_rollout.open_loop import mjx_at_rest, mjx_gradients
-from maqac_rollout.open_loop.mjx_internals import math, passive, solver
+from maqac_envs.physics.mjx_internals import math, mjx, passive, solver
+from maqac_rollout.open_loop import mjx_gradients
 
 SWAPS = [
     (solver, "solve", mjx_gradients, "_solve"),
-    (math, "quat_integrate", mjx_at_rest, "quat_integrate"),
-    (math, "quat_to_axis_angle", mjx_at_rest, "quat_to_axis_angle"),
-    (passive, "tendon_force", mjx_at_rest, "tendon_force"),
+    (math, "quat_integrate", mjx_gradients, "_quat_integrate"),
+    (math, "quat_to_axis_angle", mjx_gradients, "_quat_to_axis_angle"),
+    (passive, "tendon_force", mjx_gradients, "_tendon_force"),
 ]
 MODEL = """
 <mujoco>

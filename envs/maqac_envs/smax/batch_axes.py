@@ -15,14 +15,14 @@ from maqac_envs.types import ArrayTree
 Result = TypeVar("Result")
 
 
-def with_lanes_last(function: Callable[..., Result], *arguments: ArrayTree) -> Result:
+def with_batch_last(function: Callable[..., Result], *arguments: ArrayTree) -> Result:
     """`function(*arguments)`, with no gradient. Each enclosing vmap adds a last axis to them."""
     wrapped = jax.custom_batching.custom_vmap(function)
 
     @wrapped.def_vmap
     def rule(size: int, is_batched: list[Any], *arguments: ArrayTree) -> tuple[ArrayTree, Any]:
-        def moved(x: Any, has_lanes: bool) -> Any:
-            return jnp.moveaxis(x if has_lanes else jnp.broadcast_to(x, (size, *x.shape)), 0, -1)
+        def moved(x: Any, has_axis: bool) -> Any:
+            return jnp.moveaxis(x if has_axis else jnp.broadcast_to(x, (size, *x.shape)), 0, -1)
 
         inputs = stored(jax.tree.map(moved, stored(list(arguments)), is_batched))
         results = stored(wrapped(*inputs))
