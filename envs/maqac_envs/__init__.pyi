@@ -3,6 +3,11 @@
 from .adapters.gymnasium import to_gymnasium as to_gymnasium
 from .adapters.jaxmarl import from_jaxmarl as from_jaxmarl
 from .adapters.pettingzoo import to_pettingzoo as to_pettingzoo
+from .capabilities import Actor as Actor
+from .capabilities import Drawable as Drawable
+from .capabilities import HeldOutTest as HeldOutTest
+from .capabilities import Report as Report
+from .capabilities import Scorable as Scorable
 from .checker import check as check
 from .entities import Entities as Entities
 from .hosted.errors import HostEnvError as HostEnvError

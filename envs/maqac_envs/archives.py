@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import psutil
 from numpy.typing import ArrayLike, NDArray
 
+from maqac_envs.cores import free_memory
 from maqac_envs.files import new_file, user_path
 
 FORMAT_VERSION = 1
@@ -33,10 +33,6 @@ MAX_JSON_DEPTH = 100
 
 _META = "meta"
 _COPIES = 2  # of data that are held at once, at the least, while it is made into rows
-
-
-def free_memory() -> int:
-    return int(psutil.virtual_memory().available)
 
 
 class Arrays(Mapping[str, NDArray[Any]]):

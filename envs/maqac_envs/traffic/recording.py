@@ -53,10 +53,5 @@ class Recording:
         return max(track.last_frame for track in self.tracks)
 
 
-def recording_name(location: str, track: int | None, case: int | None = None) -> str:
-    name = location if track is None else f"{location}_track{track:03d}"
-    return name if case is None else f"{name}_case{case}"
-
-
 def wrap_angle(angle: Floats) -> Floats:
     return (angle + np.pi) % (2 * np.pi) - np.pi

@@ -21,10 +21,9 @@ from maqac_envs.traffic.scoring.overlap import require_unseen
 from maqac_envs.traffic.scoring.tally import scores
 from maqac_envs.traffic.simulation.drives import Drives
 from maqac_envs.traffic.simulation.env import DEFAULTS as DEFAULTS
-from maqac_envs.traffic.simulation.env import Traffic
+from maqac_envs.traffic.simulation.env import Traffic, snapshot
 from maqac_envs.traffic.simulation.scene_loading import as_list
 from maqac_envs.traffic.simulation.scenes import Scene
-from maqac_envs.traffic.simulation.snapshots import snapshot
 from maqac_envs.types import ArrayTree, Env
 from maqac_envs.wrappers import Wrapper
 

@@ -17,10 +17,9 @@ from maqac_envs.traffic.reading.locations import track_files
 from maqac_envs.traffic.recording import Origin
 from maqac_envs.traffic.simulation import observations
 from maqac_envs.traffic.simulation.cars import Bodies
-from maqac_envs.traffic.simulation.env import DEFAULTS, check_options
+from maqac_envs.traffic.simulation.env import DEFAULTS, check_options, traffic_of
 from maqac_envs.traffic.simulation.scene_loading import as_list, load_scenes, pack_scene
 from maqac_envs.traffic.simulation.scenes import Scene
-from maqac_envs.traffic.simulation.snapshots import traffic_of
 from maqac_envs.traffic.synthetic import recordings as synthetic
 from maqac_envs.validation import require_integer, require_known
 from maqac_rollout.datasets import write_entry

@@ -7,7 +7,7 @@ import pytest
 
 from maqac import envs
 from maqac_envs.traffic.simulation.drives import Drives
-from maqac_envs.traffic.simulation.snapshots import traffic_of
+from maqac_envs.traffic.simulation.env import traffic_of
 from tests.envs.traffic.handmade import drive, recording
 
 KEY = jax.random.key(0)

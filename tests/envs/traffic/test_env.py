@@ -9,7 +9,7 @@ from maqac import envs
 from maqac_envs.checker import check_structure
 from maqac_envs.traffic.simulation import observations
 from maqac_envs.traffic.simulation.cars import Bodies
-from maqac_envs.traffic.simulation.snapshots import snapshot, traffic_of
+from maqac_envs.traffic.simulation.env import snapshot, traffic_of
 from tests.envs.traffic.handmade import drive, recording
 
 KEY = jax.random.key(0)

@@ -9,9 +9,9 @@ import shapely
 from maqac_envs.traffic.reading.track_files import read_recordings, write_recording
 from maqac_envs.traffic.synthetic.recordings import (
     road_map,
-    synthetic_map,
     synthetic_recording,
 )
+from maqac_envs.traffic.synthetic.roundabout import synthetic_map
 
 made = functools.cache(synthetic_recording)
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from maqac import envs, rollout
-from maqac_envs.traffic.simulation.snapshots import snapshot, traffic_of
-from maqac_envs.traffic.synthetic.recordings import synthetic_map, synthetic_recording
+from maqac_envs.traffic.simulation.env import snapshot, traffic_of
+from maqac_envs.traffic.synthetic.recordings import synthetic_recording
+from maqac_envs.traffic.synthetic.roundabout import synthetic_map
 from maqac_rollout.traffic import rows
 from tests.envs.traffic.handmade import awkward, drive, measured, profile, recording
 

@@ -16,8 +16,7 @@ from maqac_envs.traffic.scoring import baselines
 from maqac_envs.traffic.scoring.episode_queue import play_all
 from maqac_envs.traffic.scoring.tally import BINS, HORIZON, Tally, bin_of, histogram
 from maqac_envs.traffic.simulation.drives import MAX_STEPS, Drives, DriveState
-from maqac_envs.traffic.simulation.env import MAX_SLOTS
-from maqac_envs.traffic.simulation.snapshots import inner_state, traffic_of
+from maqac_envs.traffic.simulation.env import MAX_SLOTS, inner_state, traffic_of
 from maqac_envs.types import ArrayTree, Env, EnvSpec, TimeStep
 from maqac_envs.validation import require_integer, require_shape
 from maqac_envs.wrappers import TimeLimit, Wrapper

@@ -14,9 +14,8 @@ from maqac_envs.capabilities import Actor
 from maqac_envs.traffic.scoring.baselines import constant_speed, idm
 from maqac_envs.traffic.scoring.tally import HORIZON, divergence, histogram
 from maqac_envs.traffic.simulation.drives import Drives
-from maqac_envs.traffic.simulation.env import Traffic
+from maqac_envs.traffic.simulation.env import Traffic, inner_state, traffic_of
 from maqac_envs.traffic.simulation.slots import END_MARGIN, TrafficState
-from maqac_envs.traffic.simulation.snapshots import inner_state, traffic_of
 from maqac_envs.types import ArrayTree, Env, TimeStep
 from maqac_envs.validation import require_integer, require_known
 

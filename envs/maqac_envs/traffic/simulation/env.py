@@ -3,12 +3,15 @@
 import functools
 import numbers
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
+from maqac_envs.traffic.recording import Floats
 from maqac_envs.traffic.simulation import observations
 from maqac_envs.traffic.simulation.cars import Bodies
 from maqac_envs.traffic.simulation.scene_loading import load_scenes
@@ -23,6 +26,7 @@ from maqac_envs.traffic.simulation.slots import (
 from maqac_envs.traffic.simulation.timetable import make_timetable
 from maqac_envs.types import ArrayTree, Env, EnvSpec, Observation, TimeStep
 from maqac_envs.validation import require_integer, require_known, require_shape
+from maqac_envs.wrappers import Wrapper
 
 DEFAULTS: dict[str, Any] = {
     "recordings": None,
@@ -185,6 +189,40 @@ class Traffic(Env):
             return view(bodies.take(slot), path, bodies, state.present & (slots != slot))
 
         return jax.vmap(from_slot)(slots[: self.spec.num_agents])
+
+
+class Snapshot(NamedTuple):
+    """The A slots, behind any leading axes that the state had."""
+
+    scene: NDArray[np.int32]  # [...]: an index into `Traffic.scenes`
+    boxes: Floats  # [..., A, 5]: world x, y, heading, length, width; NaN unless present
+    present: NDArray[np.bool_]  # [..., A]
+    colliding: NDArray[np.bool_]  # [..., A]
+    controlled: NDArray[np.bool_]  # [..., A]
+
+
+def traffic_of(env: Env) -> Traffic:
+    """The simulator beneath any wrappers."""
+    while isinstance(env, Wrapper):
+        env = env.env
+    if not isinstance(env, Traffic):
+        raise ValueError(f'this needs the env that make("traffic") gives, not {type(env).__name__}')
+    return env
+
+
+def inner_state(state: ArrayTree) -> TrafficState:
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, TrafficState))
+    return next(node for node in nodes if isinstance(node, TrafficState))
+
+
+def snapshot(env: Env, state: ArrayTree) -> Snapshot:
+    """On the host, for one state or for a stack of them."""
+    traffic, host = traffic_of(env), jax.device_get(inner_state(state))
+    cars = jax.device_get(traffic.tables.cars)
+    boxes = cars.bodies(host.car.clip(0), host.progress, host.speed).boxes.astype(np.float64)
+    boxes[..., :2] += np.array([scene.origin for scene in traffic.scenes])[host.scene][..., None, :]
+    boxes[~host.present] = np.nan
+    return Snapshot(host.scene, boxes, host.present, host.colliding, host.controlled & host.present)
 
 
 def _metrics(state: TrafficState) -> dict[str, Array]:

@@ -6,12 +6,10 @@ import numbers
 import numpy as np
 
 from maqac_envs.traffic.reading.lanelet import RoadMap, checked_origin, read_map, require_near
-from maqac_envs.traffic.recording import Floats, Recording, Track, recording_name, wrap_angle
+from maqac_envs.traffic.recording import Floats, Recording, Track, wrap_angle
 from maqac_envs.traffic.synthetic.drivers import DT, Car, drive
 from maqac_envs.traffic.synthetic.roundabout import synthetic_map
 from maqac_envs.validation import require_integer
-
-__all__ = ["LOCATION", "road_map", "synthetic_map", "synthetic_recording"]
 
 LOCATION = "synthetic"
 
@@ -43,7 +41,8 @@ def synthetic_recording(
         for label, index in zip(ids, order, strict=True)
     )
     rows = sum(len(track.position) for track in tracks)
-    return Recording(recording_name(LOCATION, seed), LOCATION, int(seed), None, DT, tracks, rows)
+    name = f"{LOCATION}_track{seed:03d}"
+    return Recording(name, LOCATION, int(seed), None, DT, tracks, rows)
 
 
 def _require_between(name: str, value: object, low: float, high: float) -> None:
