@@ -60,9 +60,8 @@ def test_ctrl_c_ends_a_compilation_and_frees_the_folder(stuck, patch):
 
 def test_a_second_ctrl_c_ends_a_save_and_keeps_the_last_checkpoint(stuck):
     process = stuck(
-        "import orbax.checkpoint as ocp; real = ocp.PyTreeCheckpointHandler.finalize\n"
-        "ocp.PyTreeCheckpointHandler.finalize = lambda self, path: ("
-        "stuck if path.name.startswith('200') else real)(self, path)"
+        "from maqac.runs.storage import checkpoints; real = checkpoints.sync\n"
+        "checkpoints.sync = lambda path: (stuck if '/200.' in str(path) else real)(path)"
     )
     process.send_signal(signal.SIGINT)
     assert "saving before it stops" in process.stderr.readline()

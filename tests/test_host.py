@@ -2,7 +2,7 @@
 
 SCRIPT = """
 import asyncio, builtins, logging, os, pathlib, signal, sys, threading, warnings
-import jax, numpy, orbax.checkpoint as ocp
+import jax, numpy
 from jax._src.interpreters import ad, batching, mlir
 
 # What these do to a process as they load is their own affair.
@@ -18,8 +18,8 @@ def host():
         for kind, table in rules.items()
         for primitive, rule in table.items()
     }
-    owners = [builtins, jax, jax.lax, jax.numpy, jax.random, ocp.Checkpointer, mujoco, optax]
-    for owner in [*owners, ocp.type_handlers.NumpyHandler]:
+    owners = [builtins, jax, jax.lax, jax.numpy, jax.random, mujoco, optax]
+    for owner in owners:
         found |= {(owner.__name__, name): x for name, x in vars(owner).items() if callable(x)}
     for name in ("excepthook", "unraisablehook", "displayhook", "stdout", "stderr", "__stdout__"):
         found["sys", name] = getattr(sys, name)
@@ -27,12 +27,11 @@ def host():
         found["logger", logger.name] = logger.level, list(logger.filters), list(logger.handlers)
     return found | {
         "threading.excepthook": threading.excepthook,
-        "signals": list(map(signal.getsignal, (signal.SIGINT, signal.SIGTERM))),
+        "signals": list(map(signal.getsignal, signal.Signals)),
         "warnings": (list(warnings.filters), warnings.showwarning),
         "jax.config": dict(jax.config.values),
         "numpy": (numpy.geterr(), numpy.get_printoptions()),
         "matplotlib": dict(dict.items(matplotlib.rcParams)),
-        "orbax": ocp.type_handlers.get_type_handler(numpy.ndarray),
         "environment": dict(os.environ),
         "folders": (os.getcwd(), list(sys.path)),
     }
@@ -53,7 +52,7 @@ from tests.trivial import Trivial
 maqac.train(Probe(), Trivial(), out="run", steps=80, eval_episodes=1, **SMALL)
 require_unchanged("train")
 
-for path in pathlib.Path("run").glob("checkpoints/**/d/*"):
+for path in pathlib.Path("run").glob("**/*.zip"):
     path.write_bytes(b"")
 try:
     maqac.load("run", algorithm=Trivial())

@@ -6,8 +6,6 @@ import pytest
 
 import maqac
 from maqac import envs
-from maqac.learners.moments import Moments
-from maqac.runs.storage import checkpoints
 from tests.probes import Matching, small, small_trainer
 
 
@@ -50,19 +48,3 @@ def test_any_units_learn_alike(learner, settings, iterations):
     units = [(1, 0, 1), (1e-6, 0, 1e-6), (1e18, 0, 1e18), (1e-30, 0, 1e30), (1, 1e5, 1e-25)]
     errors = [float(error(np.array(x, np.float32))) for x in units]
     assert max(errors) < 0.03, errors  # a policy that cannot see has 0.83
-
-
-def test_the_variances_of_an_older_checkpoint_scale_as_they_did(tmp_path):
-    def parts(moments):
-        normalizer = {"agent_state": [moments], "reward": moments}
-        return {"normalizer": normalizer, "learner": {"returns": moments}}
-
-    mean, variance = np.array([[0, 1000, 0.5, 0], [0, 0, 4, 1e-12]], np.float32)
-    old = {"count": np.ones(4, np.float32), "mean": mean, "variance": variance}
-    checkpoints.save(tmp_path, 1, parts(old))
-    new = checkpoints.restore(checkpoints.latest(tmp_path), parts(Moments.empty((4,))))
-    x = mean + np.float32(2e-4)
-    before = (x - mean) / np.sqrt(variance + 1e-8)
-    np.testing.assert_allclose(new["normalizer"]["agent_state"][0].standardize(x), before, 1e-6)
-    np.testing.assert_allclose(new["normalizer"]["reward"].variance, variance, 1e-6)
-    np.testing.assert_allclose(new["learner"]["returns"].variance, variance + 1e-4, 1e-6)

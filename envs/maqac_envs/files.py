@@ -36,7 +36,7 @@ def new_file(path: Path) -> Iterator[Path]:
     require_new(path)
     with _temporary(path) as temporary:
         yield temporary
-        _sync(temporary)
+        sync(temporary)
         try:
             os.link(temporary, path)  # unlike a rename, it fails if the name is taken
         except OSError:
@@ -46,11 +46,17 @@ def new_file(path: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, contents: bytes) -> None:
-    """Replace `path`, so that a reader, or a crash, sees either the old file or the new one."""
+    with replacing(path) as temporary:
+        temporary.write_bytes(contents)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a hidden file to fill. A reader, or a crash, sees the old `path` or all of that."""
     try:
         with _temporary(path) as temporary:
-            temporary.write_bytes(contents)
-            _sync(temporary)
+            yield temporary
+            sync(temporary)
             temporary.replace(path)
     except OSError as error:  # which names no file, or the temporary one
         raise OSError(error.errno, error.strerror, str(path)) from error
@@ -82,7 +88,8 @@ def abandon() -> None:
             remove()
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Wait until a file is on the disk, so that a crash cannot leave its name without it."""
     with path.open("rb+") as file:
         os.fsync(file.fileno())
 

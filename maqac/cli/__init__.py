@@ -1,27 +1,35 @@
 """The `maqac` command.
 
-Exit status: 0 for success, 1 for a run that failed, 2 for a mistake in the command, and 130
-after Ctrl-C.
+Exit status: 0 for success, 1 for a run that failed, 2 for a mistake in the command, and 128 plus
+the signal's number for one that a signal stopped, such as 130 after Ctrl-C.
 """
 
+import contextlib
 import io
+import signal
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Sequence
 
-from maqac.cli import ctrl_c
+from maqac.cli.signals import Watcher
+
+
+class _Exited(Exception):
+    """An env or a learner tried to end the process."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line `argv`, and return the exit status.
 
-    Without `argv` it is the process's own command line, and Ctrl-C ends the process.
+    Without `argv` it is the process's own command line, and a signal ends the process.
     """
     started = time.monotonic()  # before JAX loads: `--minutes` covers the whole process
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # a path may hold any character
-    watcher = ctrl_c.Watcher() if argv is None and ctrl_c.Watcher.is_possible() else None
+    gets_signals = threading.current_thread() is threading.main_thread()
+    watcher = Watcher() if argv is None and gets_signals else None
     try:
         try:
             _carry_out(sys.argv[1:] if argv is None else argv, started)
@@ -31,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
     except ValueError as error:
         return _report(error, 2, _users_line(error))
-    except (FloatingPointError, OSError) as error:
+    except (FloatingPointError, OSError, _Exited) as error:
         return _report(error, 1)
     except RuntimeError as error:
         from maqac_envs import HostEnvError
@@ -39,10 +47,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not isinstance(error, HostEnvError):
             raise
         for note in getattr(error, "__notes__", []):  # the env's own traceback
-            print(note, file=sys.stderr)
+            _print_error(note)
         return _report(error, 1)
     except KeyboardInterrupt:
-        return ctrl_c.STATUS
+        return 128 + signal.SIGINT
     return 0
 
 
@@ -50,10 +58,13 @@ def _carry_out(words: Sequence[str], started: float) -> None:
     from maqac.cli.parser import make_parser
 
     arguments = vars(make_parser(words).parse_args(words))
-    arguments.pop("command")(arguments, started)
+    try:
+        arguments.pop("command")(arguments, started)
+    except SystemExit as error:  # whose status, often 0, would pass for the command's
+        raise _Exited(f"your code called sys.exit({error.code!r}){_users_line(error)}") from error
 
 
-def _users_line(error: Exception) -> str:
+def _users_line(error: BaseException) -> str:
     """Where the error passed through a learner or an env of the user's, if it did."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         path, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
@@ -65,5 +76,10 @@ def _users_line(error: Exception) -> str:
 
 
 def _report(error: Exception, status: int, where: str = "") -> int:
-    print(f"maqac: error: {' '.join(str(error).splitlines())}{where}", file=sys.stderr)
+    _print_error(f"maqac: error: {' '.join(str(error).splitlines())}{where}")
     return status
+
+
+def _print_error(text: str) -> None:
+    with contextlib.suppress(OSError):  # the terminal may have gone
+        print(text, file=sys.stderr)

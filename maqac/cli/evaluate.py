@@ -7,23 +7,24 @@ from typing import Any
 
 import jax
 
-from maqac.cli import driving_table, each_car, run_folder
+from maqac.cli import run_folder
 from maqac.cli.values import integer
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.reading import Config
 from maqac.runs.execution.compilation import use_cache
+from maqac.runs.execution.memory import require_memory_to_evaluate
 from maqac.runs.execution.scoring import default_episodes
+from maqac.runs.held_out import actor_for, scorer
 from maqac.runs.logging.summaries import OVERFLOW, format_return, format_teams, summarize_evaluation
-from maqac.runs.plan import require_seed
-from maqac.runs.storage import checkpoints
 from maqac.runs.storage.folder import json_line
+from maqac_envs.capabilities import Scorable, find
 from maqac_envs.files import user_path
-from maqac_envs.hosted.env import host_of
 from maqac_envs.tasks import tuned_task
-from maqac_envs.validation import require_integer
-from maqac_rollout import evaluate, evaluate_driving
+from maqac_envs.validation import MAX_SEED, require_integer
+from maqac_rollout import Evaluation, evaluate
+from maqac_rollout.actors import actor_of
 from maqac_rollout.evaluation import TEAM_RETURN
-from maqac_rollout.traffic.scores import BASELINES
+from maqac_rollout.stepping import stepper_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,53 +52,51 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: dict[str, Any], started: float) -> None:
-    folder, episodes, seed = (arguments[name] for name in ("run_dir", "episodes", "seed"))
-    folder = user_path(folder)
-    require_seed(seed)
+    episodes, seed, each_case = (arguments[name] for name in ("episodes", "seed", "each_car"))
+    require_integer("seed", seed, minimum=0, maximum=MAX_SEED)
+    if each_case and episodes is not None:
+        raise ValueError("--each-car makes one drive for every car; leave out --episodes")
     use_cache()
-    if arguments["each_car"]:
-        each_car.run(arguments)
-        return
-    env = run_folder.open_env(Config.read(folder), arguments, arguments["engine"])
+    config = Config.read(user_path(arguments["run_dir"]))
+    env = run_folder.open_env(config, arguments, arguments["engine"])
     episodes = default_episodes(env) if episodes is None else episodes
-    require_integer("episodes", episodes)
-    step, policy = int(checkpoints.latest(folder).name), run_folder.open_policy(arguments, env)
-    score = functools.partial(evaluate, env=env, episodes=episodes)
-    if host := host_of(env):  # whose errors `jit` would hide in its own
-        with contextlib.closing(host):
-            evaluation = score(jax.random.key(seed), policy=policy)
+    require_memory_to_evaluate(env, episodes)
+    policy, step = run_folder.open_policy_and_step(arguments, env)
+    key, baselines, report = jax.random.key(seed), not arguments["no_baselines"], None
+    if each_case:
+        own, actor = scorer(env, "--each-car"), actor_for(policy, env, config.spec.num_agents)
+        report, returns, lengths = own.score_each_case(key, env, actor, baselines=baselines)
+        evaluation = Evaluation(returns, lengths, {})
     else:
-        evaluation = jax.jit(score)(jax.random.key(seed), policy=policy)
-    summary = summarize_evaluation(evaluation)
-    drivers = {}
-    described, task = StoredEnv.of(env), tuned_task(env)
-    if described.is_bare_task and described.id == "traffic":
-        others = () if arguments["no_baselines"] else tuple(BASELINES)
-        contenders: dict[str, Any] = {"policy": policy} | {name: name for name in others}
-        drivers = {
-            name: evaluate_driving(
-                jax.random.key(seed), env, driver, episodes=episodes, outcomes=True
+        with contextlib.closing(stepper_of(env)) as stepper:
+            score = stepper.jit(functools.partial(evaluate, env=env, episodes=episodes))
+            evaluation = score(key, policy=policy)
+        if scorable := find(env, Scorable):
+            actor = actor_of(policy)
+            report = scorable.score_episodes(
+                key, env, actor, episodes=episodes, baselines=baselines
             )
-            for name, driver in contenders.items()
-        }
-        summary |= drivers["policy"] | {"baselines": {name: drivers[name] for name in others}}
-    if arguments["cell"] is not None:
-        summary["cell"] = arguments["cell"]
+    summary = summarize_evaluation(evaluation) | (report.scores if report else {})
+    title, task = StoredEnv.of(env).title, tuned_task(env)
     engine = task.options.get("engine") if task else None
     if arguments["json"]:
-        summary |= {"env": described.title, "engine": engine, "step": step, "seed": seed}
-        print(json_line(summary))
+        summary |= {} if arguments["cell"] is None else {"cell": arguments["cell"]}
+        print(json_line(summary | {"env": title, "engine": engine, "step": step, "seed": seed}))
         return
-    where = f" on the {engine} engine" if engine else ""
-    print(f"{described.title}{where}, after {step:,} training steps")
-    mean, spread = (format_return(summary[f"return_{name}"]) for name in ("mean", "std"))
-    print(
-        f"Return: {mean} (s.d. {spread}) over "
-        f"{episodes} episodes of {summary['length_mean']:,.0f} steps on average"
-    )
-    if drivers:
-        driving_table.print_episodes(drivers)
-        return
+    print(f"{title}{f' on the {engine} engine' if engine else ''}, after {step:,} training steps")
+    if not each_case:
+        mean, spread = (format_return(summary[f"return_{name}"]) for name in ("mean", "std"))
+        print(
+            f"Return: {mean} (s.d. {spread}) over "
+            f"{episodes} episodes of {summary['length_mean']:,.0f} steps on average"
+        )
+    if report:
+        print(report.text)
+    else:
+        _print_metrics(summary, evaluation)
+
+
+def _print_metrics(summary: dict[str, Any], evaluation: Evaluation) -> None:
     if teams := format_teams([summary], prefix=""):
         print(f"By team: {teams}")
     for name in evaluation.metrics:

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from maqac.cli.values import code_name, integer
+from maqac.cli import run_folder
+from maqac.cli.values import code_name
 from maqac.deployment import exporting
 from maqac.deployment.signature import Signature
 from maqac.runs import cells
@@ -27,13 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a new file whose suffix, .onnx or .stablehlo, chooses the format "
         "(default: RUN/policy.onnx, or a saved file's name with .onnx)",
     )
-    add("--cell", metavar="K", type=integer, help="the cell of a sweep, counted from 0")
-    add(
-        "--algo",
-        metavar="MODULE:ATTR",
-        type=code_name,
-        help="the run's learner, if it is your own and not installed",
-    )
+    run_folder.add_policy_arguments(parser)
     add(
         "--env",
         metavar="MODULE:ATTR",
@@ -47,13 +42,14 @@ def run(arguments: dict[str, Any], started: float) -> None:
     source, cell, name = user_path(arguments["run_dir"]), arguments["cell"], arguments["env"]
     config = read_config(source)
     cells.pick(config.cells, cell)
-    beside = source / ("policy.onnx" if cell is None else f"policy_cell{cell}.onnx")
+    beside = source / run_folder.default_name(arguments, ".onnx")
     out = user_path(
         arguments["out"] or (beside if source.is_dir() else source.with_suffix(".onnx"))
     )
     exporting.require_writable(out)
     env = None if name is None else config.env.make(str(source), name)
-    policy = load(source, algorithm=arguments["algo"], env=env, cell=cell)
+    chosen = {"checkpoint": arguments["checkpoint"], "cell": cell}
+    policy = load(source, algorithm=arguments["algo"], env=env, **chosen)
     stored = Signature(config.spec, config.observation)
     program = exporting.write(policy, stored if env is None else Signature.of(policy, env), out)
     print(f"Wrote {out}, {out.stat().st_size / 1e6:.2f} MB")

@@ -2,12 +2,14 @@
 
 import shlex
 
+from maqac.runs.logging.progress import printing
 from maqac.runs.logging.summaries import OVERFLOW, format_return, format_teams
 from maqac.runs.plan import Plan
 from maqac.runs.storage.checkpoint_notes import Position, Record
 from maqac.runs.training import TrainResult
 
 
+@printing()
 def print_outcome(result: TrainResult, plan: Plan, position: Position, own: list[str]) -> None:
     """`own` holds the flags that name the user's code, which `maqac eval` needs again."""
     folder, latest = shlex.quote(str(result.run_dir)), position.latest()
@@ -38,7 +40,7 @@ def print_outcome(result: TrainResult, plan: Plan, position: Position, own: list
     print(f"Run folder:        {result.run_dir}")
     print(f"Learning curve:    {result.run_dir / 'curve.png'}")
     following = ["report", folder] if plan.is_sweep else ["eval", folder, *map(shlex.quote, own)]
-    print(f"Next:              maqac {' '.join(following)}")
+    print(f"Next:              maqac {' '.join(following)}", flush=True)
 
 
 def _print_scores(record: Record) -> None:

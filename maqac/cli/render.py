@@ -56,9 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: dict[str, Any], started: float) -> None:
     size, seconds, seed = (arguments[name] for name in ("size", "seconds", "seed"))
     folder = user_path(arguments["run_dir"])
-    cell = arguments["cell"]
-    name = "policy.gif" if cell is None else f"policy_cell{cell}.gif"
-    out = user_path(arguments["out"] or folder / name)
+    out = user_path(arguments["out"] or folder / run_folder.default_name(arguments, ".gif"))
     require_seed(seed)
     require_size("size", size)
     if not 0 < seconds <= _MAX_SECONDS:

@@ -1,12 +1,14 @@
-"""What `eval` and `render` share: the env and the policy of a run folder."""
+"""What `eval`, `render` and `export` share: the env and the policy of a run folder."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
 from maqac.cli.values import add_env_option, code_name, integer
+from maqac.runs import cells
 from maqac.runs.config.reading import Config
 from maqac.runs.loading import load
+from maqac.runs.storage import policies
 from maqac.training.policy import Policy
 from maqac_envs import Env
 from maqac_envs.files import user_path
@@ -21,6 +23,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="for the traffic task: a dataset or track file to drive on (default: the run's own)",
     )
+    add_policy_arguments(parser)
+    add(
+        "--env",
+        metavar="MODULE:ATTR",
+        type=code_name,
+        help="if the run used an env of your own that is not installed, name it again here; or "
+        "name another env with the same observations and actions, to play on that",
+    )
+    add_env_option(parser, "a keyword argument for the env, which replaces the run's own value")
+
+
+def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--checkpoint",
+        metavar="WHICH",
+        type=_checkpoint,
+        default="last",
+        help="which of the run's policies to use: last, best (by its evaluation's return), or the "
+        "step of any evaluation (default: last)",
+    )
     add(
         "--cell",
         metavar="K",
@@ -34,14 +57,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=code_name,
         help="if the run used a learner of your own that is not installed, name it again here",
     )
-    add(
-        "--env",
-        metavar="MODULE:ATTR",
-        type=code_name,
-        help="if the run used an env of your own that is not installed, name it again here; or "
-        "name another env with the same observations and actions, to play on that",
-    )
-    add_env_option(parser, "a keyword argument for the env, which replaces the run's own value")
+
+
+def default_name(arguments: dict[str, Any], suffix: str) -> str:
+    """Such as "policy_cell2_best.gif", so that each policy's file has a name of its own."""
+    cell, checkpoint = arguments["cell"], arguments["checkpoint"]
+    name = "policy" if cell is None else f"policy_cell{cell}"
+    return name + ("" if checkpoint == "last" else f"_{checkpoint}") + suffix
 
 
 def open_env(config: Config, arguments: dict[str, Any], engine: str | None) -> Env:
@@ -66,7 +88,21 @@ def open_env(config: Config, arguments: dict[str, Any], engine: str | None) -> E
 
 
 def open_policy(arguments: dict[str, Any], env: Env) -> Policy:
+    return open_policy_and_step(arguments, env)[0]
+
+
+def open_policy_and_step(arguments: dict[str, Any], env: Env) -> tuple[Policy, int]:
+    folder, cell = user_path(arguments["run_dir"]), arguments["cell"]
+    config = Config.read(folder)
+    index = cells.pick(config.cells, cell)
+    step, _ = policies.find(folder, arguments["checkpoint"], index if config.is_sweep else None)
     # Only code of the user's can put observations in containers that a folder cannot describe.
-    config = Config.read(user_path(arguments["run_dir"]))
     own = env if not config.env.is_bare_task and config.has_shapes_of(env) else None
-    return load(arguments["run_dir"], algorithm=arguments["algo"], env=own, cell=arguments["cell"])
+    return load(folder, checkpoint=step, algorithm=arguments["algo"], env=own, cell=cell), step
+
+
+def _checkpoint(text: str) -> str | int:
+    try:
+        return text if text in ("last", "best") else integer(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected last, best or a step, not {text!r}") from None

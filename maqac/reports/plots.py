@@ -14,7 +14,7 @@ from rich.cells import cell_len
 
 from maqac.reports.curves import Curve
 from maqac.reports.scoring import Study, Trial
-from maqac.runs.logging import lettering
+from maqac.runs.logging import figure_text
 
 _PANEL_INCHES = (4.2, 3.0)
 _DASHES = ("-", "--", ":", "-.")
@@ -30,7 +30,7 @@ def draw(study: Study, curves: list[Curve], axis: str) -> Figure:
         method: {"color": f"C{i % 10}", "linestyle": _DASHES[i // 10 % len(_DASHES)]}
         for i, method in enumerate(study.methods)
     }
-    longest = max(cell_len(lettering.spelled(method)) for method in styles)
+    longest = max(cell_len(figure_text.spelled(method)) for method in styles)
     width = max(6.0, _PANEL_INCHES[0] * columns, 0.08 * longest + 1)
     legend_columns = max(1, min(len(styles), int(width / (0.08 * longest + 0.8))))
     legend_height = 0.22 * math.ceil(len(styles) / legend_columns) + 0.5
@@ -43,8 +43,8 @@ def draw(study: Study, curves: list[Curve], axis: str) -> Figure:
         for method, trials in study.tasks[task].trials.items() if task else ():
             _draw_runs(axes, trials, axis, styles[method]["color"])
         title = task or f"over {len(study.tasks)} tasks"
-        lettering.write(axes.set_title("", fontsize="medium"), title, columns=44)
-        lettering.write(axes.yaxis.label, study.metric if task else f"normalised {study.metric}")
+        figure_text.write(axes.set_title("", fontsize="medium"), title, columns=44)
+        figure_text.write(axes.yaxis.label, study.metric if task else f"normalised {study.metric}")
         axes.set_xlabel("steps" if axis == "step" else "wall time (s)")
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         if axis == "step":
@@ -60,7 +60,7 @@ def draw(study: Study, curves: list[Curve], axis: str) -> Figure:
         title_fontsize="small",
     )
     for label, method in zip(legend.get_texts(), styles, strict=True):
-        lettering.write(label, method)
+        figure_text.write(label, method)
     return figure
 
 
@@ -68,7 +68,7 @@ def encode(figure: Figure, format: str) -> bytes:
     """The contents of a "png" or "pdf" file."""
     contents = io.BytesIO()
     # Many venues refuse Type 3 fonts, but Type 42 holds only TrueType's outlines.
-    with matplotlib.rc_context({"pdf.fonttype": 42 if lettering.is_truetype(figure) else 3}):
+    with matplotlib.rc_context({"pdf.fonttype": 42 if figure_text.is_truetype(figure) else 3}):
         figure.savefig(contents, format=format, dpi=130)
     return contents.getvalue()
 

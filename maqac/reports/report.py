@@ -15,7 +15,7 @@ from maqac.reports.reading import read_runs
 from maqac.reports.scoring import make_study
 from maqac.reports.summary import summarize
 from maqac.reports.text import describe
-from maqac.runs.logging import lettering
+from maqac.runs.logging import figure_text
 from maqac_envs.files import new_file, require_new, user_path
 
 
@@ -59,7 +59,7 @@ def write_report(roots: Sequence[Path], *, metric: str, out: Path | None) -> dic
             if not curve.positions
         ),
         *exports.marl_eval_warnings(study),
-        *lettering.warnings([study.metric, *study.tasks, *study.methods]),
+        *figure_text.warnings([study.metric, *study.tasks, *study.methods]),
     ]
     files = exports.tables(study, summary, curves)
     files["marl_eval.json"] = exports.to_json(exports.marl_eval(study))

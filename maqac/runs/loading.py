@@ -9,12 +9,11 @@ import jax
 from maqac.learners import plain_fields, registry
 from maqac.runs import cells
 from maqac.runs.config.reading import Config
-from maqac.runs.storage import checkpoints
-from maqac.runs.storage.checkpoint_notes import Position
+from maqac.runs.storage import checkpoints, policies
 from maqac.runs.storage.policy_file import SavedPolicy
 from maqac.training.normalization import Normalizer
 from maqac.training.policy import Policy
-from maqac_envs import Env
+from maqac_envs import Env, Observation
 from maqac_envs.files import user_path
 from maqac_rollout.history import History
 
@@ -27,14 +26,17 @@ def read_config(path: Path) -> Config:
 def load(
     run_dir: str | os.PathLike[str],
     *,
+    checkpoint: str | int = "last",
     algorithm: registry.Learner | None = None,
     env: Env | None = None,
     cell: int | None = None,
 ) -> Policy:
-    """The policy in a run's newest checkpoint, or in a file that `maqac.save` wrote.
+    """A policy of a run, or the one in a file that `maqac.save` wrote.
 
     Args:
         run_dir: the folder that `maqac train` or `maqac.train` wrote, or that file.
+        checkpoint: "last" for the newest policy, "best" for the one whose evaluation had the
+            highest return, or the `step` of any evaluation.
         algorithm: needed only if the run used a module of your own, or a class that is neither
             registered nor installed. A class or "module:attr" gets the run's settings, and an
             instance keeps its own.
@@ -55,8 +57,8 @@ def load(
         chosen = chosen.replace(actor_average=config.actor_average)
     chosen = chosen.replace(**config.cells[index].values)
 
-    def fresh() -> dict[str, Any]:
-        obs = env.reset(jax.random.key(0))[1].obs if env else config.observation
+    def fresh(stored: Observation) -> dict[str, Any]:
+        obs = env.reset(jax.random.key(0))[1].obs if env else stored
         obs = History.start(config.views, obs).observation()
         return {
             "learner": chosen.init(jax.random.key(0), config.spec, obs),
@@ -70,13 +72,14 @@ def load(
         }
 
     reading: dict[str, Any] = {"views": config.views, "interface": config.interface}
+    like = jax.eval_shape(fresh, config.observation)
     if saved:
-        weights = saved.restore(jax.eval_shape(fresh))
-        return Policy(chosen, **weights, explore=saved.explore, **reading)
-    path = checkpoints.latest(folder)
+        if checkpoint != "last":
+            raise ValueError(f"{folder} holds one policy; checkpoint chooses among a run's")
+        return Policy(chosen, **saved.restore(like), explore=saved.explore, **reading)
+    _, path = policies.find(folder, checkpoint, index if config.is_sweep else None)
     if not config.is_sweep:
-        return Policy(chosen, **checkpoints.restore(path, jax.eval_shape(fresh)), **reading)
-    if reason := Position.read(path).failed[index]:
-        raise ValueError(f"cell {index} ({config.cells[index]}) has no policy: {reason}")
-    every = checkpoints.restore(path, jax.eval_shape(jax.vmap(fresh, axis_size=len(config.cells))))
-    return Policy(chosen, **jax.tree.map(lambda x: x[index], every), **reading)
+        return Policy(chosen, **checkpoints.restore(path, like), **reading)
+    like = jax.tree.map(lambda x: x.update(shape=(len(config.cells), *x.shape)), like)
+    weights = jax.tree.map(lambda x: x[index], checkpoints.restore(path, like))
+    return Policy(chosen, **weights, **reading)

@@ -18,7 +18,6 @@ from maqac.runs.config import reading as config
 from maqac.runs.config import reruns
 from maqac.runs.execution import hosts
 from maqac.runs.execution.drivers import make_programs
-from maqac.runs.execution.interrupts import deferred_signals
 from maqac.runs.execution.loop import Listener, Loop
 from maqac.runs.logging import tensorboard
 from maqac.runs.logging.announcement import announcement, recommendation
@@ -171,10 +170,8 @@ def launch(
             step = position.steps if position else -1  # a run may start over, too
             listeners += [stack.enter_context(tensorboard.logging_to(folder.path, after_step=step))]
         loop = Loop(plan, folder, position, display=display, listeners=listeners, started=started)
-        loop.prepare()
-        with deferred_signals() as signals:
-            loop.run(signals)
-    policy = loop.programs.policy(loop.programs.weights(loop.state))
+        loop.run()
+    policy = loop.policy()
     return _result(folder, loop.position, policy, stopped=loop.is_interrupted), plan, loop.position
 
 

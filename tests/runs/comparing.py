@@ -1,10 +1,17 @@
 """Read run folders without maqac, to compare them."""
 
+import io
 import json
+import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
-import orbax.checkpoint as ocp
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 
 def lines(folder):
@@ -14,13 +21,20 @@ def lines(folder):
 
 
 def arrays(folder):
-    """The only checkpoint, without the position, which holds the clock, and its checksum."""
-    (path,) = Path(folder, "checkpoints").resolve().iterdir()
-    with ocp.PyTreeCheckpointer() as checkpointer:
-        names = checkpointer.metadata(path).item_metadata.tree
-        how = dict.fromkeys(names, ocp.RestoreArgs(np.ndarray))
-        stored = checkpointer.restore(path, restore_args=how)
-    return {name: x for name, x in stored.items() if name not in ("position", "checksums")}
+    """The only checkpoint, without the position, which holds the clock."""
+    (path,) = Path(folder, "checkpoints").iterdir()
+    shards = {}
+    for file in sorted(path.iterdir()):
+        with zipfile.ZipFile(file) as archive:
+            for member in archive.namelist():
+                start, _, name = member.removesuffix(".npy.zst").rpartition("/")
+                array = np.load(io.BytesIO(zstd.decompress(archive.read(member))))
+                shards.setdefault(name, {})[int(start.split(",")[0] or 0)] = array
+    del shards["position"]
+    return {
+        name: np.concatenate([parts[x] for x in sorted(parts)]) if len(parts) > 1 else parts[0]
+        for name, parts in sorted(shards.items())
+    }
 
 
 def assert_same_bits(first, second):

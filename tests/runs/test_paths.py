@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 
 import jax
@@ -19,7 +18,7 @@ from maqac.cli import main
 from maqac.runs.storage import checkpoints
 from maqac_envs.files import new_file, remove_unfinished, write_atomically
 from tests.probes import Matching, zero_policy
-from tests.runs.comparing import files, lines
+from tests.runs.comparing import arrays, files, lines
 from tests.runs.test_resume import OPTIONS, logged
 
 NOT_UTF8 = os.fsdecode(b"caf\xe9")
@@ -32,16 +31,13 @@ def test_a_checkpoint_is_whole_and_in_its_folder(name):
     checkpoints.save(Path(name), 1, TREE, "notes")
     assert checkpoints.read_notes(checkpoints.latest(Path(name))) == "notes"
     assert list(Path().iterdir()) == [Path(name)]
-    moved = Path(name).rename("plain").resolve()
-    with ocp.PyTreeCheckpointer() as plain:
-        assert plain.restore(moved / "checkpoints/1")["x"].tolist() == [0, 1, 2]
+    assert arrays(name)["x"].tolist() == [0, 1, 2]
 
 
-def test_the_folder_for_temporary_files_may_be_odd_too(tmp_path, monkeypatch):
-    (odd := tmp_path / "[tmp]").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(odd))
-    checkpoints.save(odd, 1, TREE)
-    assert (checkpoints.latest(odd) / "manifest.ocdbt").exists()
+@pytest.mark.parametrize("name", NAMES, ids=ascii)
+def test_a_checkpoint_of_orbax_opens_wherever_it_is(name):
+    shutil.copytree(Path(__file__).parent.parent / "data/run_v3/run", name)
+    assert checkpoints.read_notes(checkpoints.latest(Path(name)))["steps"] == 200
 
 
 @pytest.mark.parametrize("name", ["lr[1e-3]", "a\\b"])

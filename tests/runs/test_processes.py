@@ -56,7 +56,7 @@ def test_a_run_killed_at_any_moment_ends_as_if_it_never_was(train):
     rng, command = random.Random(0), f"{TASK} {TRIVIAL} --steps 14000 --out run --resume"
 
     def is_saving():
-        return any(Path("run/checkpoints").glob("*.orbax-checkpoint-tmp*/*"))
+        return any(Path("run/checkpoints").glob("*.new-checkpoint-tmp/*"))
 
     for moment in ("compiling", "training", "saving", "terminated", "training"):
         before, process = newest(), train(command, wait=False)

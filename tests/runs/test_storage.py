@@ -1,14 +1,18 @@
 """Stored runs: the frozen sample, damage, other devices and other writers."""
 
+import errno
 import json
 import resource
 import shutil
 import sys
+import zipfile
+import zlib
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 
 import maqac
@@ -16,9 +20,8 @@ from maqac.envs import Observation
 from maqac.runs import migrations
 from maqac.runs.config import reading as config
 from maqac.runs.config.description import describe
-from maqac.runs.execution import memory
 from maqac.runs.plan import Plan
-from maqac.runs.storage import checkpoints, chunked_arrays
+from maqac.runs.storage import arrays, checkpoints
 from maqac_envs.files import write_atomically
 from tests.probes import Probe, small_trainer
 from tests.runs import samples, samples_v3, samples_v5
@@ -94,7 +97,7 @@ def test_format_1_migrates_to_all_that_a_new_run_stores_and_stays_on_disk(run):
     before = (run / "config.json").read_bytes()
     migrations.migrate(old := json.loads(before))
     new = json.loads(describe(Plan(small_trainer(Probe()), 0, 1, None, 1, 1)))
-    assert old["format_version"] == new["format_version"] == 5
+    assert old["format_version"] == new["format_version"] == 6
     assert (old["trainer"]["history"], old["views"]) == (1, None)
     assert set(old) == set(new)
     assert set(old["trainer"]) == set(new["trainer"])
@@ -133,45 +136,67 @@ def test_a_config_saved_again_on_windows_opens(run):
     assert maqac.load(run).algorithm.gamma == 0.99
 
 
-def test_a_damaged_checkpoint_is_named(run, monkeypatch):
-    monkeypatch.setattr(sys, "unraisablehook", hook := (unraisable := []).append)
+def flip_a_bit(path):
+    contents = bytearray(path.read_bytes())
+    contents[len(contents) // 2] ^= 1
+    path.write_bytes(contents)
+
+
+def test_a_damaged_checkpoint_of_orbax_is_named(run):
     for path in checkpoints.latest(run).glob("**/d/*"):
         path.write_bytes(path.read_bytes()[:50])
     with pytest.raises(ValueError, match=r"checkpoint .* is damaged"):
         maqac.load(run)
-    assert (unraisable, sys.unraisablehook) == ([], hook)
+
+
+def test_a_flipped_bit_in_a_checkpoint_of_orbax_is_caught():
+    noise = np.random.default_rng(0).integers(0, 256, 50_000, np.uint8)
+    sums = np.frombuffer(json.dumps({"noise": zlib.crc32(noise)}).encode(), np.uint8)
+    with ocp.PyTreeCheckpointer() as orbax:
+        orbax.save(path := Path("run/checkpoints/1").resolve(), {"noise": noise, "checksums": sums})
+    np.testing.assert_array_equal(checkpoints.restore(path, {"noise": noise})["noise"], noise)
+    flip_a_bit(max(path.glob("**/d/*"), key=lambda path: path.stat().st_size))
+    with pytest.raises(ValueError, match="damaged: noise differs from its checksum"):
+        checkpoints.restore(path, {"noise": noise})
 
 
 def test_a_flipped_bit_in_a_checkpoint_is_caught():
     tree = {"noise": np.random.default_rng(0).integers(0, 256, 50_000, np.uint8)}
     checkpoints.save(Path("run"), 1, tree)
-    largest = max(Path("run").glob("**/d/*"), key=lambda path: path.stat().st_size)
-    contents = bytearray(largest.read_bytes())
-    contents[len(contents) // 2] ^= 1
-    largest.write_bytes(contents)
-    with pytest.raises(ValueError, match="damaged: noise differs from its checksum"):
+    flip_a_bit(Path("run/checkpoints/1/arrays-1-of-1.zip"))
+    with pytest.raises(ValueError, match="damaged: Bad CRC-32 for file 'noise"):
         checkpoints.restore(checkpoints.latest(Path("run")), tree)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_arrays_that_are_stored_in_pieces_come_back_whole(seed, monkeypatch):
-    monkeypatch.setattr(chunked_arrays, "PIECE_BYTES", 512)
-    monkeypatch.setattr(chunked_arrays, "_LARGE_BYTES", 4096)
-    rng = np.random.default_rng(seed)
-    shapes = [(), (1009,), (1, 3, 211, 2), *(rng.integers(1, 14, n) for n in (1, 2, 3, 3))]
+def test_arrays_of_every_kind_come_back_whole():
+    rng = np.random.default_rng(0)
     tree = {
-        f"{np.dtype(dtype)}_{n}": rng.integers(0, 2 if dtype is bool else 256, shape).astype(dtype)
-        for dtype in (bool, np.uint8, np.float32)
-        for n, shape in enumerate(shapes)
+        f"{np.dtype(dtype)}/{n}": rng.integers(0, 256, shape).astype(dtype)
+        for dtype in (bool, np.uint8, np.float32, jnp.bfloat16)
+        for n, shape in enumerate([(), (0, 3), (1009,), (1, 3, 211, 2)])
     }
-    checkpoints.save(Path("run"), 1, tree)
-    path = checkpoints.latest(Path("run")).resolve()
-    with checkpoints.ocp.PyTreeCheckpointer() as plain:
-        stored = plain.metadata(path).item_metadata.tree
-    restored = checkpoints.restore(path, tree)
+    keys = jax.random.split(jax.random.key(1, impl="rbg"))
+    checkpoints.save(Path("run"), 1, tree | {"keys": keys})
+    like = jax.eval_shape(lambda: tree | {"keys": keys})
+    restored = checkpoints.restore(checkpoints.latest(Path("run")), like)
+    assert (restored.pop("keys") == keys).all()
     for name, array in tree.items():
         np.testing.assert_array_equal(restored[name], array, strict=True)
-        assert np.prod(stored[name].storage.chunk_shape) * array.itemsize <= 512
+
+
+def test_an_empty_replay_takes_no_room_on_the_disk():
+    checkpoints.save(Path("run"), 1, {"replay": np.zeros(10**7, np.float32)})
+    assert Path("run/checkpoints/1/arrays-1-of-1.zip").stat().st_size < 10**4
+
+
+@pytest.mark.parametrize(("shape", "descr"), [((10**13,), "<f4"), ((10**4,), "|V2000000000")])
+def test_a_header_that_claims_more_than_the_memory_is_refused(shape, descr):
+    shutil.copy(DATA / "policy_v1" / "policy.npz", "policy.npz")
+    header = {"descr": descr, "fortran_order": False, "shape": shape}
+    with zipfile.ZipFile("policy.npz", "a") as archive, archive.open("huge.npy", "w") as member:
+        np.lib.format.write_array_header_1_0(member, header)
+    with pytest.raises(ValueError, match=r"policy.npz is damaged.*huge of shape .* GB free"):
+        maqac.load("policy.npz")
 
 
 def test_an_unfinished_checkpoint_is_passed_over(run):
@@ -184,12 +209,12 @@ def test_an_unfinished_checkpoint_is_passed_over(run):
 
 
 def test_a_failed_save_keeps_the_previous_checkpoint(run, monkeypatch):
-    def full_disk(checkpointer, path, arrays):
-        path.with_name(f"{path.name}.orbax-checkpoint-tmp").mkdir()
-        raise OSError("No space left on device")
+    def full_disk(path, tree):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
 
     before = checkpoints.latest(run)
-    monkeypatch.setattr(checkpoints.ocp.Checkpointer, "save", full_disk)
+    monkeypatch.setattr(arrays, "write", full_disk)
     with pytest.raises(OSError, match=f"No space.*{before.name} is intact"):
         checkpoints.save(run, 10**9, {"x": jnp.ones(1)})
     assert list((run / "checkpoints").iterdir()) == [before]
@@ -221,16 +246,20 @@ def test_a_failed_write_keeps_the_previous_file(tmp_path):
     assert [(p.name, p.read_bytes()) for p in tmp_path.iterdir()] == [("file", b"old")]
 
 
-def test_a_checkpoint_from_two_devices_loads_on_one(python):
+def test_a_checkpoint_from_two_devices_loads_on_three_and_on_one(python):
     script = """
 import jax, pathlib
 from maqac.runs.storage import checkpoints
-rows = jax.NamedSharding(jax.make_mesh((2,), ("x",)), jax.P("x"))
-tree = {"weights": jax.numpy.arange(4.0), "keys": jax.random.split(jax.random.key(7))}
+rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices()[:2], ("x",)), jax.P("x"))
+tree = {"weights": jax.numpy.arange(6.0), "keys": jax.random.split(jax.random.key(7))}
 checkpoints.save(pathlib.Path("run"), 5, jax.device_put(tree, rows))
+others = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), ("x",)), jax.P("x"))
+like = {"weights": jax.ShapeDtypeStruct((6,), "float32", sharding=others)}
+restored = checkpoints.restore(pathlib.Path("run/checkpoints/5"), like)["weights"]
+assert [x.data.tolist() for x in restored.addressable_shards] == [[0, 1], [2, 3], [4, 5]]
 """
-    python("-c", script, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu")
-    expected = {"weights": jnp.arange(4.0), "keys": jax.random.split(jax.random.key(7))}
+    python("-c", script, JAX_NUM_CPU_DEVICES="3", JAX_PLATFORMS="cpu")
+    expected = {"weights": jnp.arange(6.0), "keys": jax.random.split(jax.random.key(7))}
     restored = checkpoints.restore(
         checkpoints.latest(Path("run")), jax.eval_shape(lambda: expected)
     )
@@ -239,15 +268,15 @@ checkpoints.save(pathlib.Path("run"), 5, jax.device_put(tree, rows))
         assert len(value.devices()) == 1
 
 
-@pytest.mark.parametrize(
-    ("own", "limit_file"),
-    [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")],
-)
-def test_a_containers_memory_limit_bounds_the_replay(tmp_path, monkeypatch, own, limit_file):
-    (tmp_path / "cgroup").write_text(f"3:cpu:/other\n{own}\n")
-    (tmp_path / limit_file).parent.mkdir(parents=True)
-    (tmp_path / limit_file).write_text(f"{2**29}\n")
-    monkeypatch.setattr("maqac_envs.cores._CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr("maqac_envs.cores._OWN_CGROUPS", tmp_path / "cgroup")
-    with pytest.raises(ValueError, match=r"replay_size 20,000,000 needs 0\.9 GB"):
-        memory.require_memory(small_trainer(Probe(), replay_size=20_000_000))
+def test_the_variances_of_an_older_checkpoint_become_the_deviations_that_were_used():
+    def parts(field):
+        moments = {field: np.array([0, 4, 1e-12], np.float32)}
+        normalizer = {"agent_state": [moments], "reward": moments}
+        return {"normalizer": normalizer, "learner": {"returns": moments}}
+
+    checkpoints.save(Path("run"), 1, parts("variance"))
+    new = checkpoints.restore(checkpoints.latest(Path("run")), parts("deviation"))
+    returns, observations, rewards = jax.tree.leaves(new)
+    np.testing.assert_allclose(observations, [1e-4, 2, 1e-4], 1e-4)
+    np.testing.assert_allclose(rewards, [0, 2, 1e-6], 1e-4)
+    np.testing.assert_allclose(returns, [1e-2, 2, 1e-2], 1e-4)

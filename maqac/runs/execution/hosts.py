@@ -5,7 +5,9 @@ import importlib.util
 import json
 import os
 import re
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -52,6 +54,7 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
             raise ValueError(f"process_id must be below {processes}, not {process_id}")
     detects = None in (coordinator, processes, process_id)
     is_task = _is_slurm_task(processes, process_id) and "JAX_LOCAL_DEVICE_IDS" not in os.environ
+    jax.config.update("jax_enable_preemption_service", False)  # which would swallow SIGTERM
     try:
         jax.distributed.initialize(
             coordinator,
@@ -70,6 +73,13 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
             "a distributed run needs --coordinator, --processes and --process-id, or else to be "
             f"started by srun or on another cluster that JAX detects (JAX says: {error})"
         ) from None
+
+
+def obey_sigterm() -> None:
+    """Take SIGTERM back from JAX, which merely notes it once a script has joined the others."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_main and jax.process_count() > 1 and signal.getsignal(signal.SIGTERM) is not None:
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
 
 
 def _is_slurm_task(processes: int | None, process_id: int | None) -> bool:

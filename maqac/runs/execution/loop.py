@@ -5,13 +5,12 @@ sums its metrics in the same order as one that never stopped. An evaluation on t
 training goes on, and is recorded before anything that follows it, so its timing changes no result.
 """
 
-import contextlib
-import copy
 import math
+import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,16 +19,18 @@ import numpy as np
 from maqac.runs.execution import hosts
 from maqac.runs.execution.drivers import make_programs
 from maqac.runs.execution.programs import Weights
-from maqac.runs.execution.stopping import StopTraining
+from maqac.runs.execution.stopping import DeferredSignals
+from maqac.runs.logging.journal import Journal, Moment
+from maqac.runs.logging.journal import Listener as Listener
 from maqac.runs.logging.progress import Progress
-from maqac.runs.logging.summaries import OVERFLOW, summarize_chunks, summarize_evaluation
 from maqac.runs.plan import Plan
 from maqac.runs.storage import checkpoints
-from maqac.runs.storage.checkpoint_notes import Chunk, Position, Record
+from maqac.runs.storage.checkpoint_notes import Position
 from maqac.runs.storage.folder import RunFolder
 from maqac.training.metrics import EPISODE_MEANS
+from maqac.training.policy import Policy
 from maqac.training.trainer import steps_per_iteration
-from maqac_envs import HostEnvError
+from maqac_envs.hosted.errors import HostEnvError, abandon_call, is_in_env
 from maqac_rollout import Evaluation
 
 # Iterations per compiled call, and the most steps of each env in one that has long iterations.
@@ -38,18 +39,6 @@ _CHUNK, _CHUNK_STEPS = 32, 128
 _SECONDS_TO_EXIT = 2.0  # the last curve included
 # A run that saves by the clock trains this long between saves, and this many times as long as one.
 _SECONDS_BETWEEN_SAVES, _TRAINING_PER_SAVE = 60.0, 40
-_RECORDED_AS = {"return_mean": "return", "length_mean": "length"}
-
-Listener = Callable[[Record], Any]
-
-
-class _Playing(NamedTuple):
-    """An evaluation that is not recorded yet, and where the run stood when it began."""
-
-    result: Future[Evaluation]
-    step: int
-    wall_time: float
-    chunks: list[Chunk]
 
 
 class Loop:
@@ -65,116 +54,137 @@ class Loop:
         listeners: Sequence[Listener],
         started: float,
     ) -> None:
-        self.plan, self.folder, self.display, self.listeners = plan, folder, display, listeners
+        hosts.obey_sigterm()
+        self.plan, self.folder, self.display = plan, folder, display
         self.programs, self.stride = make_programs(plan), steps_per_iteration(plan.trainer)
         self.warmup_steps = plan.trainer.warmup_iterations * self.stride
-        config = folder.read_config()
         if position is None:
             self.state, self.saved_step = self.programs.start(None), None
             steps = 0 if self.programs.starts_cold else self.warmup_steps
             position = Position(steps, failed=[None] * len(plan.cells))
         else:
-            path, self.saved_step = checkpoints.latest(folder.path), position.steps
-            self.state = self.programs.start(path)
-            position.reached = None
+            self.state = self.programs.start(checkpoints.latest(folder.path))
+            self.saved_step, position.reached = position.steps, None
             folder.set_limits(plan)
-            config = folder.read_config()
-            folder.tidy(checkpoints_to_keep=2)
-            folder.write_metrics(position.records)  # later lines will be made again
-        position.config = config
-        self.position, self.first_step = position, position.steps
-        self.started = started - position.wall_time
+            folder.go_back_to(position.steps, position.records)
+        position.config = folder.read_config()
+        self.position, self.journal = position, Journal(plan, folder, position, display, listeners)
+        self.signals = DeferredSignals(when_overdue=abandon_call, when_stuck=self._rescue)
+        self.first_step, self.started = position.steps, started - position.wall_time
         self.training_seconds = self.scoring_seconds = self.saving_seconds = 0.0
-        self.is_interrupted = self.is_time_to_save = False
         self.trained_when_saved = 0.0
-        self.playing: _Playing | None = None
-        self.stop_reasons: list[str] = []  # one for each `StopTraining` that a listener raised
+        self.is_interrupted = self.is_time_to_save = False
+        self.playing: tuple[Future[Evaluation], Moment] | None = None  # not yet in the journal
 
-    def prepare(self) -> None:
-        """Wait for the compiler. Up to here, a signal finds nothing that is worth saving."""
-        with self._saving_if_the_env_fails():
-            if self.programs.starts_cold and self.position.steps < self.warmup_steps:
-                iterations = (self.warmup_steps - self.position.steps) // self.stride
-                self.state = self.programs.warm_up(self.state, iterations)
-                self._count_steps(iterations)
-                self.first_step = self.position.steps
-            if not self.position.evaluations:
-                self.programs.wait("score")
-                self._evaluate()
-                self._save()
-        self.programs.wait()
+    def run(self) -> None:
+        """Train up to the plan's limit, or until a listener or a signal stops it.
 
-    def run(self, signals: list[int]) -> None:
-        """Train up to the plan's limit, or until a listener stops it or `signals` gets an entry."""
-        with self._saving_if_the_env_fails():
-            self._run(signals)
+        The signal has its usual effect once the run has saved.
+        """
+        with self.signals:
+            try:
+                self._prepare()
+                self.signals.defer()
+                self._train_to_the_end()
+            except HostEnvError:
+                self._save_despite_the_env(in_evaluation=self.programs.failure is None)
+                self.signals.deliver()  # which may be why the env failed, or was given up
+                raise
+            self.signals.deliver()
 
-    @contextlib.contextmanager
-    def _saving_if_the_env_fails(self) -> Iterator[None]:
-        try:
-            yield
-        except HostEnvError:
-            if self.programs.failure is None:  # in an evaluation, which a resumed run must reach
-                self.position.steps = max(self.position.steps - self.stride, 0)
-            self.folder.write_metrics(self.position.records)  # even none keep the folder
+    def policy(self) -> Policy:
+        return self.programs.policy(self.programs.weights(self.state))
+
+    def _prepare(self) -> None:
+        """Warm up, evaluate and wait for the compiler."""
+        position = self.position
+        if not position.evaluations:
+            if self.programs.starts_cold:  # any other has yet to gather something worth saving
+                self.signals.defer()
+                if (iterations := (self.warmup_steps - position.steps) // self.stride) > 0:
+                    self.state = self.programs.warm_up(self.state, iterations)
+                    self._count_steps(iterations)
+                    self.first_step = position.steps
+            self.programs.wait("score")
+            self._evaluate()
             self._save()
-            if self.position.records:
-                self._draw()
-            where = f"step {self.position.steps:,} in {self.folder.path}"
-            self.display.say(f"The env failed; saved {where}, from which the run can resume")
-            raise
+        elif position.records[-1]["step"] == position.steps:  # the folder may lack its policy
+            weights = self.programs.weights(self.state)
+            self.folder.write_policy(position.steps, weights, position.records)
+        if not self.signals.held:
+            self.programs.wait()
 
-    def _count_steps(self, iterations: int) -> None:
-        """Add those that the last call made, and raise what has kept it from making all."""
-        self.position.steps += (iterations - self.programs.iterations_left) * self.stride
-        if self.programs.failure is not None:
-            raise self.programs.failure
-
-    def _run(self, signals: list[int]) -> None:
+    def _train_to_the_end(self) -> None:
         plan, position = self.plan, self.position
-        iterations = self._agree(signals)
+        iterations = self._agree()
         while iterations:
             before = position.steps
             self._train(iterations)
             if position.steps // plan.eval_every > before // plan.eval_every:
                 self._evaluate()
                 if plan.preset == "cpu":  # an accelerator would idle while Matplotlib draws
-                    self._draw()
-            iterations = self._agree(signals)
+                    self.journal.draw()
+            iterations = self._agree()
             if iterations and self._is_save_due(before):
                 self._save()
                 if plan.preset != "cpu":
-                    self._draw()
+                    self.journal.draw()
         if self.is_interrupted:  # first, and without the line below, which a resumed run drops
             self._save()
         if position.chunks:
             self._evaluate()
         self._record_evaluation()
-        self._draw()
         if not self.is_interrupted:
             position.reached = [plan.steps, plan.minutes]
             self._save()
+        self.journal.draw()
         self.folder.tidy(checkpoints_to_keep=1)
         self._show(final=True)
         if self.is_interrupted:
-            why = next((f" ({reason})" for reason in self.stop_reasons if reason), "")
+            why = next((f" ({reason})" for reason in self.journal.stop_reasons if reason), "")
             saved = f"saved step {position.steps:,} in {self.folder.path}"
             self.display.say(f"Stopped early{why}; {saved}")
 
-    def _agree(self, signals: list[int]) -> int:
+    def _save_despite_the_env(self, *, in_evaluation: bool) -> None:
+        position = self.position
+        if in_evaluation and position.steps != self.saved_step:  # which a resumed run must reach
+            position.steps = max(position.steps - self.stride, 0)
+        self.folder.write_metrics(position.records)  # even none keep the folder
+        self._save()
+        self.journal.draw()
+        why = "Stopped without waiting for the env" if self.signals.held else "The env failed"
+        where = f"step {position.steps:,} in {self.folder.path}"
+        self.display.say(f"{why}; saved {where}, from which the run can resume")
+
+    def _rescue(self) -> bool:
+        """On another thread: save, if the env holds the main one in spite of `abandon_call`."""
+        for _ in range(30):
+            if not is_in_env(threading.main_thread()):
+                return False
+            time.sleep(0.1)
+        if stranded := self.programs.stranded():
+            self.state, iterations = stranded
+            self.position.steps += iterations * self.stride
+        self._save_despite_the_env(in_evaluation=stranded is None)
+        return True
+
+    def _agree(self) -> int:
         """The iterations of the next chunk, the same on every process; 0 to stop."""
         unsaved = self.training_seconds - self.trained_when_saved
-        wishes, stops, overdue, played = hosts.gather(
+        wishes, signals, stops, overdue, played = hosts.gather(
             self._next_chunk(),
-            len(signals) + len(self.stop_reasons),
+            self.signals.held,
+            len(self.journal.stop_reasons),
             unsaved > max(_SECONDS_BETWEEN_SAVES, _TRAINING_PER_SAVE * self.saving_seconds),
-            self.playing is not None and self.playing.result.done(),
+            self.playing is not None and self.playing[0].done(),
         )
         if all(played):
             self._record_evaluation()
-            return self._agree(signals)  # a listener may have answered it with a stop
+            return self._agree()  # a listener may have answered it with a stop
+        if any(signals) and not self.signals.held:  # so that all end with the same status
+            self.signals.held = max(signals)
         self.is_time_to_save = all(overdue)
-        self.is_interrupted = any(stops) and min(wishes) > 0
+        self.is_interrupted = any(signals + stops) and min(wishes) > 0
         return 0 if self.is_interrupted else min(wishes)
 
     def _is_save_due(self, before: int) -> bool:
@@ -210,68 +220,33 @@ class Loop:
         if not is_first_call:  # which gives no fair rate
             self._show()
 
-    def _sound_weights(self) -> Weights:
-        """An update can break the weights after a finite loss."""
-        weights = self.programs.weights(self.state)
-        parts = self.programs.by_cell(weights)
-        self._check({f"the {name}'s state": tree for name, tree in parts.items()})
-        return weights
+    def _count_steps(self, iterations: int) -> None:
+        """Add those that the last call made, and raise what has kept it from making all."""
+        self.position.steps += (iterations - self.programs.iterations_left) * self.stride
+        if self.programs.failure is not None:
+            raise self.programs.failure
 
     def _evaluate(self) -> None:
         """Begin an evaluation, and unless it plays on the host, finish it."""
         self._record_evaluation()
-        start, position = time.monotonic(), self.position
-        result = self.programs.score(self._sound_weights(), position.evaluations)
+        start, position, weights = time.monotonic(), self.position, self._sound_weights()
+        result = self.programs.score(weights, position.evaluations)
         result.add_done_callback(
             lambda _: setattr(self, "scoring_seconds", time.monotonic() - start)
         )
         self._count("evaluation", start)
-        self.playing = _Playing(result, position.steps, self._elapsed(), position.chunks)
+        self.playing = result, Moment(position.steps, self._elapsed(), weights, position.chunks)
         position.chunks, position.evaluations = [], position.evaluations + 1
         if not self.programs.scores_on_host:
             self._record_evaluation()
 
     def _record_evaluation(self) -> None:
         """Wait for the evaluation that has begun, if there is one."""
-        if self.playing is None:
-            return
-        start, position, playing, self.playing = time.monotonic(), self.position, self.playing, None
-        evaluation, lines = playing.result.result(), {}
-        self._count("evaluation", start)
-        for cell in (cell for cell, reason in enumerate(position.failed) if not reason):
-            scores = summarize_evaluation(jax.tree.map(lambda x, at=cell: x[at], evaluation))
-            chunks = [(n, {k: x[cell] for k, x in part.items()}) for n, part in playing.chunks]
-            scores = {f"eval_{_RECORDED_AS.get(name, name)}": x for name, x in scores.items()}
-            lines[cell] = scores | summarize_chunks(chunks) | scores  # first, and not overwritten
-        self._record(lines, playing.step, playing.wall_time)
-
-    def _draw(self) -> None:
-        self.folder.write_curve(self.plan, self.position.records)
-
-    def _record(self, lines: dict[int, Record], step: int, wall_time: float) -> None:
-        plan, position, cells = self.plan, self.position, self.plan.cells
-        records = [
-            {
-                "seed": int(cells[cell].seed),
-                **({"cell": cell, "sweep": cells[cell].values} if plan.is_sweep else {}),
-                "step": int(step),
-                "wall_time": round(wall_time, 3),
-                **line,
-            }
-            for cell, line in lines.items()
-        ]
-        if _has_overflowed(records) and not _has_overflowed(position.records):
-            self.display.say(f"Some episodes were cut short: they {OVERFLOW}")
-        if _has_lost_return(records) and not _has_lost_return(position.records):
-            self.display.say("An evaluation has no finite return; test the env with envs.check")
-        position.records += records
-        self.folder.write_metrics(position.records)
-        for listener in self.listeners:
-            for record in records:
-                try:
-                    listener(copy.deepcopy(record))
-                except StopTraining as stop:  # which `_agree` passes on to the other processes
-                    self.stop_reasons.append(str(stop))
+        if self.playing is not None:
+            start, (result, moment), self.playing = time.monotonic(), self.playing, None
+            evaluation = result.result()
+            self._count("evaluation", start)
+            self.journal.add_evaluation(evaluation, moment)
 
     def _save(self) -> None:
         self._record_evaluation()
@@ -285,36 +260,35 @@ class Loop:
         self.saved_step, self.saving_seconds = position.steps, self._count("saving", start)
         self.trained_when_saved = self.training_seconds
 
+    def _sound_weights(self) -> Weights:
+        """An update can break the weights after a finite loss."""
+        weights = self.programs.weights(self.state)
+        parts = self.programs.by_cell(weights)
+        self._check({f"the {name}'s state": tree for name, tree in parts.items()})
+        return weights
+
     def _check(self, parts: dict[str, Any]) -> None:
         """Give up each cell for which one of `parts` [cells, ...] is not finite."""
-        position, lines = self.position, {}
-        for cell in (cell for cell, reason in enumerate(position.failed) if not reason):
+        position, reasons = self.position, {}
+        for cell in position.cells_left():
             if broken := [name for name, tree in parts.items() if not _is_finite(tree, cell)]:
                 reason = f"{', '.join(broken)} became non-finite by step {position.steps:,}"
-                last, advice = "the last cell's ", "Lower the learning rates, or test your env"
+                advice = "Lower the learning rates, or test your env"
                 if fault := self.programs.env_faults(self.state)[cell]:
                     reason = f"the {fault}, by step {position.steps:,} of the run"
-                    last, advice = "in the last cell, ", "Mend the env, and test it"
-                lines[cell] = {"eval_return": None, "failed": reason}
-        if not lines:
+                    advice = "Mend the env, and test it"
+                reasons[cell] = reason
+        if not reasons:
             return
         self._record_evaluation()
-        if self.plan.is_sweep:
-            self._record(lines, position.steps, self._elapsed())
-        elif position.records:  # every line of a plain run is an evaluation
-            position.records[-1]["failed"] = reason
-            self.folder.write_metrics(position.records)
-        if len(lines) == position.failed.count(None):
-            if position.evaluations:
-                self._draw()
+        self.journal.add_failures(reasons, self._elapsed())
+        if not position.cells_left():
+            self.journal.draw()
             kept = "no checkpoint was written"
             if self.saved_step is not None:
                 kept = f"{self.folder.path} keeps the checkpoint of step {self.saved_step:,}"
-            last = last if self.plan.is_sweep else ""
+            last = "in the last cell, " if self.plan.is_sweep else ""
             raise FloatingPointError(f"{last}{reason}; {kept}. {advice} with maqac.envs.check")
-        for cell, line in lines.items():
-            position.failed[cell] = line["failed"]
-            self.display.say(f"Cell {cell} ({self.plan.cells[cell]}) failed: {line['failed']}")
 
     def _show(self, *, final: bool = False) -> None:
         by_steps = self.position.steps / (self.plan.steps or math.inf)
@@ -338,15 +312,6 @@ class Loop:
 
     def _rate(self) -> float:
         return (self.position.steps - self.first_step) / (self.training_seconds or math.inf)
-
-
-def _has_overflowed(records: list[Record]) -> bool:
-    return any(record.get("overflowed") or record.get("eval_overflowed") for record in records)
-
-
-def _has_lost_return(records: list[Record]) -> bool:
-    """Only finite weights are evaluated, so the env is the cause."""
-    return any(not math.isfinite(record.get("eval_return") or 0) for record in records)
 
 
 def _is_finite(tree: Any, cell: int) -> bool:

@@ -8,7 +8,6 @@ from maqac.learners.actor_learner import ActorLearner
 from maqac.networks.models import MAQAC
 from maqac.runs.plan import Plan
 from maqac.training.trainer import Trainer
-from maqac_envs.hosted.env import host_of
 from maqac_envs.smax import Battle
 from maqac_envs.tasks import layers, tuned_task
 
@@ -25,7 +24,7 @@ def announcement(plan: Plan) -> str:
     if engine != "c" and plan.scores_on_host:
         engine += ", evaluated on c"
     envs = f", {plan.trainer.num_envs:,} envs" if plan.trainer.experience.steps else ""
-    stepped_by = "env: stepped on the host" if host_of(env) else f"engine: {engine}"
+    stepped_by = "env: stepped on the host" if env.on_host else f"engine: {engine}"
     if task and str(task.tuned_as).startswith("smax-"):
         is_ours = any(isinstance(layer, Battle) for layer in layers(env))
         stepped_by = f"simulator: {'maqac' if is_ours else 'jaxmarl'}"

@@ -17,7 +17,7 @@ def draw_curve(records: list[dict[str, Any]], title: str, unit: str) -> bytes:
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
-    from maqac.runs.logging import lettering
+    from maqac.runs.logging import figure_text
     from maqac.runs.logging.sweep_curves import draw_cells
 
     has_drives = any("eval_completed" in record for record in records)
@@ -32,14 +32,14 @@ def draw_curve(records: list[dict[str, Any]], title: str, unit: str) -> bytes:
     else:
         (_draw_drives if has_drives else _draw_run)(axes, records)
         legend = axes.legend()
-    lettering.write(axes.title, title)
+    figure_text.write(axes.title, title)
     names = ("completed share of held-out drives", "share of held-out drives")
     names = names if has_drives else ("evaluation return", "episode return")
     axes.set(xlabel=unit, ylabel=names[0] if is_sweep else names[1])
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
     for label in legend.get_texts():
-        lettering.write(label, label.get_text(), columns=_LEGEND_COLUMNS)
+        figure_text.write(label, label.get_text(), columns=_LEGEND_COLUMNS)
     image = io.BytesIO()
     # A sweep's picture grows to hold the legend, which stands beside the lines.
     figure.savefig(image, format="png", dpi=120, bbox_inches="tight" if is_sweep else None)

@@ -1,17 +1,28 @@
 """Show how a run is going: a bar on a terminal, plain lines anywhere else."""
 
+import contextlib
 import statistics
 import sys
 import time
-from types import TracebackType
+from collections.abc import Iterator
 from typing import Any
 
 import rich.console
 import rich.progress
 
+from maqac.runs.execution.stopping import discard_lost_output
 from maqac.runs.logging.summaries import format_return, format_teams
 
 _SECONDS_BETWEEN_LINES = 10
+
+
+@contextlib.contextmanager
+def printing() -> Iterator[None]:
+    """A run goes on, and ends well, even if nobody can read what it prints."""
+    try:
+        yield
+    except OSError:
+        discard_lost_output()
 
 
 class Progress:
@@ -38,19 +49,16 @@ class Progress:
         self._bar.start()
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         if not self._bar.disable:
-            self._bar.stop()
+            with printing():
+                self._bar.stop()
 
     def say(self, message: str) -> None:
         """Print a line that stays."""
         if self._enabled:
-            print(message, flush=True)
+            with printing():
+                print(message, flush=True)
 
     def show(
         self, *, fraction: float, steps: int, rate: float, records: list[dict[str, Any]], news: bool

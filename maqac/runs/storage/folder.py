@@ -17,11 +17,11 @@ from maqac.runs.config import reading as config
 from maqac.runs.execution import hosts
 from maqac.runs.logging.curve import draw_curve
 from maqac.runs.plan import Plan
-from maqac.runs.storage import checkpoints
-from maqac.runs.storage.checkpoint_notes import Record
+from maqac.runs.storage import checkpoints, policies
+from maqac.runs.storage.checkpoint_notes import METRICS, Record, read_metrics
 from maqac_envs.files import provisional, remove_unfinished, user_path, write_atomically
+from maqac_envs.types import ArrayTree
 
-_METRICS = "metrics.jsonl"
 _CURVE = "curve.png"
 _LOCK = ".lock"
 
@@ -77,10 +77,7 @@ class RunFolder:
 
     def require_no_results(self) -> None:
         """Without a checkpoint a run starts over, which must not cost more than its first lines."""
-        path = self.path / _METRICS
-        with config.parsing(path):
-            lines = path.read_bytes().splitlines() if path.exists() else []
-            steps = {json.loads(line)["step"] for line in lines if line.strip()}
+        steps = {record["step"] for record in read_metrics(self.path)}
         if len(steps) > 1:
             raise ValueError(
                 f"cannot resume {self.path}: it has results up to step {max(steps):,}, but no "
@@ -100,10 +97,26 @@ class RunFolder:
     def write_metrics(self, records: list[Record]) -> None:
         def write() -> None:
             lines = "".join(json_line(record) + "\n" for record in records)
-            write_atomically(self.path / _METRICS, lines.encode())
+            write_atomically(self.path / METRICS, lines.encode())
             self._is_unused = False
 
         hosts.on_first(write)
+
+    def write_policy(self, step: int, weights: ArrayTree, records: list[Record]) -> None:
+        """Keep the weights that were evaluated at `step`. `records` say which are the best."""
+
+        def write() -> None:
+            self._is_unused = False
+            policies.save(self.path, step, weights)
+            policies.thin(self.path, records)
+
+        hosts.on_first(write)
+
+    def go_back_to(self, step: int, records: list[Record]) -> None:
+        """Remove the evaluations after a checkpoint, which a resumed run makes again."""
+        self.write_metrics(records)
+        hosts.on_first(lambda: policies.remove_after(self.path, step))
+        self.tidy(checkpoints_to_keep=2)
 
     def write_curve(self, plan: Plan, records: list[Record]) -> None:
         path = self.path / _CURVE
@@ -114,7 +127,7 @@ class RunFolder:
 
         def remove() -> None:
             checkpoints.prune(self.path, keep=checkpoints_to_keep)
-            for name in (config.FILENAME, _METRICS, _CURVE):
+            for name in (config.FILENAME, METRICS, _CURVE):
                 remove_unfinished(self.path / name)
 
         hosts.on_first(remove)
@@ -140,7 +153,7 @@ class RunFolder:
         """Take `path` unless it holds any file of a run. Of two racing processes, one wins."""
 
         def is_taken() -> bool:
-            names = config.FILENAME, _METRICS, _CURVE, checkpoints.FOLDER
+            names = config.FILENAME, METRICS, _CURVE, checkpoints.FOLDER, policies.FOLDER
             return any((path / name).exists() for name in names)
 
         try:

@@ -1,15 +1,12 @@
 """One policy in one file: a NumPy archive of its arrays, and of `meta`, which is JSON text."""
 
 import dataclasses
-import io
 import json
 import os
-import zipfile
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,7 +14,10 @@ from maqac.deployment.signature import Signature, require_single
 from maqac.runs.cells import Cell
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.learner import StoredLearner
-from maqac.runs.config.reading import Config, contents, field, json_object, parsing
+from maqac.runs.config.reading import Config, field, json_object, parsing
+from maqac.runs.migrations.checkpoints import lift
+from maqac.runs.storage import arrays
+from maqac.runs.storage.arrays import Tree
 from maqac.training.policy import Policy
 from maqac.version import __version__
 from maqac_envs import Env, EnvSpec, Observation, layouts
@@ -33,8 +33,6 @@ FORMAT_VERSION = 1
 _KIND = "maqac policy"
 _META = "meta"
 _STATES = ("agent_state", "global_state")
-
-Tree = TypeVar("Tree")
 
 
 def save(policy: Policy, path: str | os.PathLike[str], *, env: Env | None = None) -> None:
@@ -66,11 +64,10 @@ def save(policy: Policy, path: str | os.PathLike[str], *, env: Env | None = None
         "interface": None if policy.interface is None else policy.interface.to_json(),
         "explore": policy.explore,
     }
-    arrays = _by_name({"learner": policy.learner, "normalizer": policy.normalizer})
-    arrays = {name: np.asarray(_raw(x)) for name, x in arrays.items()}
-    arrays[_META] = json.dumps(meta, default=lambda x: np.asarray(x).item())
+    contents = arrays.by_name({"learner": policy.learner, "normalizer": policy.normalizer})
+    contents[_META] = json.dumps(meta, default=lambda x: np.asarray(x).item())
     with new_file(file) as temporary, temporary.open("wb") as stream:
-        np.savez_compressed(stream, **arrays)
+        np.savez_compressed(stream, **contents)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,14 +78,20 @@ class SavedPolicy:
 
     @classmethod
     def read(cls, path: Path) -> "SavedPolicy":
-        arrays = _arrays(path)
+        with arrays.reporting_damage(f"cannot read {path}"), path.open("rb") as file:
+            is_archive = file.read(2) == b"PK"
+        with (
+            arrays.reporting_damage(f"{path} is damaged or not a saved policy"),
+            arrays.opened([path] if is_archive else []) as stored,
+        ):
+            weights = {name: array[...] for name, array in stored.items() if _META in stored}
         with parsing(path):
-            meta = json_object(str(arrays.pop(_META, "{}")))
+            meta = json_object(str(weights.pop(_META, "{}")))
         if meta.get("kind") != _KIND:
-            raise _foreign(path)
+            raise ValueError(f"{path} is not a run folder, nor a policy that maqac.save wrote")
         with parsing(path):
             if (version := field(meta, "format_version", int, "an integer")) <= FORMAT_VERSION:
-                return cls(_config(path, meta), bool(meta["explore"]), arrays)
+                return cls(_config(path, meta), bool(meta["explore"]), weights)
         raise ValueError(
             f"{path} has format version {version}, and this maqac reads up to {FORMAT_VERSION}; "
             "upgrade maqac"
@@ -96,21 +99,9 @@ class SavedPolicy:
 
     def restore(self, like: Tree) -> Tree:
         """The arrays, in a pytree like `like`."""
-        templates = _by_name(like)
         problem = f"the arrays in {self.config.run_dir} do not fit its learner"
-        _require_shapes(templates, self.arrays, problem)
-
-        def leaf(array: NDArray[Any], template: Any) -> jax.Array:
-            if _is_key(template):
-                key: jax.Array = jax.random.wrap_key_data(jnp.asarray(array), dtype=template.dtype)
-                return key
-            # NumPy stores a type that is not its own, such as bfloat16, as plain bytes.
-            array = array.view(template.dtype) if array.dtype.kind == "V" else array
-            return jnp.asarray(array, template.dtype)
-
-        leaves = [leaf(self.arrays[name], template) for name, template in templates.items()]
-        restored: Tree = jax.tree.unflatten(jax.tree.structure(like), leaves)
-        return restored
+        with arrays.reporting_damage(f"{self.config.run_dir} is damaged"):
+            return arrays.restore(lift(self.arrays, like), like, problem)
 
 
 def _config(path: Path, meta: dict[str, Any]) -> Config:
@@ -136,60 +127,16 @@ def _config(path: Path, meta: dict[str, Any]) -> Config:
     )
 
 
-def _arrays(path: Path) -> dict[str, NDArray[Any]]:
-    if not (stored := contents(path)).startswith(b"PK"):
-        raise _foreign(path)
-    try:
-        with zipfile.ZipFile(io.BytesIO(stored)) as archive:
-            entries = {name: archive.read(name) for name in archive.namelist()}  # checks their sums
-        return {
-            name.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(x), allow_pickle=False)
-            for name, x in entries.items()
-        }
-    except Exception as error:  # damage to an archive comes as almost any kind of error
-        raise ValueError(f"{path} is damaged or not a saved policy: {error}") from error
-
-
-def _foreign(path: Path) -> ValueError:
-    return ValueError(f"{path} is not a run folder, nor a policy that maqac.save wrote")
-
-
 def _require_rebuildable(policy: Policy, signature: Signature) -> None:
     """Refuse now what `maqac.load` would refuse when the policy is gone."""
 
     def fresh(obs: Observation) -> ArrayTree:
         seen = History.start(policy.views, obs).observation()
         policy.normalizer.observation(seen)
-        return policy.algorithm.init(jax.random.key(0), signature.spec, seen)
+        return {"learner": policy.algorithm.init(jax.random.key(0), signature.spec, seen)}
 
-    found = {name: jax.eval_shape(_raw, x) for name, x in _by_name(policy.learner).items()}
-    expected = _by_name(jax.eval_shape(fresh, signature.obs))
-    _require_shapes(
-        expected, found, "this policy's state is not what its learner makes for the env"
+    arrays.require_fit(
+        arrays.by_name(jax.eval_shape(lambda: {"learner": policy.learner})),
+        jax.eval_shape(fresh, signature.obs),
+        "this policy's state is not what its learner makes for the env",
     )
-
-
-def _require_shapes(templates: dict[str, Any], arrays: dict[str, Any], problem: str) -> None:
-    expected = {name: jax.eval_shape(_raw, x).shape for name, x in templates.items()}
-    found = {name: x.shape for name, x in arrays.items()}
-    for name in expected | found:
-        if expected.get(name) != found.get(name):
-            has, needs = (
-                f"of shape {x[name]}" if name in x else "absent" for x in (found, expected)
-            )
-            raise ValueError(f"{problem}: {name} is {has}, and should be {needs}")
-
-
-def _by_name(tree: ArrayTree) -> dict[str, Any]:
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="."): leaf
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
-
-
-def _is_key(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
-def _raw(leaf: Any) -> Any:
-    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
