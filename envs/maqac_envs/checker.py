@@ -17,6 +17,7 @@ from maqac_envs.validation import require_integer
 
 _LANES = 4
 _DEFAULT_STEPS = 1000
+_MOST_STEPS = 200_000  # every timestep is kept
 
 
 def check(env: Env, *, steps: int | None = None, seed: int = 0) -> None:
@@ -26,7 +27,7 @@ def check(env: Env, *, steps: int | None = None, seed: int = 0) -> None:
 
     Args:
         env: the env to check.
-        steps: how long to play. By default `spec.max_steps`, or 1,000 without a limit.
+        steps: how long to play, up to 200,000. By default `spec.max_steps`, or 1,000 without a limit.
         seed: for the resets, steps and actions.
     """
     check_structure(env)
@@ -35,8 +36,8 @@ def check(env: Env, *, steps: int | None = None, seed: int = 0) -> None:
     passed_on = {name: () for name in ("entities", "global_entities") if is_inherited(env, name)}
     obs = jax.eval_shape(lambda: env.reset(jax.random.key(0)))[1].obs
     check_entities(dataclasses.replace(spec, **passed_on), obs)  # type: ignore[arg-type]
-    steps = (spec.max_steps or _DEFAULT_STEPS) if steps is None else steps
-    require_integer("steps", steps)
+    steps = min(spec.max_steps or _DEFAULT_STEPS, _MOST_STEPS) if steps is None else steps
+    require_integer("steps", steps, maximum=_MOST_STEPS)
     keys = jax.random.split(jax.random.key(seed), _LANES)
 
     def play() -> list[TimeStep]:
@@ -54,8 +55,8 @@ def check(env: Env, *, steps: int | None = None, seed: int = 0) -> None:
         for (name, first), second in zip(_named(episode), jax.tree.leaves(again), strict=True):
             is_same = np.array_equal(first, second, equal_nan=True)
             _require(is_same, f"the same keys gave another {name}: {advice}")
-    for episode in episodes:
-        _check_episode(spec, episode)
+    for episode in episodes:  # an outside env ends when it says so, whatever limit it claims
+        _check_episode(dataclasses.replace(spec, max_steps=None) if env.on_host else spec, episode)
 
 
 def check_entities(spec: EnvSpec, obs: Observation) -> None:
@@ -116,6 +117,7 @@ def check_structure(env: Env) -> None:
         ("obs.active", obs.active, f"bool[{agents}]"),
         ("reward", timestep.reward, f"float32[{agents}]"),
         ("terminated", timestep.terminated, f"bool[{agents}]"),
+        ("cut", timestep.terminated if timestep.cut is None else timestep.cut, f"bool[{agents}]"),
         ("last", timestep.last, "bool[]"),
         ("step", timestep.step, "int32[]"),
     ]:
@@ -199,9 +201,11 @@ def _check_episode(spec: EnvSpec, played: TimeStep) -> None:
         (obs.action_mask.any(axis=-1) | ~obs.active).all(),
         "an active agent has nothing in its action_mask",
     )
+    if episode.cut is not None:
+        _require(not (episode.cut & ~obs.active).any(), "an agent that is cut must still be active")
     # Learners end a return when nobody is left to earn it.
     present = obs.active.any(axis=-1, keepdims=True) if spec.shared_reward else obs.active
-    left = present[:-1] & ~present[1:] & ~episode.terminated[1:]
+    left = present[:-1] & ~present[1:] & ~episode.terminated[1:] & ~episode.truncated[:-1]
     returns = np.logical_or.accumulate(present[::-1])[::-1]
     _require(
         not (left & returns[1:]).any(),

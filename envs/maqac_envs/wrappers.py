@@ -83,7 +83,7 @@ class ActionRepeat(Wrapper):
     """
 
     def __init__(self, env: Env, repeats: int) -> None:
-        require_integer("repeats", repeats)
+        require_integer("repeats", repeats, maximum=10_000)
         super().__init__(env)
         self.repeats = repeats
 
@@ -94,6 +94,8 @@ class ActionRepeat(Wrapper):
         return dataclasses.replace(spec, max_steps=limit)
 
     def on_reset(self, state: ArrayTree, timestep: TimeStep) -> tuple[ArrayTree, TimeStep]:
+        if timestep.cut is not None:  # whose last observation the later repeats would replace
+            raise ValueError("ActionRepeat cannot wrap an env that truncates agents one by one")
         # Carrying the timestep lets one scan make every repeat, so the env compiles once.
         return (state, timestep), timestep
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from maqac.deployment.signature import Signature
 from maqac_envs import Observation
 from maqac_envs.adapters.spaces import plain
+from maqac_envs.hosted.games import MaskReader
 from maqac_envs.hosted.interface import Interface, plain_name
 from maqac_envs.types import ArrayTree
 
@@ -24,11 +25,13 @@ class Hosted:
 
     interface: Interface
     is_team: bool  # whether it was trained with `team_reward`
+    masks: MaskReader
 
     @classmethod
-    def of(cls, policy: Any) -> "Hosted":
+    def of(cls, policy: Any, env: Any) -> "Hosted":
         signature = Signature.known(policy)
-        return cls(policy.interface, signature is not None and signature.spec.shared_reward)
+        is_team = signature is not None and signature.spec.shared_reward
+        return cls(policy.interface, is_team, MaskReader(env, policy.interface))
 
     @property
     def has_names(self) -> bool:
@@ -47,7 +50,15 @@ class Hosted:
         return np.full_like(own, own.sum() / earners) if self.is_team else own
 
     def observation(self, observed: Any, infos: Any) -> Observation:
-        obs = self.interface.observation(observed, infos)
+        present = [x is not None for x in self.by_slot(observed)]
+        masks = self.masks(infos, present)
+        is_unmasked = any(present) and not self.masks.method and all(x is None for x in masks)
+        if self.interface.asks_masks and is_unmasked:
+            raise ValueError(
+                "this policy's env gives its masks by action_masks(), so act through "
+                'policy.controller(env), or put them in the info as "action_mask"'
+            )
+        obs = self.interface.observation(observed, masks=masks)
         return obs.replace(global_state=None) if self.interface.state_size else obs
 
     def answer(self, action: NDArray[Any], observed: Any) -> Any:

@@ -24,7 +24,7 @@ class Controller:
             raise ValueError("a policy that explores needs a key")
         self._policy, self._env = policy, env
         self._key = jax.random.key(0) if key is None else key
-        self._agents = Hosted.of(policy) if policy.interface else Adapted.of(policy, env)
+        self._agents = (Hosted if policy.interface else Adapted).of(policy, env)
         self._state: State | None = None
 
     def reset(self) -> None:

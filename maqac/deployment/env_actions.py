@@ -1,5 +1,7 @@
 """`Interface.to_env_action` in JAX, so that an exported file can answer in the env's own terms."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -7,40 +9,45 @@ from jax import Array
 from maqac_envs.hosted.actions import Choices, Ranges
 from maqac_envs.hosted.interface import Interface
 
+_TOLERANCE = 1e-3  # the share of a Box that rounding its bounds to 32 bits may cost
+
 
 def env_actions(interface: Interface, action: Array) -> dict[str, Array]:
-    """By output name: each agent's part of `action`, in the shape and the bounds of its space."""
+    """By output name: each agent's part of `action`, as an element of its space.
+
+    A file computes in 32 bits. Gymnasium takes those for a wider type, but not for a narrower one.
+    """
     outputs = {}
     for index, agent in enumerate(interface.agents):
         name = "env_action" if interface.container == "none" else f"env_action.{agent.name}"
-        if isinstance(agent.actions, Choices):
-            outputs[name] = _chosen(agent.actions, action[index])
+        own, dtype = agent.actions, np.dtype(agent.actions.dtype)
+        dtype = dtype if dtype.itemsize <= 4 else np.dtype(f"{dtype.kind}4")
+        if isinstance(own, Choices):
+            values = _chosen(own, action[index])
         else:
-            outputs[name] = _stretched(agent.actions, action[index, : agent.actions.size])
+            values = own.stretched(action[index, : own.size], _limits(own, dtype), jnp)
+        outputs[name] = values.astype(dtype).reshape(own.shape)
     return outputs
 
 
 def _chosen(choices: Choices, chosen: Array) -> Array:
     numbers = np.arange(choices.size, dtype=np.int32)
-    table = np.array(choices.to_env(numbers), np.int32).reshape(choices.size, -1)
+    table = np.array(choices.to_env(numbers)).reshape(choices.size, -1)
+    _require_room((table == table.astype(np.int32)).all())
     is_chosen = jnp.minimum(chosen, choices.size - 1) == numbers[:, None]
-    return jnp.where(is_chosen, table, 0).sum(axis=0).reshape(choices.shape)
+    return jnp.where(is_chosen, table.astype(np.int32), 0).sum(axis=0)
 
 
-def _stretched(ranges: Ranges, x: Array) -> Array:
-    low, high = np.array([ranges.low, ranges.high], float)
-    has_low, has_high = ~np.isnan(low), ~np.isnan(high)
-    half, middle = np.nan_to_num([(high - low) / 2, (high + low) / 2]).astype(np.float32)
-    value = middle + x * half
-    if not (has_low & has_high).all():
-        # Without a bound, the ends of [-1, 1] stand for large values, and not for infinite ones.
-        ends = np.array([[-1.0], [1.0]]).repeat(ranges.size, axis=1)
-        unbounded = Ranges((ranges.size,), "float32", *[(None,) * ranges.size] * 2)
-        z = jnp.clip(jnp.arctanh(jnp.clip(x, -1, 1)), *unbounded.to_env(ends))
-        above, below = (np.nan_to_num(bound).astype(np.float32) for bound in (low, high))
-        others = jnp.where(has_low, above + jnp.exp(z), jnp.where(has_high, below - jnp.exp(-z), z))
-        value = jnp.where(has_low & has_high, value, others)
-    largest = np.finfo(np.float32).max
-    bounds = np.where([has_low, has_high], [low, high], [[-largest], [largest]])
-    value = jnp.clip(value, *bounds.astype(np.float32)).reshape(ranges.shape)
-    return value if np.dtype(ranges.dtype).kind == "f" else jnp.round(value).astype(jnp.int32)
+def _limits(ranges: Ranges, dtype: Any) -> Any:
+    limits, (low, high) = ranges.limits(np.float32, dtype), ranges.bounds
+    is_lost = abs(limits - ranges.bounds) > _TOLERANCE * (high - low)
+    _require_room((limits[0] <= limits[1]).all() and not is_lost.any())
+    return limits
+
+
+def _require_room(fits: Any) -> None:
+    if not fits:
+        raise ValueError(
+            "an exported file computes in 32 bits, which cannot hold the bounds of this env's "
+            "action space; rescale its actions with a wrapper, or keep the policy with maqac.save"
+        )

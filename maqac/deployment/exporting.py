@@ -8,7 +8,7 @@ import jax
 
 from maqac.deployment import onnx_file, stablehlo_file
 from maqac.deployment.program import Program
-from maqac.deployment.signature import Signature, require_single
+from maqac.deployment.signature import Signature, require_finite, require_single
 from maqac.training.policy import Policy
 from maqac_envs import Env
 from maqac_envs.files import new_file, require_new, user_path
@@ -47,6 +47,7 @@ def require_writable(path: Path) -> ModuleType:
 def write(policy: Policy, signature: Signature, path: Path) -> Program:
     """Returns what the file computes."""
     chosen = require_writable(path)
+    require_finite(policy, signature)
     with jax.enable_x64(False):
         program = Program.of(policy, signature)
         contents = chosen.contents(program)

@@ -5,10 +5,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from maqac.learners.team import Team
 from maqac_envs import Env, EnvSpec, Observation
 from maqac_envs.types import ArrayTree
+from maqac_rollout.history import History
 from maqac_rollout.views import OBS, Views, offsets
 
 
@@ -47,6 +49,30 @@ def require_single(policy: Any) -> None:
         raise ValueError(
             "this is a batch of policies; pick one with jax.tree.map(lambda x: x[0], policies)"
         )
+
+
+def require_finite(policy: Any, signature: Signature) -> None:
+    """Refuse a policy that has diverged. A learner may keep an infinity that it starts with."""
+    broken = _not_finite({"learner": policy.learner, "normalizer": policy.normalizer})
+    if broken and not any(np.isnan(x).any() for x in broken.values()):
+        obs = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), signature.obs)
+        seen = History.start(policy.views, obs).observation()
+        fresh = policy.algorithm.init(jax.random.key(0), signature.spec, seen)
+        for name in _not_finite({"learner": fresh}):
+            broken.pop(name, None)
+    for name in broken:
+        raise ValueError(
+            f"this policy's {name} has values that are not finite, so its training has diverged; "
+            "take an earlier checkpoint"
+        )
+
+
+def _not_finite(tree: ArrayTree) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): x
+        for path, x in jax.tree.leaves_with_path(tree)
+        if jnp.issubdtype(jnp.result_type(x), jnp.inexact) and not np.isfinite(x).all()
+    }
 
 
 def _before(views: Views | None, seen: Observation) -> Observation:

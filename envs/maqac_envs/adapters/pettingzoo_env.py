@@ -111,13 +111,13 @@ class Parallel(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # PettingZoo 
         """
         session = self._session
         for _ in range(session.spec.max_steps or _LONGEST_WAIT):
-            if self.agents or session.timestep.last or session.timestep.obs.active.any():
+            if self.agents or session.timestep.last or session.acting.any():
                 break
             session.step(session.idle_action())
         if session.timestep.last:
             return []
         taken = {self._slots[name] for name in self.agents}
-        active = np.flatnonzero(session.timestep.obs.active).tolist()
+        active = np.flatnonzero(session.acting).tolist()
         names = [self._name_newcomer(slot) for slot in active if slot not in taken]
         self.agents = sorted(self.agents + names, key=self._slots.__getitem__)
         return names
@@ -142,7 +142,7 @@ class Parallel(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # PettingZoo 
         if self._session.spec.discrete:
             info["action_mask"] = timestep.obs.action_mask[slot].astype(np.int8)
         obs, terminated = take(timestep.obs.agent_state, slot), bool(timestep.terminated[slot])
-        truncated = bool(timestep.last) and not terminated
+        truncated = bool(timestep.truncated[slot])
         return obs, float(timestep.reward[slot]), terminated, truncated, info
 
 

@@ -64,6 +64,11 @@ class Session:
     def timestep(self) -> Any:
         return self._started().timestep
 
+    @property
+    def acting(self) -> Any:
+        """bool [A]: the agents whose next action counts."""
+        return self.timestep.obs.active & ~self.timestep.truncated
+
     def reset(self, generator: np.random.Generator) -> None:
         carry, timestep = self._reset(generator.integers(2**32, size=2, dtype=np.uint32))
         self._episode = _Episode(carry, jax.device_get(timestep), carry.state)

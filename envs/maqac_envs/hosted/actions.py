@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from maqac_envs.hosted.observations import choices_of
+from maqac_envs.hosted.observations import UnfitEnv, choices_of
 
-_MOST_CHOICES = 4096  # each is an output of the actor and of the critics
+# Each choice or dimension is an output of the actor and of the critics.
+_MOST_COMBINATIONS = 4096
+_MOST_ACTIONS = 1_000_000
 _UNBOUNDED = 1e30  # some envs write the largest float for infinity
-_EDGE = 1 - 1e-6  # keeps arctanh finite, at about 7.25
+_REACH = math.atanh(1 - 1e-6)  # about 7.25: the ends of [-1, 1] must not stand for infinity
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Choices:
 
     def to_env(self, chosen: NDArray[Any]) -> Any:
         """From [N]. An agent with no legal action may have chosen beyond its own."""
-        chosen = np.minimum(chosen, self.size - 1)
+        chosen = np.clip(chosen.astype(np.int64), 0, self.size - 1)
         if not self.shape:
             return (chosen + self.starts[0]).tolist()
         parts = np.stack(np.unravel_index(chosen, self.sizes), axis=-1) + self.starts
@@ -44,16 +46,22 @@ class Choices:
         return np.array(np.ravel_multi_index(tuple(parts), self.sizes), np.int32)
 
     def legal(self, mask: Any) -> NDArray[np.bool_]:
-        """[size], from one mask for each part, given apart or end to end."""
-        parts = mask if isinstance(mask, tuple | list) else [mask]
-        flat: NDArray[np.bool_] = np.concatenate([np.ravel(part) for part in parts]) != 0
+        """[size], from a flag for each value of each part, given apart or end to end.
+
+        Binary parts may instead have one number each, as `MultiBinary.sample` takes them: 0 or 1
+        is the only legal value, and 2 allows both.
+        """
+        flat = _flattened(mask)
+        if len(flat) == len(self.sizes) and set(self.sizes) == {2} and flat.dtype != bool:
+            flat = np.stack([flat != 1, flat != 0], axis=1).ravel()
         if len(flat) != sum(self.sizes):
-            raise ValueError(
-                f"the action mask has {len(flat)} entries, and its space needs {sum(self.sizes)}"
+            raise UnfitEnv(
+                f"the action mask has {len(flat)} entries, and its space needs {sum(self.sizes)}, "
+                "one for each value of each part"
             )
         if len(self.sizes) == 1:
-            return flat
-        each = np.split(flat, np.cumsum(self.sizes[:-1]))
+            return flat.astype(bool)
+        each = np.split(flat.astype(bool), np.cumsum(self.sizes[:-1]))
         return np.asarray(functools.reduce(np.logical_and.outer, each), bool).ravel()
 
 
@@ -72,58 +80,116 @@ class Ranges:
 
     def to_env(self, chosen: NDArray[Any]) -> Any:
         """From [N, D], of which the first `size` dimensions are this agent's."""
-        low, high = self._bounds
-        x = np.clip(chosen[:, : self.size], -1, 1).astype(float)
-        x[np.isnan(x)] = 0  # from a learner that has diverged, which must not take the env with it
-        value = low + (x + 1) / 2 * (high - low)
+        with np.errstate(divide="ignore"):
+            values = self.stretched(chosen[:, : self.size].astype(float), self._limits, np)
+        values = values.astype(self.dtype)
+        return values.reshape(-1, *self.shape) if self.shape else [x.reshape(()) for x in values]
+
+    def stretched(self, x: Any, limits: NDArray[Any], xp: Any) -> Any:
+        """The values for `x` [..., size], computed by `xp`, which is `numpy` or `jax.numpy`."""
+        low, high = self._numbers
+        # A learner that has diverged must not take the env with it.
+        x = xp.clip(xp.where(xp.isnan(x), 0, x), -1, 1)
+        value = (high + low) / 2 + x * ((high - low) / 2)
         if None in self.low or None in self.high:
-            z = np.arctanh(np.clip(x, -_EDGE, _EDGE))
-            value = self._by_bounds(value, low + np.exp(z), high - np.exp(-z), z)
-        if np.dtype(self.dtype).kind != "f":
-            value = np.rint(value)
-        return value.astype(self.dtype).reshape(-1, *self.shape)
+            z = xp.clip(xp.arctanh(x), -_REACH, _REACH)
+            value = self._by_bounds(xp, value, low + xp.exp(z), high - xp.exp(-z), z)
+        # Rounding may have carried a value just past its bound.
+        return xp.clip(value if np.dtype(self.dtype).kind == "f" else xp.round(value), *limits)
 
     def from_env(self, action: Any) -> NDArray[Any]:
         """[size]. An action beyond its bounds gives a value beyond [-1, 1]."""
-        (low, high), value = self._bounds, np.ravel(action).astype(float)
+        (low, high), value = self._numbers, np.ravel(action).astype(float)
         with np.errstate(divide="ignore", invalid="ignore"):
             even = np.where(high == low, 0, 2 * (value - low) / (high - low) - 1)
             above, below = np.tanh(np.log(value - low)), -np.tanh(np.log(high - value))
-        return self._by_bounds(even, above, below, np.tanh(value)).astype(np.float32)
+        return np.asarray(self._by_bounds(np, even, above, below, np.tanh(value)), np.float32)
+
+    def limits(self, working: DTypeLike, result: DTypeLike) -> NDArray[Any]:
+        """[2, size]: the outermost floats of type `working` within the Box and a `result`."""
+        kind = np.dtype(result)
+        info: Any = np.finfo(kind) if kind.kind == "f" else np.iinfo("i1" if kind == bool else kind)
+        least, most = _inward(*np.array([[info.min], [info.max]], info.dtype), working)
+        return _inward(np.fmax(self.bounds[0], least), np.fmin(self.bounds[1], most), working)
+
+    def bounded(self, low: float, high: float) -> "Ranges":
+        """With `low` and `high` for the bounds that it lacks."""
+        lows, highs = np.where(np.isnan(self.bounds), [[low], [high]], self.bounds)
+        if np.dtype(self.dtype).kind != "f":
+            lows, highs = np.ceil(lows), np.floor(highs)
+        if (lows > highs).any():
+            raise ValueError(f"action_bounds {[low, high]} leave nothing of the env's own Box")
+        return dataclasses.replace(self, low=tuple(lows.tolist()), high=tuple(highs.tolist()))
 
     @functools.cached_property
-    def _bounds(self) -> NDArray[Any]:
+    def bounds(self) -> NDArray[Any]:
         """[2, size], with NaN for None."""
         return np.array([self.low, self.high], float)
 
-    def _by_bounds(self, both: Any, low_only: Any, high_only: Any, neither: Any) -> NDArray[Any]:
-        has_low, has_high = ~np.isnan(self._bounds)
-        cases = [has_low & has_high, has_low, has_high]
-        return np.asarray(np.select(cases, [both, low_only, high_only], neither))
+    @functools.cached_property
+    def _numbers(self) -> NDArray[Any]:
+        return np.nan_to_num(self.bounds)
+
+    @functools.cached_property
+    def _limits(self) -> NDArray[Any]:
+        return self.limits(float, self.dtype)
+
+    def _by_bounds(self, xp: Any, both: Any, low_only: Any, high_only: Any, neither: Any) -> Any:
+        has_low, has_high = ~np.isnan(self.bounds)
+        return xp.where(
+            has_low, xp.where(has_high, both, low_only), xp.where(has_high, high_only, neither)
+        )
 
 
 def actions_of(space: spaces.Space[Any], owner: str) -> Choices | Ranges:
+    name = f"the action space of {owner} is a {type(space).__name__}"
+    if not isinstance(
+        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    ):
+        raise ValueError(
+            f"{name}, which maqac cannot act in; it takes Box, Discrete, MultiDiscrete and "
+            "MultiBinary"
+        )
     shape = tuple(int(size) for size in space.shape or ())
+    size = int(space.n) if isinstance(space, spaces.Discrete) else math.prod(shape)
+    if not 0 < size <= _MOST_ACTIONS:
+        raise ValueError(f"{name} of size {size:,}, and maqac takes 1 to {_MOST_ACTIONS:,}")
     if isinstance(space, spaces.Box):
-        low, high = (
-            tuple(
-                x if abs(x) < _UNBOUNDED else None for x in np.ravel(bound).astype(float).tolist()
-            )
-            for bound in (space.low, space.high)
-        )
-        return Ranges(shape, str(space.dtype), low, high)
-    if isinstance(space, spaces.MultiBinary):
-        choices = Choices(shape, str(space.dtype), *((x,) * math.prod(shape) for x in (2, 0)))
-    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        choices = Choices(shape, str(space.dtype), *choices_of(space))
-    else:
+        return _ranges_of(space, shape)
+    is_binary = isinstance(space, spaces.MultiBinary)
+    sizes, starts = ((2,) * size, (0,) * size) if is_binary else choices_of(space)
+    count = math.prod(map(float, sizes))
+    if count > (most := _MOST_COMBINATIONS if len(sizes) > 1 else _MOST_ACTIONS):
+        found = f"{count:,.0f}" if count < 1e15 else "over 10^15"
         raise ValueError(
-            f"the action space of {owner} is a {type(space).__name__}, which maqac cannot act "
-            "in; it takes Box, Discrete, MultiDiscrete and MultiBinary"
+            f"{name} with {found} combinations, and maqac takes {most:,}; share its parts among "
+            "several agents"
         )
-    if len(choices.sizes) > 1 and choices.size > _MOST_CHOICES:
-        raise ValueError(
-            f"the {type(space).__name__} action space of {owner} has {choices.size:,} "
-            f"combinations, and maqac takes {_MOST_CHOICES:,}; share its parts among several agents"
-        )
-    return choices
+    return Choices(shape, str(space.dtype), sizes, starts)
+
+
+def _ranges_of(space: spaces.Box, shape: tuple[int, ...]) -> Ranges:
+    """An integer Box holds an infinite bound as its type's extreme, and notes that it has none."""
+    low, high = _inward(space.low.ravel(), space.high.ravel(), float)
+    has_low = np.ravel(space.bounded_below) & (low > -_UNBOUNDED)
+    has_high = np.ravel(space.bounded_above) & (high < _UNBOUNDED)
+    if (low > high).any():
+        raise ValueError(f"the action space {space} has no value that a float64 can hold")
+    lows, highs = np.where([has_low, has_high], [low, high], np.array(None)).tolist()
+    return Ranges(shape, str(space.dtype), tuple(lows), tuple(highs))
+
+
+def _inward(low: NDArray[Any], high: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
+    """[2, size]: the bounds as floats of `dtype`, each rounded towards the other."""
+    exact = np.array([low, high])
+    with np.errstate(over="ignore"):
+        near = exact.astype(dtype)
+        inner = np.nextafter(near, np.array([[np.inf], [-np.inf]], dtype))
+    found, wanted = near.astype(object), exact.astype(object)  # NumPy would round to compare
+    return np.where([found[0] < wanted[0], found[1] > wanted[1]], inner, near)
+
+
+def _flattened(mask: Any) -> NDArray[Any]:
+    if isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
+        return np.concatenate([_flattened(part) for part in mask])
+    return np.ravel(mask)

@@ -1,15 +1,17 @@
 """One running copy of an outside env, behind one interface for Gymnasium and PettingZoo."""
 
 import abc
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+from maqac_envs.hosted.actions import Choices
 from maqac_envs.hosted.interface import Interface
-from maqac_envs.hosted.observations import is_image
+from maqac_envs.hosted.observations import UnfitEnv, is_image
 from maqac_envs.types import TimeStep
 
 Factory = Callable[[], Any]
@@ -19,10 +21,11 @@ class Outcome(NamedTuple):
     """What a reset or a step gave. Each list has an entry for every agent."""
 
     seen: Sequence[Any]  # None for an agent that is absent
-    masks: Sequence[Any]  # those in the info, or None
+    masks: Sequence[Any]  # those outside the observations, or None
     rewards: Sequence[float]
     terminated: Sequence[bool]
     active: Sequence[bool]
+    cut: Sequence[bool]  # truncated alone in this step
     last: bool = False
     state: Any = None
     earners: int = 0  # how many agents the rewards are for, unless all
@@ -30,32 +33,85 @@ class Outcome(NamedTuple):
 
 def blank_outcome(interface: Interface) -> Outcome:
     """That of a copy that has not played."""
-    count = len(interface.agents)
-    return Outcome([None] * count, [None] * count, [0] * count, [False] * count, [False] * count)
+    absent, no = [None] * len(interface.agents), [False] * len(interface.agents)
+    return Outcome(absent, absent, no, no, no, no)
 
 
 def timesteps(
     interface: Interface, outcomes: Sequence[Outcome], *, team_reward: bool
 ) -> tuple[Any, NDArray[np.float32]]:
     """A `TimeStep` [N, ...] that lacks its `step` and `metrics`, and the mean rewards [N]."""
-    seen, masks, rewards, terminated, active, last, states, earners = zip(*outcomes, strict=True)
-    reward, ended = np.array(rewards, np.float32), np.array(terminated, bool)
-    obs = interface.observations(seen, masks, np.array(active, bool), states)
-    is_over, mean = np.array(last, bool), reward.mean(axis=1)
-    if team_reward:
+    seen, masks, rewards, *flags, states, earners = zip(*outcomes, strict=True)
+    reward = np.array(rewards, np.float32)
+    terminated, active, cut, last = (np.array(x, bool) for x in flags)
+    mean = reward.mean(axis=1)
+    if team_reward:  # whose return goes on without the agent that is cut
+        active &= ~cut
         mean = reward.sum(axis=1) / np.array([x or reward.shape[1] for x in earners], "float32")
-        reward[:], ended[:] = mean[:, None], (is_over & ~obs.active.any(axis=1))[:, None]
-    return TimeStep(obs, reward, ended, is_over, None, {}), mean  # type: ignore[arg-type]
+        reward[:], terminated[:] = mean[:, None], (last & ~active.any(axis=1))[:, None]
+    obs = interface.observations(seen, masks, active, states)
+    alone = None if team_reward or len(interface.agents) == 1 else cut
+    return TimeStep(obs, reward, terminated, last, None, {}, alone), mean  # type: ignore[arg-type]
+
+
+def layers(env: Any) -> list[Any]:
+    """An outside env and all that it wraps, from the outside in."""
+    found: list[Any] = []
+    while hasattr(env, "step") and not any(env is x for x in found):
+        found.append(env)
+        own = getattr(env, "__dict__", {})
+        env = own.get("env", own.get("aec_env"))
+    return found
+
+
+class MaskReader:
+    """Finds the masks that an env gives in its info, or else by a method `action_masks`."""
+
+    def __init__(self, env: Any, interface: Interface) -> None:
+        self._env, self._interface = env, interface
+        methods = (getattr(x, "action_masks", None) for x in layers(env))
+        needed = any(isinstance(x.actions, Choices) and not x.sees_mask for x in interface.agents)
+        self.method: Any = next(filter(callable, methods), None) if needed else None
+        takes = inspect.signature(self.method).parameters.values() if self.method else ()
+        self._takes_agent = any(
+            x.default is x.empty and x.kind <= x.POSITIONAL_OR_KEYWORD for x in takes
+        )
+
+    def __call__(self, info: Any, acting: Sequence[bool], leaving: bool = False) -> list[Any]:
+        """Each agent's mask, or None. The method may fail if an `acting` agent is `leaving`."""
+        masks = self._interface.masks_in(info)
+        if not self.method or all(x is not None for x, y in zip(masks, acting, strict=True) if y):
+            return masks
+        try:
+            asked = self._asked(acting)
+        except Exception:
+            if not leaving:
+                raise
+            return masks
+        return [y if x is None else x for x, y in zip(masks, asked, strict=True)]
+
+    def _asked(self, acting: Sequence[bool]) -> list[Any]:
+        agents: Any = self._interface.agents
+        if self._takes_agent:
+            names = getattr(self._env, "possible_agents", range(len(agents)))
+            return [self.method(x) if acts else None for x, acts in zip(names, acting, strict=True)]
+        masks = self.method()
+        if self._interface.container == "none" or isinstance(masks, Mapping):
+            return self._interface.by_agent(masks)
+        if len(masks) == len(agents):
+            return list(masks)
+        return np.split(np.asarray(masks), np.cumsum([sum(x.actions.sizes) for x in agents[:-1]]))
 
 
 class Game(abc.ABC):
     def __init__(self, env: Any, interface: Interface) -> None:
         self.env, self.interface, self.count = env, interface, len(interface.agents)
+        self.masks = MaskReader(env, interface)
 
     @staticmethod
     @abc.abstractmethod
-    def examine(env: Any, use_state: bool) -> tuple[Interface, str, int | None]:
-        """Its interface, its name and its own time limit; ValueError if it is unfit."""
+    def examine(env: Any, use_state: bool) -> tuple[Interface, str, Any]:
+        """Its interface, its name and the time limit that it claims; ValueError if it is unfit."""
 
     @abc.abstractmethod
     def reset(self, seed: int) -> Outcome: ...
@@ -66,7 +122,7 @@ class Game(abc.ABC):
 
 class GymnasiumGame(Game):
     @staticmethod
-    def examine(env: Any, use_state: bool) -> tuple[Interface, str, int | None]:
+    def examine(env: Any, use_state: bool) -> tuple[Interface, str, Any]:
         if not isinstance(env, gymnasium.Env):
             hint = ""
             if isinstance(env, gymnasium.vector.VectorEnv):
@@ -80,27 +136,31 @@ class GymnasiumGame(Game):
 
     def reset(self, seed: int) -> Outcome:
         observed, info = self.env.reset(seed=seed)
-        seen, masks = self.interface.by_agent(observed), self.interface.masks_in(info)
-        return Outcome(seen, masks, [0] * self.count, [False] * self.count, [True] * self.count)
+        seen, no, yes = self.interface.by_agent(observed), [False] * self.count, [True] * self.count
+        self._was_cut: Any = False
+        return Outcome(seen, self.masks(info, yes), no, no, yes, no)
 
     def step(self, actions: Sequence[Any]) -> Outcome:
         if self.interface.container == "none":
             observed, reward, ended, cut, info = self.env.step(actions[0])
-            masks = self.interface.masks_in(info) if info else (None,)
-            ended, last = bool(ended), bool(ended or cut)
-            return Outcome((observed,), masks, (_number(reward),), (ended,), (not ended,), last)
+            ended, active, last = bool(ended), (not ended,), bool(ended or cut)
+            masks = self.masks(info, active, last) if info or self.masks.method else (None,)
+            return Outcome((observed,), masks, (_number(reward),), (ended,), active, (False,), last)
         observed, reward, ended, cut, info = self.env.step(tuple(actions))
-        reward, ended, cut = (
-            np.broadcast_to(np.ravel(x), self.count) for x in (reward, ended, cut)
-        )
-        seen, masks = self.interface.by_agent(observed), self.interface.masks_in(info)
-        active = np.logical_not(ended).tolist()
-        return Outcome(seen, masks, reward.tolist(), ended.tolist(), active, (ended | cut).all())
+        each = reward if isinstance(reward, list | tuple) else np.atleast_1d(np.squeeze(reward))
+        if len(each) not in (1, self.count):
+            raise UnfitEnv(f"the reward is a vector of {len(each)}, for {self.count} agents")
+        rewards = [_number(x) for x in each] * (self.count // len(each))
+        ended, cut = (np.broadcast_to(np.ravel(x).astype(bool), self.count) for x in (ended, cut))
+        last, active = (ended | cut).all(), ~ended & ~(cut & self._was_cut)
+        self._was_cut = cut
+        seen, masks = self.interface.by_agent(observed), self.masks(info, active, last)
+        return Outcome(seen, masks, rewards, ended, active, cut & active & ~last, last)
 
 
 class PettingZooGame(Game):
     @staticmethod
-    def examine(env: Any, use_state: bool) -> tuple[Interface, str, int | None]:
+    def examine(env: Any, use_state: bool) -> tuple[Interface, str, Any]:
         if hasattr(type(env), "agent_iter"):
             raise ValueError(
                 f"{env} is a turn-based (AEC) env, and maqac's agents act at the same time; "
@@ -119,40 +179,48 @@ class PettingZooGame(Game):
         # MaMuJoCo leaves its limit to the Gymnasium env that it shares out.
         whole = getattr(getattr(inner, "single_agent_env", None), "spec", None)
         limit = getattr(inner, "max_cycles", getattr(whole, "max_episode_steps", None))
-        return interface, name, limit if isinstance(limit, int) and limit > 0 else None
+        return interface, name, limit
 
     def reset(self, seed: int) -> Outcome:
         observed, infos = self.env.reset(seed=seed)
         self._names, self._present = list(self.env.possible_agents), set(self.env.agents)
-        self._gone: set[Any] = set()  # by termination
-        self._observed = dict(observed)
-        return self._outcome(observed, infos, {}, self._present)
+        self._terminated: set[Any] = set()
+        self._observed, self._has_lost_one = dict(observed), False
+        return self._outcome(infos, {}, set())
 
     def step(self, actions: Sequence[Any]) -> Outcome:
-        before = self._present
-        given = {name: x for name, x in zip(self._names, actions, strict=True) if name in before}
+        before, listed = self._present, set(self.env.agents)
+        given = {name: x for name, x in zip(self._names, actions, strict=True) if name in listed}
         observed, rewards, ended, cut, infos = self.env.step(given)
         self._present = {x for x in self.env.agents if not (ended.get(x) or cut.get(x))}
-        self._gone = (self._gone | {x for x in before if ended.get(x)}) - self._present
-        # Those who are cut off with the episode stay active, so that their values are bootstrapped.
-        active = self._present or before - self._gone
-        if not self._present:  # some envs give no final observation
-            observed = {name: self._observed[name] for name in active} | dict(observed)
-        self._observed, earners = dict(observed), len(before | (rewards.keys() & self._names))
-        return self._outcome(observed, infos, rewards, active)._replace(earners=earners)
+        left = before - self._present
+        self._terminated = (self._terminated - self._present) | {x for x in left if ended.get(x)}
+        self._has_lost_one |= bool(left)
+        truncated = {x for x in left - self._terminated if cut.get(x) or not self._present}
+        # Some envs give no final observation.
+        self._observed = {name: self._observed[name] for name in truncated} | dict(observed)
+        earners = len(before | (rewards.keys() & self._names))
+        return self._outcome(infos, rewards, truncated)._replace(earners=earners)
 
-    def _outcome(self, observed: Any, infos: Any, rewards: Any, active: set[Any]) -> Outcome:
+    def _outcome(self, infos: Any, rewards: Any, truncated: set[Any]) -> Outcome:
+        """Those who were just `truncated` stay active, so that their values are bootstrapped."""
         for name in self._present:
             if name not in self._names:
                 raise ValueError(f"{name!r} is in agents, and not in possible_agents")
-            if name not in observed:
+            if name not in self._observed:
                 raise ValueError(f"{name!r} is in agents, and has no observation")
+        active = [name in self._present or name in truncated for name in self._names]
+        masks = self.masks(infos, [name in self._present for name in self._names])
+        if truncated:
+            final = self.masks(infos, [name in truncated for name in self._names], leaving=True)
+            masks = [y if x is None else x for x, y in zip(masks, final, strict=True)]
         return Outcome(
-            seen=[observed.get(name) for name in self._names],
-            masks=self.interface.masks_in(infos),
+            seen=[self._observed.get(name) for name in self._names],
+            masks=masks,
             rewards=[_number(rewards.get(name, 0)) for name in self._names],
-            terminated=[name in self._gone for name in self._names],
-            active=[name in active and name in observed for name in self._names],
+            terminated=[name in self._terminated for name in self._names],
+            active=active,
+            cut=[bool(self._present) and name in truncated for name in self._names],
             last=not self._present,
             state=self._state() if self.interface.state_size else None,
         )
@@ -162,14 +230,22 @@ class PettingZooGame(Game):
         try:
             self._last_state = self.env.state()
         except Exception:
-            if self._present and not self._gone:
+            if not self._has_lost_one:
                 raise
         return self._last_state
 
 
 def _number(reward: Any) -> float:
     """Some envs give an array of one."""
-    return reward.item() if isinstance(reward, np.ndarray) else float(reward)
+    if isinstance(reward, float | int):
+        return reward
+    if isinstance(reward, Mapping) or np.size(reward) != 1:
+        parts = len(reward) if isinstance(reward, Mapping) else np.size(reward)
+        raise UnfitEnv(
+            f"the reward is a vector of {parts}, and maqac learns from one number for each agent; "
+            "combine its parts in a wrapper, such as TransformReward"
+        )
+    return float(np.asarray(reward).item())
 
 
 def _state_size(env: Any) -> int:

@@ -6,9 +6,10 @@ Shapes: N envs, A agents, F features, D actions.
 import dataclasses
 import json
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
+import jax
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
@@ -18,6 +19,8 @@ from maqac_envs.hosted.observations import MASK, Part, as_numbers, has_mask, par
 from maqac_envs.types import EnvSpec, Observation
 
 Space = spaces.Space[Any]
+
+_MOST_AGENTS = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,10 +47,11 @@ class Interface:
     agents: tuple[Agent, ...]
     container: str  # of the agents' values: "dict" by name, "tuple", or "none" for a lone agent
     state_size: int = 0  # the numbers in the env's `state()`; 0 if the observations stand in
+    # The env has a method `action_masks`, so its observations and infos may not be enough to act.
+    asks_masks: bool = dataclasses.field(default=False, compare=False)
 
     def __post_init__(self) -> None:
-        if not self.agents:
-            raise ValueError("the env has no agents")
+        _require_count(self.agents)
         kinds = {isinstance(agent.actions, Choices): agent.name for agent in self.agents}
         if len(kinds) > 1:
             raise ValueError(
@@ -66,12 +70,14 @@ class Interface:
             and isinstance(action_space, spaces.Tuple)
             and len(observation_space) == len(action_space)
         ):
+            _require_count(action_space)
             pairs = enumerate(zip(observation_space, action_space, strict=True))
             return cls(tuple(Agent.of(i, *pair, f"agent {i}") for i, pair in pairs), "tuple")
         return cls((Agent.of(0, observation_space, action_space, "the env"),), "none")
 
     @classmethod
     def of_pettingzoo(cls, env: Any, state_size: int = 0) -> "Interface":
+        _require_count(env.possible_agents)
         agents = (
             Agent.of(name, env.observation_space(name), env.action_space(name), str(name))
             for name in env.possible_agents
@@ -80,7 +86,7 @@ class Interface:
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = json.loads(json.dumps(dataclasses.asdict(self)))
-        return plain
+        return {name: x for name, x in plain.items() if name != "asks_masks" or x}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Interface":
@@ -90,7 +96,16 @@ class Interface:
             actions = kind(**_with_tuples(stored["actions"]))
             return Agent(stored["name"], parts, actions, stored["sees_mask"])
 
-        return cls(tuple(map(agent, stored["agents"])), stored["container"], stored["state_size"])
+        return cls(**stored | {"agents": tuple(map(agent, stored["agents"]))})
+
+    def bounded(self, low: float, high: float) -> "Interface":
+        """With `low` and `high` for the bounds that its Box actions lack."""
+        actions: list[Any] = [x.actions for x in self.agents]
+        if self.spec().discrete or not any(None in x.low + x.high for x in actions):
+            raise ValueError("action_bounds are for a Box that lacks a bound, and this env has none")
+        pairs = zip(self.agents, actions, strict=True)
+        agents = (dataclasses.replace(agent, actions=x.bounded(low, high)) for agent, x in pairs)
+        return dataclasses.replace(self, agents=tuple(agents))
 
     def spec(self, max_steps: int | None = None) -> EnvSpec:
         return EnvSpec(
@@ -124,12 +139,13 @@ class Interface:
         mask = info.get(MASK) if isinstance(info, Mapping) else None
         return [None] * len(self.agents) if mask is None else self.by_agent(mask)
 
-    def observation(self, observed: Any, info: Mapping[Any, Any] | None = None) -> Observation:
+    def observation(self, observed: Any, info: Any = None, masks: Sequence[Any] = ()) -> Observation:
         """One of the env's own observations. If the env has a `state()`, `global_state` is 0."""
         seen = self.by_agent(observed)
         active = np.array([[x is not None for x in seen]])
-        obs = self.observations([seen], [self.masks_in(info)], active, [None])
-        return Observation(*map(_first, vars(obs).values()))
+        obs = self.observations([seen], [masks or self.masks_in(info)], active, [None])
+        first: Observation = jax.tree.map(lambda x: x[0], obs)
+        return first
 
     def observations(
         self,
@@ -177,15 +193,6 @@ class Interface:
             return {x.name: a for x, a, acts in zip(self.agents, each, active, strict=True) if acts}
         return each if self.container == "tuple" else each[0]
 
-    def from_env_action(self, action: Any) -> NDArray[Any]:
-        """A learner's joint action, [A] or [A, D], from one that the env's `step` takes."""
-        joint = self.no_action()
-        for index, (agent, own) in enumerate(zip(self.agents, self.by_agent(action), strict=True)):
-            if own is not None:
-                where = index if joint.ndim == 1 else np.s_[index, : agent.actions.size]
-                joint[where] = agent.actions.from_env(own)
-        return joint
-
     def no_action(self) -> NDArray[Any]:
         """Zeros in the shape of a joint action."""
         spec = self.spec()
@@ -222,8 +229,9 @@ def _named(features: NDArray[Any], images: list[NDArray[Any]]) -> Any:
     return named | ({"state": features} if features.size else {})
 
 
-def _first(x: Any) -> Any:
-    return {name: part[0] for name, part in x.items()} if isinstance(x, dict) else x[0]
+def _require_count(agents: Sized) -> None:
+    if not 0 < len(agents) <= _MOST_AGENTS:
+        raise ValueError(f"the env has {len(agents):,} agents, and maqac takes 1 to {_MOST_AGENTS:,}")
 
 
 def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Iterator, Sequence
@@ -11,9 +12,19 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from maqac_envs.hosted.errors import HostEnvError
+
 MASK = "action_mask"  # the key under which an observation or an info holds the legal actions
 
+_DTYPES = {"numbers": np.float32, "choices": np.int64}
 _SMALLEST_SIDE = 8  # of an image that the learners' encoder reads
+_MOST_NUMBERS = 2**24  # in one agent's observation, with choices as one-hot
+_MOST_PARTS = 10_000
+_DEEPEST = 32  # Dicts and Tuples within each other
+
+
+class UnfitEnv(HostEnvError, ValueError):
+    """An env has given what maqac cannot learn from: a mistake of its user's, and not a crash."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +61,7 @@ class Part:
         values = values.reshape(count, -1)
         if self.kind == "numbers":
             return values
-        chosen = values.astype(int) - self.starts
+        chosen = values - self.starts
         if (is_outside := (chosen < 0) | (chosen >= self.sizes)).any():
             raise ValueError(f"{self._name} is {values[is_outside][0]}, outside its space")
         one_hot = np.zeros((count, self.width), np.float32)
@@ -63,7 +74,7 @@ class Part:
                 observations = [
                     functools.reduce(operator.getitem, self.path, x) for x in observations
                 ]
-            values = np.array(observations, np.uint8 if self.is_image else np.float32)
+            values = np.array(observations, _DTYPES.get(self.kind, np.uint8))
         except (LookupError, TypeError, ValueError) as error:
             raise ValueError(f"{self._name} does not fit its space: {error!r}") from error
         is_same = values.shape[1:] == self.shape
@@ -84,7 +95,14 @@ def has_mask(space: spaces.Space[Any]) -> bool:
 
 def parts_of(space: spaces.Space[Any], owner: str) -> tuple[Part, ...]:
     """All but the action mask, in the order of `gymnasium.spaces.flatten`."""
-    return tuple(part for part in _parts(space, (), owner) if part.path[:1] != (MASK,))
+    found = (part for part in _parts(space, (), owner) if part.path[:1] != (MASK,))
+    parts = tuple(itertools.islice(found, _MOST_PARTS + 1))
+    if len(parts) > _MOST_PARTS or sum(x.width for x in as_numbers(parts)) > _MOST_NUMBERS:
+        raise ValueError(
+            f"the observation space of {owner} is too large: maqac reads {_MOST_NUMBERS:,} numbers, "
+            f"with choices as one-hot, in up to {_MOST_PARTS:,} arrays"
+        )
+    return parts
 
 
 def as_numbers(parts: tuple[Part, ...]) -> tuple[Part, ...]:
@@ -113,7 +131,9 @@ def choices_of(space: spaces.Space[Any]) -> tuple[tuple[int, ...], tuple[int, ..
 
 
 def _parts(space: spaces.Space[Any], path: tuple[str | int, ...], owner: str) -> Iterator[Part]:
-    shape = tuple(int(size) for size in space.shape or ())
+    if len(path) > _DEEPEST:
+        raise ValueError(f"the observation space of {owner} is nested more than {_DEEPEST} deep")
+    shape = tuple(int(size) for size in getattr(space, "shape", None) or ())
     if isinstance(space, spaces.Dict | spaces.Tuple):
         items = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for key, inner in items:

@@ -1,33 +1,83 @@
 """Tasks from a factory of outside envs, or from a name such as "gymnasium:Pendulum-v1"."""
 
 import contextlib
+import dataclasses
 import functools
+import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
 
 from maqac_envs import plugins
+from maqac_envs.hosted import trials
 from maqac_envs.hosted.copies import Blueprint
 from maqac_envs.hosted.env import HostEnv
 from maqac_envs.hosted.games import Factory, Game, GymnasiumGame, PettingZooGame
-from maqac_envs.tasks import Task
+from maqac_envs.tasks import Task, layers
+from maqac_envs.types import Env
 from maqac_envs.validation import require_integer
 
 TUNED_AS = "host"
 
 _GAMES: dict[str, type[Game]] = {"gymnasium": GymnasiumGame, "pettingzoo": PettingZooGame}
-# Those that a name's options give to maqac, and not to the env.
-_DEFAULTS = {"workers": "auto", "time_limit": None, "team_reward": False, "use_state": True}
 # As an env's own docs write them. Left as text, "False" would be true.
 _WORDS = {"True": True, "False": False, "None": None}
 
 
+@dataclasses.dataclass
+class _Options:
+    """Those that are maqac's, and not the env's."""
+
+    workers: int | str = "auto"
+    time_limit: int | None = None
+    team_reward: bool = False
+    action_bounds: Sequence[float] | None = None
+    use_state: bool = True
+
+    def __post_init__(self) -> None:
+        if self.workers != "auto":
+            require_integer('workers, unless "auto",', self.workers, minimum=0, maximum=1024)
+        if self.time_limit is not None:
+            require_integer("time_limit", self.time_limit)
+        for name in ("team_reward", "use_state"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise ValueError(f"{name} must be true or false, not {value!r}")
+        match self.action_bounds:
+            case None:
+                pass
+            case [numbers.Real() as low, numbers.Real() as high] if (
+                -1e30 < float(low) < float(high) < 1e30
+            ):
+                self.action_bounds = [float(low), float(high)]
+            case other:
+                raise ValueError(f"action_bounds must be [low, high], both finite, not {other!r}")
+
+
+_DEFAULTS = vars(_Options())
+
+
 class HostTask(Task):
     env: HostEnv
+    gymnasium_spec: Any = None  # that of a Gymnasium env, if it has one
 
     def close(self) -> None:
         """Close the env's copies and end its workers. It can be used again afterwards."""
         self.env.close()
+
+    @functools.cached_property
+    def rivals(self) -> tuple[str, str] | None:
+        blueprint = self.env.blueprint
+        # A failure of the env is for the run to report.
+        with contextlib.suppress(Exception), contextlib.closing(blueprint.factory()) as env:
+            return trials.rivals(blueprint.game(env, blueprint.interface))
+        return None
+
+
+def rivals_in(env: Env) -> tuple[str, str] | None:
+    """An agent of an outside env and whoever loses when it gains, if random play shows any."""
+    task = next((x for x in layers(env) if isinstance(x, HostTask)), None)
+    return None if task is None or env.spec.shared_reward else task.rivals
 
 
 def from_gymnasium(
@@ -36,6 +86,7 @@ def from_gymnasium(
     workers: int | str = "auto",
     time_limit: int | None = None,
     team_reward: bool = False,
+    action_bounds: Sequence[float] | None = None,
     name: str | None = None,
 ) -> HostTask:
     """An env that plays copies of a Gymnasium env on the host.
@@ -48,10 +99,11 @@ def from_gymnasium(
             a few steps, and starts processes if they pay.
         time_limit: truncate episodes after this many steps.
         team_reward: give every agent the mean of the rewards that were paid, as one team.
+        action_bounds: (low, high), for the bounds that a Box of actions lacks.
         name: what run folders and reports call the env; by default its id or its class.
     """
-    own = {"workers": workers, "time_limit": time_limit, "team_reward": team_reward}
-    return _task("gymnasium", factory, _DEFAULTS | own, name=name)
+    own = _Options(workers, time_limit, team_reward, action_bounds)
+    return _task("gymnasium", factory, own, name=name)
 
 
 def from_pettingzoo(
@@ -60,6 +112,7 @@ def from_pettingzoo(
     workers: int | str = "auto",
     time_limit: int | None = None,
     team_reward: bool = False,
+    action_bounds: Sequence[float] | None = None,
     use_state: bool = True,
     name: str | None = None,
 ) -> HostTask:
@@ -68,8 +121,8 @@ def from_pettingzoo(
     The arguments are those of `from_gymnasium`. With `use_state`, critics see the env's `state()`
     if it has one, and otherwise all the agents' observations.
     """
-    own = {"workers": workers, "time_limit": time_limit, "team_reward": team_reward}
-    return _task("pettingzoo", factory, own | {"use_state": use_state}, name=name)
+    own = _Options(workers, time_limit, team_reward, action_bounds, use_state)
+    return _task("pettingzoo", factory, own, name=name)
 
 
 def is_name(name: object) -> bool:
@@ -93,7 +146,7 @@ def make(name: str, engine: str | None, options: dict[str, Any]) -> HostTask:
         raise ValueError(f"{name} names no env; write it like {api}:{example}")
     options = {key: _WORDS.get(x, x) if isinstance(x, str) else x for key, x in options.items()}
     theirs = {key: x for key, x in options.items() if key not in _DEFAULTS}
-    own = {key: options.get(key, usual) for key, usual in _DEFAULTS.items()}
+    own = _Options(**{key: x for key, x in options.items() if key in _DEFAULTS})
     factory = functools.partial(_gymnasium if api == "gymnasium" else _pettingzoo, rest, **theirs)
     try:
         return _task(api, factory, own, name=rest, theirs=theirs)
@@ -144,41 +197,36 @@ def _registered_in_pettingzoo(package: str, id: str, options: dict[str, Any]) ->
 def _task(
     api: str,
     factory: Factory,
-    own: dict[str, Any],
+    own: _Options,
     *,
     name: str | None,
     theirs: dict[str, Any] | None = None,  # the options of an env that its name can make again
 ) -> HostTask:
-    _validate(api, factory, name, **own)
-    with contextlib.ExitStack() as stack:
-        if hasattr(first := factory(), "close"):
-            stack.callback(first.close)
-        interface, found, declared = _GAMES[api].examine(first, own["use_state"])
-        second = stack.enter_context(contextlib.closing(factory()))
-        if getattr(first, "unwrapped", first) is getattr(second, "unwrapped", second):
-            raise ValueError("the factory returned the same env twice; it must make a new one")
-    blueprint = Blueprint(factory, _GAMES[api], interface, own["time_limit"], own["team_reward"])
-    max_steps = min(filter(None, (declared, own["time_limit"])), default=None)
-    env, id = HostEnv(blueprint, max_steps, own["workers"]), f"{api}:{name or found}"
-    options = {key: x for key, x in own.items() if key != "workers" and x != _DEFAULTS[key]}
-    source = f"<{id}>" if theirs is None else id
-    return HostTask(env, id, (theirs or {}) | options, source=source, tuned_as=TUNED_AS)
-
-
-def _validate(
-    api: str, factory: Any, name: Any, *, workers: Any, time_limit: Any, **switches: Any
-) -> None:
     if not callable(factory):
         raise ValueError(
             f"from_{api} takes a function that makes the env, since it needs many copies, not "
             f"{factory!r}; write `lambda:` before the call that makes it"
         )
-    if workers != "auto":
-        require_integer('workers, unless "auto",', workers, minimum=0)
-    if time_limit is not None:
-        require_integer("time_limit", time_limit)
-    for key, value in switches.items():
-        if not isinstance(value, bool):
-            raise ValueError(f"{key} must be true or false, not {value!r}")
     if not isinstance(name, str | None):
         raise ValueError(f"name must be text, not {name!r}")
+    with contextlib.ExitStack() as stack:
+        if hasattr(first := factory(), "close"):
+            stack.callback(first.close)
+        interface, found, claimed = _GAMES[api].examine(first, own.use_state)
+        second = stack.enter_context(contextlib.closing(factory()))
+        if getattr(first, "unwrapped", first) is getattr(second, "unwrapped", second):
+            raise ValueError("the factory returned the same env twice; it must make a new one")
+        trials.require_no_statistics(first, factory)
+        if own.action_bounds:
+            interface = interface.bounded(*own.action_bounds)
+        game = _GAMES[api](first, interface)
+        interface = dataclasses.replace(interface, asks_masks=game.masks.method is not None)
+        limits = trials.credible_limit(game, claimed), own.time_limit
+    blueprint = Blueprint(factory, _GAMES[api], interface, own.time_limit, own.team_reward)
+    env = HostEnv(blueprint, min(filter(None, limits), default=None), own.workers)
+    id = f"{api}:{name or found}"
+    options = {key: x for key, x in vars(own).items() if key != "workers" and x != _DEFAULTS[key]}
+    source = f"<{id}>" if theirs is None else id
+    task = HostTask(env, id, (theirs or {}) | options, source=source, tuned_as=TUNED_AS)
+    task.gymnasium_spec = first.spec if api == "gymnasium" else None
+    return task

@@ -1,0 +1,137 @@
+"""Find out, by playing an outside env at random, what its interface does not say.
+
+Shapes: A agents, D actions.
+"""
+
+import contextlib
+import itertools
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+from maqac_envs.hosted.games import Factory, Game, GymnasiumGame, PettingZooGame, layers, timesteps
+from maqac_envs.validation import INT32_MAX
+
+# Packages whose `max_cycles` is their time limit, and whose wrappers forget at a reset.
+_KNOWN = ("gymnasium", "gymnasium_robotics", "magent2", "mpe2", "pettingzoo", "supersuit")
+_NORMALIZERS = (gymnasium.wrappers.NormalizeObservation, gymnasium.wrappers.NormalizeReward)
+_OF_EVERY_WRAPPER = vars(gymnasium.Wrapper(gymnasium.Env())).keys()
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+
+_SHORT, _LONG = 32, 1000  # steps of an episode
+
+
+def play(game: Game, steps: int, seed: int = 0, streams: Sequence[int] = ()) -> list[Any]:
+    """The timesteps of one episode of legal actions, which agent i draws from `streams[i]`."""
+    interface, is_discrete = game.interface, game.interface.spec().discrete
+    generators = [np.random.default_rng(x) for x in streams or range(game.count)]
+    outcome, played = game.reset(seed), []
+    while True:
+        played.append(timesteps(interface, [outcome], team_reward=False)[0])
+        if outcome.last or len(played) > steps:
+            return played
+        legal = played[-1].obs.action_mask
+        noise = np.array([[x.uniform(-1, 1, legal.shape[-1]) for x in generators]])
+        action = np.where(legal, noise, -2).argmax(axis=-1) if is_discrete else noise
+        outcome = game.step(interface.to_env_actions(action)[0])
+
+
+def credible_limit(game: Game, claimed: Any) -> int | None:
+    """The `claimed` time limit, unless it is none or an episode outlasts it."""
+    if not isinstance(claimed, int) or not 0 < claimed <= INT32_MAX:
+        return None
+    inner = getattr(game.env, "unwrapped", game.env)
+    if isinstance(game, PettingZooGame) and not _is_known(inner) and claimed <= _LONG:
+        with contextlib.suppress(Exception):  # a failure is for the run to report
+            return claimed if play(game, claimed)[-1].last else None
+    return claimed
+
+
+def require_no_statistics(env: Any, factory: Factory) -> None:
+    """Refuse a wrapper in `env` whose output depends on the episodes that it has seen before."""
+    for depth, layer in reversed(list(enumerate(layers(env)[:-1]))):
+        if isinstance(layer, _NORMALIZERS):
+            keeps = layer.update_running_mean
+        else:
+            keeps = _may_remember(layer) and _remembers(factory, depth)
+        if keeps:
+            raise ValueError(
+                f"{type(layer).__name__} keeps statistics across episodes, which would differ in "
+                "each copy of the env and be lost to evaluation and export; drop it, since maqac "
+                "normalises observations and rewards itself"
+            )
+
+
+def rivals(game: Game) -> tuple[str, str] | None:
+    """An agent, and whoever reliably loses when it gains; None if there are no such two.
+
+    Each trial plays the previous episode again with other actions for one agent. Rewards alone
+    would not tell: teammates that are paid in turn look as opposed as rivals do. The trials go on
+    while some pair is suspect, until a sign test is four standard deviations from chance.
+    """
+    count, steps = game.count, 0
+    names = [*(str(x.name) for x in game.interface.agents), "the rest of the team"]
+    changed, opposed = np.zeros((count, 1)), np.zeros((count, count + 1))
+    streams, before, trials_of_a_seed = list(range(count)), np.zeros(count), max(count, 4) + 1
+    for trial in itertools.count():
+        seed, turn = divmod(trial, trials_of_a_seed)
+        streams[trial % count] = count + trial
+        played = play(game, _LONG, seed, streams)
+        returns = np.sum([x.reward[0] for x in played], axis=0, dtype=float)
+        change, before, steps = (returns - before)[:, None], returns, steps + len(played)
+        if not turn:  # there is no episode with this seed to compare with
+            continue
+        others = np.hstack([np.tile(change.T, (count, 1)), change.sum() - change])
+        own, others = (np.sign(x.round(9)) for x in (change, others))
+        changed += own != 0
+        opposed += own * others < 0
+        is_sure = (opposed >= 0.75 * changed) & (2 * opposed - changed > 4 * np.sqrt(changed))
+        for first, second in np.argwhere(is_sure):
+            return names[first], names[second]
+        is_suspect = (3 * opposed > 2 * changed).any()
+        fewest_trials, fewest_steps = (64, 20_000) if is_suspect else (8, _LONG)
+        if trial >= fewest_trials and steps >= fewest_steps:
+            break
+    return None
+
+
+def _is_known(thing: Any) -> bool:
+    return str(getattr(thing, "__module__", "")).partition(".")[0] in _KNOWN
+
+
+def _may_remember(layer: Any) -> bool:
+    own = [x for name, x in vars(layer).items() if name not in _OF_EVERY_WRAPPER]
+    if _is_known(layer):  # only through a function that it was given
+        return any(callable(x) and not _is_known(x) for x in own)
+    # Noise from a generator of the wrapper's own would look like a memory.
+    return bool(own) and not any(isinstance(x, _GENERATORS) for x in own)
+
+
+def _remembers(factory: Factory, depth: int) -> bool:
+    """Whether the layer at `depth` plays an episode otherwise the second time, and is the cause."""
+
+    def game(env: Any) -> Game:
+        if hasattr(type(env), "agent_iter"):
+            from pettingzoo.utils import aec_to_parallel
+
+            env = aec_to_parallel(env)
+        kind = GymnasiumGame if isinstance(env, gymnasium.Env) else PettingZooGame
+        return kind(env, kind.examine(env, False)[0])
+
+    def agree(*games: Game) -> bool:
+        one, other = (jax.tree.leaves(play(x, _SHORT)) for x in games)
+        return len(one) == len(other) and all(map(np.array_equal, one, other))
+
+    with (
+        contextlib.suppress(Exception),  # a layer may not be playable on its own
+        contextlib.closing(factory()) as one,
+        contextlib.closing(factory()) as other,
+    ):
+        outer, inner = map(game, layers(one)[depth : depth + 2])
+        twin = game(layers(other)[depth])
+        return agree(inner, inner) and agree(outer, twin) and not agree(outer, outer)
+    return False
