@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,16 +14,17 @@ from jax.typing import ArrayLike
 from maqac_envs.branching import select
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer, require_shape
-from maqac_rollout import columns
 from maqac_rollout import views as declared
-from maqac_rollout.views import OBS, View, Views, look_back
-from maqac_rollout.windows import read_view
+from maqac_rollout.history import append, repeat
+from maqac_rollout.views import OBS, View, Views, look_back, read_view
 
 Columns = Mapping[str, ArrayTree]
 
 _FORMAT_VERSION = 1  # of the JSON
 _RECURRENT = "state_out"
 _SEQ_LENS = "seq_lens"
+_DEEPEST = 32  # containers within each other in a column
+_MOST_KEPT = 2**28  # numbers in a state
 
 
 class ConnectorState(PyTreeNode):
@@ -47,7 +49,7 @@ class ViewConnector:
         self.max_seq_len = int(max_seq_len)
         _require_columns("initial", initial)
         with jax.ensure_compile_time_eval():  # so that a connector made under jit outlives it
-            self.initial = {name: columns.as_arrays(name, x) for name, x in initial.items()}
+            self.initial = {name: _as_arrays(name, x) for name, x in initial.items()}
         self._recurrent = any(name.startswith(_RECURRENT) for name in initial)
         if self._recurrent and _SEQ_LENS in views:
             raise ValueError(f"view {_SEQ_LENS!r}: a recurrent policy gets its own; rename it")
@@ -58,6 +60,11 @@ class ViewConnector:
             if column not in initial:
                 raise ValueError(f"view {name!r}: initial has no column {column!r}; add it there")
             self._reach[column] = max(self._reach.get(column, 0), look_back({name: view}))
+        kept = sum(
+            n * x.size for k, n in self._reach.items() for x in jax.tree.leaves(self.initial[k])
+        )
+        if kept > _MOST_KEPT:
+            raise ValueError(f"these views keep {kept:,} numbers, and may keep {_MOST_KEPT:,}")
 
     def reset(
         self,
@@ -84,7 +91,7 @@ class ViewConnector:
             return select(mask, self.reset(first_obs), state)
         first = self._conformed({**self.initial, OBS: first_obs})
         recent = {
-            column: columns.repeat(first[column], reach + (column == OBS))
+            column: repeat(first[column], reach + (column == OBS))
             for column, reach in self._reach.items()
         }
         return ConnectorState(recent, jnp.int32(0))
@@ -96,7 +103,7 @@ class ViewConnector:
         """
         _require_columns("step", step, OBS, *self._reach)
         _require_one(state)
-        recent = columns.append(state.recent, self._conformed(step))
+        recent = append(state.recent, self._conformed(step))
         return ConnectorState(recent, jnp.minimum(state.steps + 1, look_back(self._acting)))
 
     def for_action(self, state: ConnectorState) -> dict[str, ArrayTree]:
@@ -145,7 +152,7 @@ class ViewConnector:
             {
                 "format_version": _FORMAT_VERSION,
                 "views": declared.to_json(self.views),
-                "initial": columns.to_json(self.initial),
+                "initial": _to_json(self.initial),
                 "max_seq_len": self.max_seq_len,
             }
         )
@@ -161,8 +168,15 @@ class ViewConnector:
                     f"{_FORMAT_VERSION}; upgrade maqac"
                 )
             views, initial = declared.from_json(stored["views"]), stored["initial"]
-            return cls(views, initial=columns.from_json(initial), max_seq_len=stored["max_seq_len"])
-        except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
+            return cls(views, initial=_from_json(initial), max_seq_len=stored["max_seq_len"])
+        except (
+            KeyError,
+            TypeError,
+            AttributeError,
+            OverflowError,
+            RecursionError,
+            json.JSONDecodeError,
+        ) as error:
             raise ValueError(f"this is not the JSON of a ViewConnector: {error!r}") from error
 
     def _read(
@@ -181,15 +195,15 @@ class ViewConnector:
         return read_view(view, entry, past=past, future=future, initial=initial)
 
     def _conformed(self, step: Columns) -> dict[str, ArrayTree]:
-        return {name: columns.conform(name, step[name], self.initial[name]) for name in self._reach}
+        return {name: _conform(name, step[name], self.initial[name]) for name in self._reach}
 
     def _stored(self, episode: Columns) -> tuple[dict[str, ArrayTree], int]:
         """The columns of `episode` that some view reads, and its number of steps."""
         needed = {OBS, *(view.data_col for view in self.views.values())}
         stored = {
-            name: columns.conform(name, x, self.initial[name], axes=1)
+            name: _conform(name, x, self.initial[name], axes=1)
             if name in self.initial
-            else columns.as_arrays(name, x)
+            else _as_arrays(name, x)
             for name, x in episode.items()
             if name in needed
         }
@@ -217,3 +231,71 @@ def _require_columns(what: str, given: Columns, *needed: str) -> None:
 def _require_one(state: ConnectorState) -> None:
     if state.steps.ndim:
         raise ValueError(f"this is a batch of states, {state.steps.shape}; use jax.vmap")
+
+
+def _as_arrays(column: str, value: ArrayTree) -> ArrayTree:
+    """A copy of `value` with JAX arrays as leaves."""
+    try:
+        if all(len(path) <= _DEEPEST for path, _ in jax.tree.leaves_with_path(value)):
+            return jax.tree.map(jnp.array, value)
+    except (TypeError, ValueError, RecursionError):
+        pass
+    raise ValueError(
+        f"column {column!r} must be an array or a pytree of arrays, at most {_DEEPEST} deep"
+    )
+
+
+def _conform(column: str, value: ArrayTree, initial: ArrayTree, *, axes: int = 0) -> ArrayTree:
+    """A copy of `value` in the dtypes of `initial`, whose shapes it must have after `axes` axes.
+
+    It is a copy because an env may write its next observation into the same array.
+    """
+    structure: Any
+    likes, structure = jax.tree.flatten(initial)
+    try:
+        leaves = [jnp.array(x) for x in structure.flatten_up_to(value)]
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"column {column!r} must hold arrays in the structure that initial gives, {structure}"
+        ) from None
+    for x, like in zip(leaves, likes, strict=True):
+        if x.ndim < axes or x.shape[axes:] != like.shape or _is_float(x) > _is_float(like):
+            raise ValueError(
+                f"column {column!r} has {x.dtype}{list(x.shape[axes:])} for a step, and initial "
+                f"gives {like.dtype}{list(like.shape)}"
+            )
+    pairs = zip(leaves, likes, strict=True)
+    return structure.unflatten([x.astype(like.dtype) for x, like in pairs])
+
+
+def _to_json(tree: ArrayTree) -> Any:
+    """Plain data that keeps containers, shapes, dtypes and values."""
+    if isinstance(tree, Array):
+        values = np.asarray(tree).ravel().tolist()
+        return {"dtype": tree.dtype.name, "shape": list(tree.shape), "values": values}
+    if type(tree) is dict and all(isinstance(name, str) for name in tree):
+        return {"dict": {name: _to_json(part) for name, part in tree.items()}}
+    if type(tree) in (list, tuple):
+        return {type(tree).__name__: [_to_json(part) for part in tree]}
+    if tree is None:
+        return None
+    raise ValueError(
+        f"JSON can hold lists, tuples and dicts with string keys, not this {type(tree).__name__}"
+    )
+
+
+def _from_json(stored: Any) -> ArrayTree:
+    if stored is None:
+        return None
+    if "dict" in stored:
+        return {name: _from_json(part) for name, part in stored["dict"].items()}
+    for kind in (list, tuple):
+        if kind.__name__ in stored:
+            return kind(map(_from_json, stored[kind.__name__]))
+    if (dtype := jnp.dtype(stored["dtype"])).itemsize > 16:
+        raise TypeError(f"{dtype} is no number")
+    return np.array(stored["values"], dtype).reshape(stored["shape"])
+
+
+def _is_float(x: Array) -> bool:
+    return jnp.issubdtype(x.dtype, jnp.floating)

@@ -14,7 +14,6 @@ from jax import Array
 from maqac_envs import Observation, TimeStep
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_known
-from maqac_rollout import columns
 from maqac_rollout.types import Row
 from maqac_rollout.views import (
     ACTIONS,
@@ -25,9 +24,9 @@ from maqac_rollout.views import (
     extent,
     is_known_when_acting,
     look_back,
+    read_view,
     resolve,
 )
-from maqac_rollout.windows import read_view
 
 # The offset of each column that a `Batch` carries anyway, as next_obs, action and reward.
 _IN_A_BATCH = {OBS: 1, ACTIONS: 0, REWARDS: 0}
@@ -46,7 +45,7 @@ class History(flax.struct.PyTreeNode):
             raise ValueError("a history starts from one env's timestep.obs; use jax.vmap for more")
         views = None if views is None else team_views(views)
         row = Row(TimeStep.first(obs), jnp.zeros(obs.action_mask.shape, jnp.float32))
-        return cls(columns.repeat(row, look_back(views) + 1), views)
+        return cls(repeat(row, look_back(views) + 1), views)
 
     def push(self, action: Array, timestep: TimeStep) -> "History":
         """Add the `action` chosen from the newest row, and the `timestep` that followed."""
@@ -60,7 +59,7 @@ class History(flax.struct.PyTreeNode):
             raise ValueError(f"timestep must be a TimeStep, not {type(timestep).__name__}")
         rows = self.rows.replace(action=self.rows.action.at[-1].set(_as_features(action, mask)))
         newest = Row(timestep.replace(metrics={}), jnp.zeros(mask.shape))
-        return self.replace(rows=columns.append(rows, newest))
+        return self.replace(rows=append(rows, newest))
 
     def observation(self) -> Observation:
         """What the learner gets at the newest row."""
@@ -144,6 +143,18 @@ def last_steps(count: int) -> Views | None:
         OBS: View(shift=f"{1 - count}:0"),
         "prev_actions": View(ACTIONS, shift=f"{1 - count}:-1"),
     }
+
+
+def append(recent: ArrayTree, newest: ArrayTree) -> ArrayTree:
+    """`recent` [L, ...] without its oldest entry, and with `newest` at the end."""
+    return jax.tree.map(
+        lambda xs, x: jnp.concatenate([xs[1:], jnp.asarray(x, xs.dtype)[None]]), recent, newest
+    )
+
+
+def repeat(entry: ArrayTree, length: int) -> ArrayTree:
+    """`entry` [...] as [length, ...]."""
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (length, *jnp.shape(x))), entry)
 
 
 def _is_input(view: View) -> bool:

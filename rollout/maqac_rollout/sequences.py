@@ -6,10 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from maqac_envs.types import ArrayTree
-from maqac_rollout.replay import Replay, read_observation
+from maqac_rollout.replay import Replay, Window, n_step_transition, read_observation
 from maqac_rollout.types import Batch, Row
 from maqac_rollout.views import Views
-from maqac_rollout.windows import Window, n_step_transition
 
 
 class SequenceBatch(flax.struct.PyTreeNode):

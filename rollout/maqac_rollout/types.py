@@ -14,7 +14,10 @@ PolicyFn: TypeAlias = Callable[[Array, Observation], Array]
 
 
 class Row(PyTreeNode):
-    """A timestep and the action chosen from it. On a `last` row, the action has no effect."""
+    """A timestep and the action chosen from it, whose reward is in the next row.
+
+    The action has no effect on a `last` row, nor for an agent that is inactive or `cut`.
+    """
 
     timestep: TimeStep
     action: Array  # int32 [A] or float32 [A, D]

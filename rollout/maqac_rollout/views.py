@@ -1,19 +1,26 @@
-"""Declare which steps of which column a policy reads."""
+"""Declare which steps of which column a policy reads, and read them."""
 
 import dataclasses
 import numbers
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from flax.core import FrozenDict
+from jax import Array
 
+from maqac_envs.branching import select
+from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
 
 OBS, ACTIONS, REWARDS = "obs", "actions", "rewards"
 
 _RANGE = re.compile(r"([+-]?\d+):([+-]?\d+)(?::(\d+))?")
+_FARTHEST = 10_000  # steps from the present
+_MOST_VIEWS = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,9 +46,10 @@ class View:
     def __post_init__(self) -> None:
         # Views are static arguments of compiled functions, so they must be hashable.
         shift = self.shift.tolist() if isinstance(self.shift, np.ndarray) else self.shift
-        object.__setattr__(
-            self, "shift", tuple(shift) if isinstance(shift, list | range) else shift
-        )
+        if isinstance(shift, range) and shift[2 * _FARTHEST + 1 :]:
+            shift = shift[0], shift[-1]  # its ends are enough to have it refused
+        shift = tuple(shift) if isinstance(shift, list | range) else shift
+        object.__setattr__(self, "shift", shift)
 
 
 Views: TypeAlias = Mapping[str, View]
@@ -51,6 +59,8 @@ def resolve(views: Views) -> Views:
     """`views`, checked and frozen, each with its `data_col` filled in."""
     if not isinstance(views, Mapping) or not views:
         raise ValueError(f"views must be a dict such as {{'obs': View()}}, not {views!r}")
+    if len(views) > _MOST_VIEWS:
+        raise ValueError(f"there may be {_MOST_VIEWS} views, not {len(views):,}")
     resolved = {}
     for name, view in views.items():
         if not isinstance(name, str) or not isinstance(view, View):
@@ -97,6 +107,32 @@ def look_back(views: Views | None) -> int:
     return max([0, *(-int(extent(view)[0]) for view in (views or {}).values())])
 
 
+def read_view(
+    view: View,
+    entry: Callable[[Array], ArrayTree],
+    *,
+    past: Array,
+    future: Array | None = None,
+    initial: ArrayTree = None,
+) -> ArrayTree:
+    """`view` at a step. Acting, training batches and replay all read through this function.
+
+    `entry(offset)` gives the column's entry that many steps later. It counts from `past` steps
+    back to `future` steps ahead. Earlier, an observation repeats the first one, and any other
+    column is `initial`, by default zero. Later, everything is zero.
+    """
+
+    def at(offset: Array) -> ArrayTree:
+        value = entry(jnp.clip(offset, -past, future))
+        zeros = jax.tree.map(jnp.zeros_like, value)
+        if view.data_col != OBS:
+            value = select(offset < -past, zeros if initial is None else initial, value)
+        return value if future is None else select(offset > future, zeros, value)
+
+    shifts = jnp.asarray(np.asarray(offsets(view), np.int32))
+    return jax.vmap(at)(shifts) if len(shifts) > 1 else at(shifts[0])
+
+
 def to_json(views: Views) -> dict[str, Any]:
     """Plain data, from which `from_json` makes the views again."""
     return {
@@ -116,6 +152,8 @@ def _check(view: View) -> None:
         if not isinstance(getattr(view, flag), bool):
             raise ValueError(f"{flag} must be True or False, not {getattr(view, flag)!r}")
     require_integer("batch_repeat_value", view.batch_repeat_value)
+    if max(map(abs, extent(view))) > _FARTHEST or len(offsets(view)) > 2 * _FARTHEST + 1:
+        raise ValueError(f"a shift or a history may reach {_FARTHEST:,} steps from the present")
     if not is_known_when_acting(view) and view.used_for_compute_actions:
         unknown = "the future" if extent(view)[1] > 0 else f"this step's {view.data_col!r}"
         raise ValueError(

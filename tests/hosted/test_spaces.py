@@ -45,7 +45,7 @@ def test_every_discrete_action_has_one_number(space):
     numbers = np.arange(interface.spec().action_size)
     actions = [interface.to_env_action(np.array([n]), np.array([True])) for n in numbers]
     assert all(map(space.contains, actions))
-    assert [interface.from_env_action(x).item() for x in actions] == numbers.tolist()
+    assert [interface.agents[0].actions.from_env(x) for x in actions] == numbers.tolist()
     space.seed(0)
     assert any(np.array_equal(x, y) for y in [space.sample()] for x in actions)
 
@@ -56,7 +56,7 @@ def test_a_continuous_action_lies_in_its_box_and_comes_back(space, x):
     joint = interface.no_action() + np.float32(x)
     action = np.asarray(interface.to_env_action(joint, np.array([True])))
     assert space.contains(action)
-    np.testing.assert_allclose(interface.from_env_action(action), joint, atol=1e-5)
+    np.testing.assert_allclose(interface.agents[0].actions.from_env(action), joint[0], atol=1e-5)
     if space.is_bounded():
         even = np.interp(x, [-1, 1], [space.low.min(), space.high.max()])
         np.testing.assert_allclose(action, even, atol=1e-4)

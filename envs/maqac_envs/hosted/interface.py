@@ -102,7 +102,9 @@ class Interface:
         """With `low` and `high` for the bounds that its Box actions lack."""
         actions: list[Any] = [x.actions for x in self.agents]
         if self.spec().discrete or not any(None in x.low + x.high for x in actions):
-            raise ValueError("action_bounds are for a Box that lacks a bound, and this env has none")
+            raise ValueError(
+                "action_bounds are for a Box that lacks a bound, and this env has none"
+            )
         pairs = zip(self.agents, actions, strict=True)
         agents = (dataclasses.replace(agent, actions=x.bounded(low, high)) for agent, x in pairs)
         return dataclasses.replace(self, agents=tuple(agents))
@@ -139,7 +141,9 @@ class Interface:
         mask = info.get(MASK) if isinstance(info, Mapping) else None
         return [None] * len(self.agents) if mask is None else self.by_agent(mask)
 
-    def observation(self, observed: Any, info: Any = None, masks: Sequence[Any] = ()) -> Observation:
+    def observation(
+        self, observed: Any, info: Any = None, masks: Sequence[Any] = ()
+    ) -> Observation:
         """One of the env's own observations. If the env has a `state()`, `global_state` is 0."""
         seen = self.by_agent(observed)
         active = np.array([[x is not None for x in seen]])
@@ -231,7 +235,9 @@ def _named(features: NDArray[Any], images: list[NDArray[Any]]) -> Any:
 
 def _require_count(agents: Sized) -> None:
     if not 0 < len(agents) <= _MOST_AGENTS:
-        raise ValueError(f"the env has {len(agents):,} agents, and maqac takes 1 to {_MOST_AGENTS:,}")
+        raise ValueError(
+            f"the env has {len(agents):,} agents, and maqac takes 1 to {_MOST_AGENTS:,}"
+        )
 
 
 def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
