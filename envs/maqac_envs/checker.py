@@ -27,7 +27,7 @@ def check(env: Env, *, steps: int | None = None, seed: int = 0) -> None:
 
     Args:
         env: the env to check.
-        steps: how long to play, up to 200,000. By default `spec.max_steps`, or 1,000 without a limit.
+        steps: how long to play, up to 200,000. By default `spec.max_steps`, or else 1,000.
         seed: for the resets, steps and actions.
     """
     check_structure(env)

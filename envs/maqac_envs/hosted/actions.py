@@ -108,7 +108,7 @@ class Ranges:
     def limits(self, working: DTypeLike, result: DTypeLike) -> NDArray[Any]:
         """[2, size]: the outermost floats of type `working` within the Box and a `result`."""
         kind = np.dtype(result)
-        info: Any = np.finfo(kind) if kind.kind == "f" else np.iinfo("i1" if kind == bool else kind)
+        info: Any = np.finfo(kind) if kind.kind == "f" else np.iinfo("i1" if kind.kind == "b" else kind)
         least, most = _inward(*np.array([[info.min], [info.max]], info.dtype), working)
         return _inward(np.fmax(self.bounds[0], least), np.fmin(self.bounds[1], most), working)
 

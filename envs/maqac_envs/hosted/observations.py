@@ -99,8 +99,8 @@ def parts_of(space: spaces.Space[Any], owner: str) -> tuple[Part, ...]:
     parts = tuple(itertools.islice(found, _MOST_PARTS + 1))
     if len(parts) > _MOST_PARTS or sum(x.width for x in as_numbers(parts)) > _MOST_NUMBERS:
         raise ValueError(
-            f"the observation space of {owner} is too large: maqac reads {_MOST_NUMBERS:,} numbers, "
-            f"with choices as one-hot, in up to {_MOST_PARTS:,} arrays"
+            f"the observation space of {owner} is too large: maqac reads {_MOST_NUMBERS:,} "
+            f"numbers, with choices as one-hot, in up to {_MOST_PARTS:,} arrays"
         )
     return parts
 
