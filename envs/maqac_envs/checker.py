@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from maqac_envs import entities, layouts
-from maqac_envs.hosted.env import host_of
 from maqac_envs.sampling import random_action
 from maqac_envs.tasks import is_inherited, teams_of
 from maqac_envs.types import ArrayTree, Env, EnvSpec, Observation, TimeStep
@@ -41,14 +40,14 @@ def check(env: Env, *, steps: int | None = None, seed: int = 0) -> None:
     keys = jax.random.split(jax.random.key(seed), _LANES)
 
     def play() -> list[TimeStep]:
-        if host_of(env):
+        if env.on_host:
             return [_play_on_host(env, key, steps) for key in keys]
         # Traced afresh on each call, so that state kept in Python shows up as a difference.
         every = jax.device_get(jax.jit(jax.vmap(lambda key: _play(env, key, steps)))(keys))
         return [jax.tree.map(lambda x, lane=lane: x[lane], every) for lane in range(_LANES)]
 
     advice = "keep all memory in the state, and draw all randomness from the key"
-    if host_of(env):
+    if env.on_host:
         advice = "let the seed that reset is given decide the whole episode"
     episodes = play()
     for episode, again in zip(episodes, play(), strict=True):

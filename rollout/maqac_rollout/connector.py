@@ -235,14 +235,15 @@ def _require_one(state: ConnectorState) -> None:
 
 def _as_arrays(column: str, value: ArrayTree) -> ArrayTree:
     """A copy of `value` with JAX arrays as leaves."""
-    try:
-        if all(len(path) <= _DEEPEST for path, _ in jax.tree.leaves_with_path(value)):
-            return jax.tree.map(jnp.array, value)
-    except (TypeError, ValueError, RecursionError):
-        pass
-    raise ValueError(
-        f"column {column!r} must be an array or a pytree of arrays, at most {_DEEPEST} deep"
+    parts = jax.tree.leaves_with_path(
+        value, is_leaf=lambda path, _: len(path) > _DEEPEST, is_leaf_takes_path=True
     )
+    if any(len(path) > _DEEPEST for path, _ in parts):
+        raise ValueError(f"column {column!r} is nested more than {_DEEPEST} deep")
+    try:
+        return jax.tree.map(jnp.array, value)
+    except (TypeError, ValueError):
+        raise ValueError(f"column {column!r} must be an array or a pytree of arrays") from None
 
 
 def _conform(column: str, value: ArrayTree, initial: ArrayTree, *, axes: int = 0) -> ArrayTree:

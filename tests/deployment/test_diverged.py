@@ -16,9 +16,13 @@ from tests.probes import small
 @pytest.mark.parametrize("part", ["learner", "normalizer"])
 def test_nan_is_refused(path, part):
     policy = random_policy(CHOOSING, small())
-    broken = jax.tree.map(lambda x: x * np.float32("nan") if x.dtype.kind == "f" else x, getattr(policy, part))
+    broken = jax.tree.map(
+        lambda x: x * np.float32("nan") if x.dtype.kind == "f" else x, getattr(policy, part)
+    )
     with pytest.raises(ValueError, match=f"this policy's {part}.* not finite"):
-        (maqac.save if path.endswith("npz") else maqac.export)(policy.replace(**{part: broken}), path)
+        (maqac.save if path.endswith("npz") else maqac.export)(
+            policy.replace(**{part: broken}), path
+        )
     assert not list(Path().iterdir())
 
 

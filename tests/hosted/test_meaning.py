@@ -22,13 +22,14 @@ from tests.hosted.outside import Aim
 from tests.probes import small
 
 KEY = jax.random.key(0)
+NOISE = np.random.default_rng(0)
 UNIT = spaces.Box(0, 99, (1,))
 
 
 class Shifts(pettingzoo.ParallelEnv):
     """Each sees the step. `early` is truncated after 3 steps, and `late` after 6."""
 
-    possible_agents = ("early", "late")
+    possible_agents, render_mode = ("early", "late"), None
 
     def __init__(self, max_cycles=None):
         self.metadata, self.max_cycles = {}, max_cycles
@@ -41,7 +42,7 @@ class Shifts(pettingzoo.ParallelEnv):
 
     def reset(self, seed=None, options=None):
         self.agents, self.age = list(self.possible_agents), 0
-        return dict.fromkeys(self.agents, np.zeros(1)), {}
+        return dict.fromkeys(self.agents, np.zeros(1)), {x: {} for x in self.agents}
 
     def step(self, actions):
         assert list(actions) == self.agents
@@ -49,7 +50,7 @@ class Shifts(pettingzoo.ParallelEnv):
         cut = {name: self.age >= (3 if name == "early" else 6) for name in actions}
         self.agents = [name for name in cut if not cut[name]]
         seen = dict.fromkeys(cut, np.full(1, self.age))
-        return seen, self.pay(actions), dict.fromkeys(cut, False), cut, {}
+        return seen, self.pay(actions), dict.fromkeys(cut, False), cut, {x: {} for x in cut}
 
     def pay(self, actions):
         return dict.fromkeys(actions, 1.0)
@@ -153,9 +154,9 @@ def paying(pay, agents="ab"):
         (lambda: paying(lambda _, *bids: np.eye(4)[sum(bids) % 4], "abcd"), True),
         (lambda: paying(lambda _, a, b: (a, b)), False),
         (lambda: paying(lambda luck, a, b: np.eye(2)[luck.integers(2)] * (a + b + 1)), False),
-        (lambda: paying(lambda _, *all: np.random.normal(size=5), "abcde"), False),  # noqa: NPY002
-        (lambda: envs.make("pettingzoo:mpe2.simple_adversary_v3"), True),
-        (lambda: envs.make("pettingzoo:mpe2.simple_tag_v3"), True),
+        (lambda: paying(lambda _, *all: NOISE.normal(size=5), "abcde"), False),
+        (lambda: envs.make("pettingzoo:mpe2.simple_crypto_v3"), True),
+        (lambda: envs.make("pettingzoo:mpe2.simple_tag_v4"), True),
         (lambda: envs.make("pettingzoo:mpe2.simple_speaker_listener_v4"), False),
         (lambda: envs.make("pettingzoo:mpe2.simple_spread_v4"), False),
         (lambda: envs.make("gymnasium:lbforaging:Foraging-5x5-2p-1f-v3"), False),
@@ -320,19 +321,20 @@ def test_a_wrapper_that_keeps_statistics_is_refused_by_name():
         "NormalizeReward": lambda: wrappers.NormalizeReward(Aim()),
         "Centred": lambda: Centred(Aim()),
         "TransformObservation": lambda: wrappers.TransformObservation(Aim(), Average(), None),
-        "observation_lambda": lambda: supersuit.observation_lambda_v0(Shifts(), Average(), lambda x: x),
+        "observation_lambda": lambda: supersuit.observation_lambda_v0(
+            Shifts(), Average(), lambda x: x
+        ),
     }.items():
         with pytest.raises(ValueError, match=f"{name} keeps statistics.*drop it"):
             hosted(make)
 
 
 def test_a_wrapper_that_forgets_or_is_frozen_is_taken():
-    noise = np.random.default_rng(0).normal
     for make in [
         lambda: frozen(wrappers.NormalizeObservation(Aim())),
         lambda: Forgetful(Aim()),
         lambda: wrappers.FrameStackObservation(Aim(), 2),
-        lambda: wrappers.TransformReward(Aim(), lambda x: x + noise()),
+        lambda: wrappers.TransformReward(Aim(), lambda x: x + NOISE.normal()),
     ]:
         assert hosted(make).spec.num_agents == 1
 

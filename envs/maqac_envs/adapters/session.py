@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from maqac_envs.adapters.spaces import plain, take
 from maqac_envs.checker import check_structure
-from maqac_envs.hosted.env import host_of
 from maqac_envs.jitted import Jitted
 from maqac_envs.rendering import Camera, find_qpos, find_robot, step_seconds
 from maqac_envs.types import ArrayTree, Env, TimeStep
@@ -46,7 +45,7 @@ class Session:
             raise ValueError(f"env must be an Env, such as envs.make(id) gives, not {env!r}")
         if render_mode not in (None, "rgb_array"):
             raise ValueError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}")
-        self.env = copy.deepcopy(env) if host_of(env) else env  # which plays one episode at a time
+        self.env = copy.deepcopy(env) if env.on_host else env  # which plays one episode at a time
         self.spec = env.spec
         self._camera = Camera(find_robot(env), _FRAME_SIZE) if render_mode else None
         check_structure(env)

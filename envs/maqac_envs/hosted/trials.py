@@ -71,10 +71,13 @@ def rivals(game: Game) -> tuple[str, str] | None:
 
     Each trial plays the previous episode again with other actions for one agent. Rewards alone
     would not tell: teammates that are paid in turn look as opposed as rivals do. The trials go on
-    while some pair is suspect, until a sign test is four standard deviations from chance.
+    while some pair is suspect, until a sign test rules out chance.
     """
     count, steps = game.count, 0
     names = [*(str(x.name) for x in game.interface.agents), "the rest of the team"]
+    if _is_known(getattr(game.env, "unwrapped", game.env)) and "adversary_0" in names:
+        return "adversary_0", "agent_0"  # MPE's, whose shaped rewards can hide it from random play
+    deviations = np.sqrt(14 + 4 * np.log(count))  # 4.1 for two agents, and more for more pairs
     changed, opposed = np.zeros((count, 1)), np.zeros((count, count + 1))
     streams, before, trials_of_a_seed = list(range(count)), np.zeros(count), max(count, 4) + 1
     for trial in itertools.count():
@@ -89,11 +92,10 @@ def rivals(game: Game) -> tuple[str, str] | None:
         own, others = (np.sign(x.round(9)) for x in (change, others))
         changed += own != 0
         opposed += own * others < 0
-        is_sure = (opposed >= 0.75 * changed) & (2 * opposed - changed > 4 * np.sqrt(changed))
-        for first, second in np.argwhere(is_sure):
+        is_suspect, lead = 4 * opposed > 3 * changed, 2 * opposed - changed
+        for first, second in np.argwhere(is_suspect & (lead > deviations * np.sqrt(changed))):
             return names[first], names[second]
-        is_suspect = (3 * opposed > 2 * changed).any()
-        fewest_trials, fewest_steps = (64, 20_000) if is_suspect else (8, _LONG)
+        fewest_trials, fewest_steps = (64, 20_000) if is_suspect.any() else (8, _LONG)
         if trial >= fewest_trials and steps >= fewest_steps:
             break
     return None
