@@ -229,6 +229,9 @@ SPACES = {
     "bounded": spaces.Box(np.float32([[-2, 0.1], [3, 7]]), np.float32([[2, 0.7], [3, 9]])),
     "open": spaces.Box(np.float32([-np.inf, 1, -np.inf, 0]), np.float32([np.inf, np.inf, 4, 1])),
     "whole": spaces.Box(0, 10, (2,), np.int64),
+    "half": spaces.Box(-0.1, 0.3, (2,), np.float16),
+    "double": spaces.Box(-0.1, 0.3, (3,), np.float64),
+    "bytes": spaces.Box(0, 255, (1,), np.uint8),
     "choice": spaces.Discrete(4, start=-1),
     "choices": spaces.MultiDiscrete([[2, 3]], start=[[5, 0]]),
     "bits": spaces.MultiBinary(3),
@@ -246,11 +249,20 @@ def test_env_actions_are_those_that_the_env_got_in_training(space):
     found = jax.jit(jax.vmap(lambda x: env_actions(interface, x)["env_action"]))(actions)
     for action, answer in zip(actions, np.asarray(found), strict=True):
         np.testing.assert_allclose(answer, interface.to_env_action(action, [True]), 1e-5, 1e-6)
-        assert space.contains(answer.astype(space.dtype))
+        assert space.contains(answer)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("names", [("open", "whole"), ("choice", "choices")])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("open", "whole"),
+        ("half", "bytes"),
+        ("double", "open"),
+        ("choice", "choices"),
+        ("bits", "choice"),
+    ],
+)
 def test_each_agent_has_an_output_in_its_own_space(names):
     own = spaces.Tuple(SPACES[name] for name in names)
     interface = Interface.of_gymnasium(spaces.Tuple([spaces.Box(0, 1, (13,))] * 2), own)
@@ -262,6 +274,7 @@ def test_each_agent_has_an_output_in_its_own_space(names):
     for row, expected in enumerate(interface.to_env_actions(outputs["action"])):
         for agent, action in enumerate(expected):
             np.testing.assert_allclose(outputs[f"env_action.{agent}"][row], action, 1e-4, 1e-5)
+            assert own[agent].contains(outputs[f"env_action.{agent}"][row])
     stored = onnxruntime.InferenceSession("policy.onnx").get_modelmeta().custom_metadata_map
     assert Interface.from_json(json.loads(stored["maqac"])["interface"]) == interface
 

@@ -108,9 +108,12 @@ class Ranges:
     def limits(self, working: DTypeLike, result: DTypeLike) -> NDArray[Any]:
         """[2, size]: the outermost floats of type `working` within the Box and a `result`."""
         kind = np.dtype(result)
-        info: Any = np.finfo(kind) if kind.kind == "f" else np.iinfo("i1" if kind.kind == "b" else kind)
-        least, most = _inward(*np.array([[info.min], [info.max]], info.dtype), working)
-        return _inward(np.fmax(self.bounds[0], least), np.fmin(self.bounds[1], most), working)
+        info: Any = (
+            np.finfo(kind) if kind.kind == "f" else np.iinfo("i1" if kind.kind == "b" else kind)
+        )
+        least, most = _inward(np.array([[info.min], [info.max]], info.dtype), working)
+        low, high = self.bounds
+        return _inward(np.array([np.fmax(low, least), np.fmin(high, most)]), working)
 
     def bounded(self, low: float, high: float) -> "Ranges":
         """With `low` and `high` for the bounds that it lacks."""
@@ -127,7 +130,7 @@ class Ranges:
         return np.array([self.low, self.high], float)
 
     @functools.cached_property
-    def _numbers(self) -> NDArray[Any]:
+    def _numbers(self) -> Any:
         return np.nan_to_num(self.bounds)
 
     @functools.cached_property
@@ -170,7 +173,7 @@ def actions_of(space: spaces.Space[Any], owner: str) -> Choices | Ranges:
 
 def _ranges_of(space: spaces.Box, shape: tuple[int, ...]) -> Ranges:
     """An integer Box holds an infinite bound as its type's extreme, and notes that it has none."""
-    low, high = _inward(space.low.ravel(), space.high.ravel(), float)
+    low, high = _inward(np.reshape([space.low, space.high], (2, -1)), float)
     has_low = np.ravel(space.bounded_below) & (low > -_UNBOUNDED)
     has_high = np.ravel(space.bounded_above) & (high < _UNBOUNDED)
     if (low > high).any():
@@ -179,9 +182,8 @@ def _ranges_of(space: spaces.Box, shape: tuple[int, ...]) -> Ranges:
     return Ranges(shape, str(space.dtype), tuple(lows), tuple(highs))
 
 
-def _inward(low: NDArray[Any], high: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
-    """[2, size]: the bounds as floats of `dtype`, each rounded towards the other."""
-    exact = np.array([low, high])
+def _inward(exact: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
+    """Lower and upper bounds [2, size] as floats of `dtype`, each rounded towards the other."""
     with np.errstate(over="ignore"):
         near = exact.astype(dtype)
         inner = np.nextafter(near, np.array([[np.inf], [-np.inf]], dtype))

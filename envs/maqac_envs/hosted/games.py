@@ -155,7 +155,7 @@ class GymnasiumGame(Game):
         last, active = (ended | cut).all(), ~ended & ~(cut & self._was_cut)
         self._was_cut = cut
         seen, masks = self.interface.by_agent(observed), self.masks(info, active, last)
-        return Outcome(seen, masks, rewards, ended, active, cut & active & ~last, last)
+        return Outcome(seen, masks, rewards, ended.tolist(), active, cut & active & ~last, last)
 
 
 class PettingZooGame(Game):

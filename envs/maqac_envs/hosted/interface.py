@@ -96,7 +96,8 @@ class Interface:
             actions = kind(**_with_tuples(stored["actions"]))
             return Agent(stored["name"], parts, actions, stored["sees_mask"])
 
-        return cls(**stored | {"agents": tuple(map(agent, stored["agents"]))})
+        fields: dict[str, Any] = {**stored, "agents": tuple(map(agent, stored["agents"]))}
+        return cls(**fields)
 
     def bounded(self, low: float, high: float) -> "Interface":
         """With `low` and `high` for the bounds that its Box actions lack."""

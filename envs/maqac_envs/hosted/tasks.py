@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from maqac_envs import plugins
 from maqac_envs.hosted import trials
@@ -43,15 +44,12 @@ class _Options:
         for name in ("team_reward", "use_state"):
             if not isinstance(value := getattr(self, name), bool):
                 raise ValueError(f"{name} must be true or false, not {value!r}")
-        match self.action_bounds:
-            case None:
-                pass
-            case [numbers.Real() as low, numbers.Real() as high] if (
-                -1e30 < float(low) < float(high) < 1e30
-            ):
-                self.action_bounds = [float(low), float(high)]
-            case other:
-                raise ValueError(f"action_bounds must be [low, high], both finite, not {other!r}")
+        if (given := self.action_bounds) is not None:
+            bounds = np.array(given, object)
+            is_pair = bounds.shape == (2,) and all(isinstance(x, numbers.Real) for x in bounds)
+            if not (is_pair and -1e30 < bounds[0] < bounds[1] < 1e30):
+                raise ValueError(f"action_bounds must be [low, high], both finite, not {given!r}")
+            self.action_bounds = bounds.astype(float).tolist()
 
 
 _DEFAULTS = vars(_Options())
