@@ -1,82 +1,46 @@
-"""Time maqac and its peers in turn, on the device that JAX finds.
+"""Measure the time and the peak memory of maqac's features, on the device that JAX finds.
 
-It prints a table of the ratios, and then one line of JSON. `scripts/install_peers.sh` installs the
-peers; a measure whose peer is missing is reported as skipped. The default measures take about an
-hour. `discrete` and `continuous` take up to a day each, so they run only when named, and go on
-from their --record. `return`, `ant`, `hopper` and `walker` check for a floor, far below the targets
-of `continuous`, and run only when named too.
+Each measure is a new process with an empty compilation cache. A name also chooses the measures
+that begin with it and a dash, so `train` runs every learner. With no name, all the features are
+measured. `gpu` ends within ten minutes, and `peer` needs the venvs of `scripts/install_peers.sh`.
+For how well a learner learns, use `maqac train` and `maqac report`.
 """
 
 import argparse
-import dataclasses
-import functools
+import itertools
 import json
-import math
 import os
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
-from benchmarks import continuous, discrete, gpu, host_envs, learning, suites, throughput
-from benchmarks.bench import Bench, Result
-from benchmarks.plot import draw_returns
+from benchmarks.bench import Bench
+from benchmarks.measures import FEATURES, GPU, PEERS
 
-from maqac_envs.files import write_atomically
-
-MEASURES = {
-    "update": throughput.update,
-    "mappo": throughput.mappo,
-    "envs": throughput.envs,
-    "mjx": throughput.mjx,
-    "start": throughput.start,
-    "start-smax": throughput.start_smax,
-    "agents": throughput.agents,
-    "replay": throughput.replay,
-    "sweep": throughput.sweep,
-    "sbx": learning.against_sbx,
-    "host": host_envs.collecting,
-    "host-return": host_envs.learning,
-    "pendulum": host_envs.pendulum,
-    "gpu": gpu.measure,
-}
-USUAL = list(MEASURES)
-MEASURES |= {
-    "return": learning.default_return,
-    "ant": learning.split("mamujoco-ant-4x2", target=2500, as_sweep=False),
-    "hopper": learning.split("mamujoco-hopper-3x1", target=2500, as_sweep=True),
-    "walker": learning.split("mamujoco-walker-2x3", target=3000, as_sweep=True),
-}
-SUITES = discrete.SUITE, continuous.SUITE
-# These also take the command line, and run only when named.
-ON_REQUEST = {
-    name: functools.partial(function, suite=suite)
-    for suite in SUITES
-    for name, function in [(suite.name, suites.measure), (f"{suite.name}-report", suites.report)]
-}
+MEASURES = FEATURES | GPU | PEERS
+GPU_SECONDS = 570  # for all of `gpu`, which leaves the rest of ten minutes for starting
+MOST_SCALE = 1000
 
 
 def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"Names: {', '.join(MEASURES)}")
     add = parser.add_argument
-    names = ", ".join(MEASURES | ON_REQUEST)
-    add("measures", nargs="*", metavar="MEASURE", help=f"of: {names} (default: up to gpu)")
+    add("names", nargs="*", metavar="NAME", help="the measures to run")
+    add("--inputs", nargs="+", choices=["small", "large"], default=["small"], help="default: small")
+    add("--scale", nargs="+", type=float, default=[1.0], help="factors for the sizes (default: 1)")
     add("--peers", type=Path, default="peers", metavar="DIR", help="their venvs (default: peers)")
     add("--out", type=Path, metavar="DIR", help="for results and runs (default: new, under runs/)")
-    add("--scale", type=float, default=1.0, help="shorten the runs by this factor, to try it out")
-    suites.add_arguments(parser, SUITES)
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.measures if name not in MEASURES | ON_REQUEST]:
-        parser.error(f"unknown measure {unknown[0]!r}; choose from {names}")
-    if not 0 < arguments.scale < math.inf:
-        parser.error(f"scale must be above 0, not {arguments.scale}")
-    try:
-        suites.require_tasks(arguments.tasks, [x for x in SUITES if x.name in arguments.measures])
-        for suite in SUITES:
-            suites.prepare_record(arguments, suite)
-    except ValueError as error:
-        parser.error(str(error))
-    name = time.strftime(f"benchmark-%Y%m%d-%H%M%S-{os.getpid()}")
-    arguments.out = arguments.out or Path("runs", name)
+    arguments.measures = [] if arguments.names else list(FEATURES)
+    for name in arguments.names:
+        if not (chosen := [x for x in MEASURES if f"{x}-".startswith(f"{name}-")]):
+            parser.error(f"unknown measure {name!r}; --help lists them")
+        arguments.measures += chosen
+    if not all(0 < scale <= MOST_SCALE for scale in arguments.scale):
+        parser.error(f"a scale must be above 0 and at most {MOST_SCALE:,}")
+    stamp = time.strftime(f"benchmark-%Y%m%d-%H%M%S-{os.getpid()}")
+    arguments.out = (arguments.out or Path("runs", stamp)).absolute()
     try:
         arguments.out.mkdir(parents=True)
     except OSError as error:
@@ -84,38 +48,44 @@ def parse() -> argparse.Namespace:
     return arguments
 
 
-def table(results: list[Result], *, judged: bool) -> str:
-    def number(x: float | None) -> str:
-        return "" if x is None else f"{x:,.0f}" if abs(x) >= 100 else f"{x:#.3g}"
+def row(result: dict[str, Any]) -> str:
+    """A line of the table. Curves are only in the file."""
 
-    lines = ["| Measure | maqac | Against | Ratio | Target | Outcome |", "|---" * 6 + "|"]
-    for result in results:
-        outcome = {True: "met", False: "missed", None: ""}[result.met if judged else None]
-        figures = map(number, (result.ours, result.theirs, result.ratio))
-        cells = result.name, *figures, result.target, result.note or outcome
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+    def number(x: float) -> str:
+        return f"{x:,.0f}" if abs(x) >= 100 else f"{x:.3g}"
+
+    cells = [result["measure"], result["input"], f"{result['scale']:g}"]
+    if "failed" in result:
+        cells += ["", "", f"failed: {result['failed']}"]
+    else:
+        named = result["figures"].items() if isinstance(result["figures"], dict) else []
+        figures = "; ".join(f"{k}: {number(x)}" for k, x in named if isinstance(x, int | float))
+        cells += [number(result["seconds"]), number(result["peak_megabytes"]), figures]
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> int:
     arguments = parse()
-    bench = Bench(arguments.out.resolve(), arguments.peers.absolute(), arguments.scale)
-    report = {"format_version": 1, "scale": bench.scale, "machine": bench.ours("machine")}
-    results: list[Result] = []
-    measures = MEASURES | {k: functools.partial(f, chosen=arguments) for k, f in ON_REQUEST.items()}
-    for name in dict.fromkeys(arguments.measures or USUAL):
-        print(f"Measuring {name}", file=sys.stderr, flush=True)
+    out, peers, gpu_deadline, failures = arguments.out, arguments.peers.absolute(), None, 0
+    machine = Bench(out, peers).python("machine").figures
+    print(", ".join(f"{name} {value}" for name, value in machine.items()), end="\n\n")
+    print("| Measure | Input | Scale | Seconds | Peak MB | Figures |\n" + "|---" * 6 + "|")
+    cases = itertools.product(arguments.measures, arguments.inputs, arguments.scale)
+    for name, size, scale in dict.fromkeys(cases):
+        if name in GPU:
+            gpu_deadline = gpu_deadline or time.monotonic() + GPU_SECONDS
+        deadline = gpu_deadline if name in GPU else None
+        bench = Bench(out / f"{name}-{size}-{scale}", peers, size == "large", scale, deadline)
+        result = {"measure": name, "input": size, "scale": scale, "machine": machine}
         try:
-            results += measures[name](bench)
-        except ChildProcessError as error:
-            results.append(Result(name, note=f"failed: {error}"))
-        report["results"] = [dataclasses.asdict(x) | {"ratio": x.ratio} for x in results]
-        write_atomically(bench.out / "results.json", json.dumps(report, indent=1).encode())
-    if any("curves" in result.details for result in results):
-        write_atomically(bench.out / "returns.png", draw_returns(results))
-    print(table(results, judged=bench.scale == 1), json.dumps(report), sep="\n\n")
-    print(f"Results are in {arguments.out}", file=sys.stderr)
-    return int(any(result.note.startswith("failed") for result in results))
+            result |= MEASURES[name](bench)._asdict()
+        except ChildProcessError as error:  # the others still count
+            result["failed"], failures = str(error), failures + 1
+        with (out / "results.jsonl").open("a") as file:
+            print(json.dumps(result), file=file)
+        print(row(result), flush=True)
+    print(f"Results are in {out}", file=sys.stderr)
+    return int(failures > 0)
 
 
 if __name__ == "__main__":

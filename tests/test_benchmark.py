@@ -1,76 +1,55 @@
-"""That the benchmark runs and judges rightly. No speed is asserted."""
+"""That the benchmark runs, and survives a measure that fails. No speed is asserted."""
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from scripts.benchmarks.bench import Bench, Result
+from scripts.benchmarks.bench import Bench
 
 SCRIPT = Path(__file__).parent.parent / "scripts" / "benchmark.py"
 
 
+def results():
+    return [json.loads(line) for line in Path("out/results.jsonl").read_text().splitlines()]
+
+
 @pytest.mark.parametrize(
-    ("result", "met"),
+    ("arguments", "message"),
     [
-        (Result("", 6, 2, at_least=3), True),
-        (Result("", 5, 2, at_least=3), False),
-        (Result("", 50, 300, at_most=0.2), True),
-        (Result("", 16, at_most=15), False),
-        (Result("", None, 300, at_most=0.2), False),  # the peer's return was never reached
-        (Result("", 6, None, at_least=3, note="skipped"), None),
-        (Result("", 6, 2), None),
+        (["--out", "earlier"], "choose another out"),
+        (["trai"], "unknown measure 'trai'"),
+        (["--scale", "nan"], "a scale must be above 0"),
     ],
 )
-def test_a_target_is_met_missed_or_not_judged(result, met):
-    assert result.met is met
-
-
-def test_it_never_writes_over_earlier_results(python):
+def test_a_mistake_is_refused_and_nothing_is_overwritten(python, arguments, message):
     Path("earlier").mkdir()
-    process = python(SCRIPT, "--out", "earlier", wait=False)
-    assert "choose another out" in process.communicate()[1]
+    process = python(SCRIPT, *arguments, wait=False)
+    assert message in process.communicate()[1]
     assert process.returncode == 2
 
 
-@pytest.mark.slow
-def test_a_missing_peer_is_skipped_and_the_rest_is_measured(python):
-    lines = python(SCRIPT, "update", "sbx", "--scale", "0.01", "--out", "out").splitlines()
-    (report,) = (json.loads(line) for line in lines if line.startswith("{"))
-    assert report == json.loads(Path("out/results.json").read_text())
-    measured = [x["ours"] is not None for x in report["results"]]
-    assert measured == [True] * (1 + report["machine"]["bfloat16"]) + [False]
-    assert sum(line.startswith("|") and "skipped" in line for line in lines) == len(measured)
+def test_a_process_gives_its_figures_and_its_peak(tmp_path):
+    code = "import json; print(json.dumps({'size': len(b'x' * 10**8)}))"
+    timing = Bench(tmp_path, tmp_path).run(sys.executable, "-c", code)
+    assert timing.figures == {"size": 10**8} and timing.peak_megabytes >= 100
 
 
-@pytest.mark.parametrize("device", ["NVIDIA H100", "cpu"])
-def test_the_gpu_measure_judges_a_gpu_alone_and_outlives_a_part_that_fails(monkeypatch, device):
-    monkeypatch.syspath_prepend(SCRIPT.parent)
-    from benchmarks import bench, gpu
-
-    def ours(self, worker, *arguments, **options):
-        if worker == "collecting_rates" and arguments[0] == "warp":
-            raise ChildProcessError("the time ran out")
-        spent = {"training": 58, "evaluation": 1, "saving": 1}
-        curve = [[0, 0, 0], [20, 9000, 10**6], [40, 10_500, 2 * 10**6], [60, 11_000, 3 * 10**6]]
-        return {
-            "machine": {"device": device},
-            "main_job": {"start": 50, "curve": curve, "seconds": spent},
-            "seeds_job": {"end": 50 if 8 in arguments else 20},
-            "collecting_rates": {"maqac": 95, "bare": 100},
-        }[worker]
-
-    monkeypatch.setattr(bench.Bench, "ours", ours)
-    results = gpu.measure(bench.Bench(Path(), Path(), 1))
-    found = [(x.ratio or x.ours, x.met) for x in results if x.target]
-    expected = [(40, True), (None, False), (2.5, False), (0.95, True)]
-    assert found == (expected if device != "cpu" else [(x, None) for x, _ in expected])
-    assert results[-1].note == "failed: the time ran out"
-
-
-def test_a_worker_that_runs_out_of_time_is_ended():
+def test_a_process_that_runs_out_of_time_is_ended(tmp_path):
+    bench = Bench(tmp_path, tmp_path, deadline=time.monotonic())
     with pytest.raises(ChildProcessError, match="the time ran out"):
-        Bench(Path(), Path(), 1)._run(
-            (sys.executable, "-c", "import time; time.sleep(99)"), None, 0
-        )
+        bench.run(sys.executable, "-c", "import time; time.sleep(99)")
+
+
+@pytest.mark.slow
+def test_a_missing_peer_is_reported_and_the_rest_is_measured(python):
+    names = "peer-di-engine", "update", "rollout", "report"
+    process = python(SCRIPT, *names, "--scale", "0.01", "--out", "out", wait=False)
+    table = process.communicate()[0]
+    peer, update, rollout, report = results()
+    assert process.returncode == 1 and "install_peers.sh" in peer["failed"]
+    assert update["figures"]["updates/s"] > 0 and len(rollout["figures"]) == 3
+    assert report["figures"] == {"runs": 20} and report["peak_megabytes"] > 0
+    assert all(f"| {name} | small | 0.01 |" in table for name in names)

@@ -1,1 +1,1 @@
-"""The parts of `scripts/benchmark.py`. Every timing has a process of its own."""
+"""The parts of `benchmark.py`. They use only the names that the docs show."""

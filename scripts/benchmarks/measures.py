@@ -1,0 +1,185 @@
+"""What is measured. A measure prepares its input, and returns the timing of one process."""
+
+import json
+import random
+import shutil
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from benchmarks.bench import Bench, Timing
+
+Measure = Callable[[Bench], Timing]
+
+# Each has a small and a large input.
+_ROBOTS = "mamujoco-swimmer-2x1", "mamujoco-humanoid-17x1"
+_BATTLES = "smax-3m", "smax-10m_vs_11m"
+_ON_HOST = "gymnasium:CartPole-v1", "gymnasium:Hopper-v5"
+_STEPS = 100_000
+_FEWEST_STEPS = 512
+
+
+def train(bench: Bench, *flags: Any, tasks: tuple[str, str] = _ROBOTS, out: str = "run") -> Timing:
+    steps = bench.scaled(_STEPS, _FEWEST_STEPS)
+    return _train(bench, out, "--env", bench.pick(*tasks), "--steps", steps, *flags)
+
+
+def _train(bench: Bench, out: str, *flags: Any) -> Timing:
+    timing = bench.maqac("train", "--out", out, *flags)
+    lines = (bench.folder / out / "metrics.jsonl").read_text().splitlines()
+    first, last = json.loads(lines[0]), json.loads(lines[-1])
+    figures = {"steps": last["step"], "seconds to the first evaluation": first["wall_time"]}
+    if spent := last["wall_time"] - first["wall_time"]:
+        figures["steps/s after it"] = (last["step"] - first["step"]) / spent
+    return timing._replace(figures=figures)
+
+
+def _brief_run(bench: Bench, out: str = "run", tasks: tuple[str, str] = _ROBOTS) -> Timing:
+    flags = "--steps", _FEWEST_STEPS, "--eval-episodes", 1
+    return _train(bench, out, "--env", bench.pick(*tasks), *flags)
+
+
+def start(bench: Bench, *, cached: bool) -> Timing:
+    """The default task, and a battle."""
+    brief = partial(_brief_run, bench, tasks=("mamujoco-halfcheetah-2x3", "smax-3m"))
+    if cached:
+        brief("earlier")
+    return brief()
+
+
+def imitate(bench: Bench, *, learner: str) -> Timing:
+    bench.python("record", bench.pick(*_ROBOTS), bench.scaled(1000, 20))
+    steps = bench.scaled(4000 if learner == "bc" else _STEPS, _FEWEST_STEPS)
+    return _train(bench, "run", "--algo", learner, "--data", "data", "--steps", steps)
+
+
+def replay(bench: Bench) -> Timing:
+    """A run that fills a large replay, trains a little and saves."""
+    rows = bench.scaled(1_000_000, 4 * _FEWEST_STEPS)
+    flags = "--replay-size", rows, "--warmup-steps", rows, "--steps", rows + 8 * _FEWEST_STEPS
+    return _train(bench, "run", "--env", bench.pick(*_ROBOTS), *flags)
+
+
+def evaluate(bench: Bench) -> Timing:
+    _brief_run(bench)
+    return bench.maqac("eval", "run", "--episodes", bench.scaled(100))
+
+
+def render(bench: Bench) -> Timing:
+    _brief_run(bench, tasks=(_BATTLES[0], _ROBOTS[1]))
+    return bench.maqac("render", "run", "--seconds", bench.scaled(10), "--out", "film.gif")
+
+
+def export(bench: Bench, *, suffix: str) -> Timing:
+    _brief_run(bench)
+    return bench.maqac("export", "run", "--out", f"policy.{suffix}")
+
+
+def report(bench: Bench) -> Timing:
+    """Copies of one run, as ten methods with synthetic curves."""
+    _brief_run(bench)
+    line = json.loads((bench.folder / "run" / "metrics.jsonl").read_text().splitlines()[-1])
+    noise, runs = random.Random(0), bench.scaled(bench.pick(100, 1000), 20)
+    for index in range(runs):
+        (folder := bench.folder / "study" / str(index)).mkdir(parents=True)
+        shutil.copy(bench.folder / "run" / "config.json", folder)
+        own = line | {"seed": index // 10, "sweep": {"tau": (1 + index % 10) / 100}}
+        points = (
+            own | {"step": 1000 * k, "wall_time": k, "eval_return": noise.gauss(k, 10)}
+            for k in range(1, 101)
+        )
+        (folder / "metrics.jsonl").write_text("".join(f"{json.dumps(x)}\n" for x in points))
+    return bench.maqac("report", "study", "--out", "report")._replace(figures={"runs": runs})
+
+
+def expert(bench: Bench) -> Timing:
+    written = bench.python("write_tracks", bench.scaled(bench.pick(4500, 45_000), 500))
+    timing = bench.maqac("expert", "vehicle_tracks_000.csv", "--out", "data")
+    return timing._replace(figures=written.figures)
+
+
+def program(function: str, small: Any, large: Any, count: int) -> Measure:
+    """`programs.function(input, count)`."""
+    return lambda bench: bench.python(function, bench.pick(small, large), bench.scaled(count))
+
+
+_SINGLE = "mujoco-halfcheetah", "mujoco-ant"
+_JAXMARLS_SIZES = (
+    *("--env-option", "simulator=jaxmarl", "--num-envs", 128, "--rollout-steps", 128),
+    *("--epochs", 4, "--minibatches", 4, "--burn-in", 0, "--memory", "gru", "--network", "mlp"),
+    *("--actor-width", 128, "--critic-width", 128, "--memory-width", 128),
+    *("--actor-depth", 1, "--critic-depth", 1, "--precision", "float32"),
+)
+
+FEATURES: dict[str, Measure] = {
+    "start-cold": partial(start, cached=False),
+    "start-cached": partial(start, cached=True),
+    **{
+        f"train-{name}": lambda bench, name=name: train(bench, "--algo", name)
+        for name in ("masac", "hasac", "isac", "matd3", "maddpg", "mappo", "ippo")
+    },
+    **{
+        f"train-{name}": lambda bench, name=name: train(bench, "--algo", name, tasks=_BATTLES)
+        for name in ("vdn", "qmix")
+    },
+    **{f"train-{name}": partial(imitate, learner=name) for name in ("bc", "gail")},
+    **{
+        f"recurrent-{name}": lambda bench, name=name: train(
+            bench, "--algo", name, *_JAXMARLS_SIZES, tasks=_BATTLES
+        )
+        for name in ("mappo", "ippo")
+    },
+    "sweep": lambda bench: train(bench, "--seeds", 8),
+    "views": lambda bench: train(bench, "--history", 4),
+    "host": partial(train, tasks=_ON_HOST),
+    "replay": replay,
+    "python-train": program("train", *_ROBOTS, _STEPS),
+    "python-trainer": program("trainer", *_ROBOTS, _STEPS),
+    "update": program("update", "float32", "bfloat16", 1000),
+    "agents": program("many_agents", 10, 100, 20),
+    "engine-c": program("engine_c", *_SINGLE, 10),
+    "engine-mjx": program("engine_mjx", *_SINGLE, 10),
+    "eval": evaluate,
+    "render": render,
+    **{f"export-{suffix}": partial(export, suffix=suffix) for suffix in ("onnx", "stablehlo")},
+    "report": report,
+    "dataset": program("record", *_ROBOTS, 1000),
+    "expert": expert,
+    "rollout": program("open_loop", *_SINGLE, 256),
+}
+
+GPU: dict[str, Measure] = {
+    "gpu-return": lambda bench: bench.python("accelerated", 1, None, 60 * bench.scale),
+    **{
+        f"gpu-seeds-{seeds}": lambda bench, seeds=seeds: bench.python(
+            "accelerated", seeds, bench.scaled(1_000_000, 4096), None
+        )
+        for seeds in (1, 8)
+    },
+    "gpu-mjx": program("engine_mjx", *_SINGLE, 10),
+    "gpu-warp": program("engine_warp", *_SINGLE, 10),
+}
+
+PEERS: dict[str, Measure] = {
+    "peer-sbx-halfcheetah": lambda bench: bench.peer("sbx", "sbx", 300 * bench.scale),
+    **{
+        f"peer-sbx-pendulum-{seed}": lambda bench, seed=seed: bench.peer(
+            "sbx", "sbx_pendulum", seed, bench.scaled(8000), -200
+        )
+        for seed in (901, 902, 903)
+    },
+    "peer-gymnasium": lambda bench: bench.peer(
+        "sbx", "gymnasium", bench.pick("HalfCheetah-v4", "Ant-v4"), 2 * bench.scale
+    ),
+    "peer-di-engine": lambda bench: bench.peer("di-engine", "di_engine", 4 * bench.scale),
+    "peer-jaxmarl-speed": lambda bench: bench.peer("jaxmarl", "jaxmarl", "3m", bench.scaled(6, 2)),
+    **{
+        f"peer-jaxmarl-{name}": lambda bench, name=name: bench.peer(
+            "jaxmarl", "jaxmarl_wins", name, bench.pick("3m", "5m_vs_6m"), 901, 120 * bench.scale
+        )
+        for name in ("mappo", "pqn-vdn")
+    },
+    "peer-harl": lambda bench: bench.peer(
+        "harl", "harl", bench.pick("halfcheetah-2x3", "ant-4x2"), 901, 390 * bench.scale, 6, 3, 20
+    ),
+}
