@@ -28,9 +28,7 @@ from maqac_envs.physics import resolve_engine
 from maqac_envs.rendering.camera import require_size
 from maqac_envs.rendering.pixels import Pixels
 from maqac_envs.tasks import Task as Task
-from maqac_envs.traffic.simulation import env as traffic
-from maqac_envs.traffic.simulation import reopening
-from maqac_envs.traffic.simulation.drives import make_traffic
+from maqac_envs.traffic import task as traffic
 from maqac_envs.types import Env
 from maqac_envs.validation import require_known
 from maqac_envs.wrappers import ActionRepeat, TimeLimit
@@ -52,6 +50,7 @@ class _Entry:
     defaults: dict[str, Any] = dataclasses.field(default_factory=dict)  # every option that it takes
     physics: bool = False
     portable: Callable[[dict[str, Any]], dict[str, Any]] | None = None  # see `Task.portable`
+    reopen: Callable[..., Env] | None = None  # builds a run's env again, on the --data of `eval`
     recorded: Callable[[dict[str, Any]], dict[str, Any]] = _all_but_unset  # see `Task.options`
     tuned_as: Callable[[dict[str, Any]], str | None] = lambda options: None  # if not as its id
 
@@ -133,9 +132,10 @@ TASKS = {
     "mamujoco-pusher-3p": _mamujoco(Pusher, (0, 1, 2), (3,), (4, 5, 6), steps=100),
     **{id: _jaxmarl(id) for id in jaxmarl_tasks.IDS},
     "traffic": _Entry(
-        make_traffic,
+        traffic.TrafficTask,
         traffic.DEFAULTS,
-        portable=reopening.portable,
+        portable=traffic.portable,
+        reopen=traffic.reopened,
         tuned_as=lambda options: "traffic-each" if options["control"] == "each" else None,
     ),
 }

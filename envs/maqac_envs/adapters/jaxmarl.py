@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from maqac_envs.adapters import jaxmarl_layouts, jaxmarl_options, jaxmarl_tasks
+from maqac_envs.adapters import jaxmarl_layouts, jaxmarl_tasks
 from maqac_envs.adapters.jaxmarl_stepping import Adapter, Shaped, SMAXAdapter, in_32_bits
 from maqac_envs.adapters.jaxmarl_tasks import SIMULATOR
 from maqac_envs.imports import quiet_import
@@ -47,11 +47,11 @@ def from_jaxmarl(
     jaxmarl = _import_jaxmarl()
     if shared_reward is not None and not isinstance(shared_reward, bool):
         raise ValueError(f"shared_reward must be True, False or None, not {shared_reward!r}")
-    shaped_reward = jaxmarl_options.number("shaped_reward", shaped_reward)
+    shaped_reward = jaxmarl_tasks.number("shaped_reward", shaped_reward)
     id = env if isinstance(env, str) else None
     if isinstance(env, str):
         require_known("JaxMARL env", env, jaxmarl.registered_envs)
-        jaxmarl_options.require_sizes(options)
+        jaxmarl_tasks.require_sizes(options)
         try:
             env = jaxmarl.make(env, **options)
         except (AssertionError, ImportError, NotImplementedError, TypeError) as error:

@@ -1,16 +1,32 @@
-"""The JaxMARL envs that are built-in tasks, and which of them another one resembles."""
+"""The JaxMARL envs that are built-in tasks, their options, and which another env resembles."""
 
 import dataclasses
+import numbers
 import warnings
 from typing import Any
 
 from maqac_envs import records
-from maqac_envs.adapters import jaxmarl_options
 from maqac_envs.smax import MAPS
+from maqac_envs.validation import require_integer
 
 SIMULATOR = "simulator"  # the option of a SMAX task that says whose code plays the battle
 # JaxMARL takes all other options.
 _OURS = (SIMULATOR, "shared_reward", "shaped_reward", "signed_actions")
+_CHOICES = {
+    "action_type": ("discrete", "continuous"),
+    "attack_mode": ("closest", "random"),
+    "observation_type": ("unit_list", "conic"),
+    "score_function": ("sum", "min"),
+    "simulator": ("auto", "maqac", "jaxmarl"),
+}
+_RANGES = {
+    "local_ratio": (0, 1),
+    "shaped_reward": (0, 10**9),
+    "view_radius": (0, 10**9),
+    "won_battle_bonus": (0, 10**9),
+}
+_LONGEST = 2**30  # steps, which an int32 counts
+_MOST = 1000  # of any kind of body; JaxMARL traces each agent apart, and collides every pair
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,10 +110,53 @@ def checked(id: str, options: dict[str, Any]) -> dict[str, Any]:
     """Every option of the task `id`, from those that were given."""
     recipe = RECIPES[id]
     return recipe.defaults | {
-        name: jaxmarl_options.checked(name, x, usual, minimum=recipe.minimums.get(name, 1))
+        name: _checked_option(name, x, usual, minimum=recipe.minimums.get(name, 1))
         for name, x in options.items()
         for usual in [recipe.defaults[name]]
     }
+
+
+def _checked_option(name: str, value: Any, default: Any, *, minimum: int = 1) -> Any:
+    """`value` as a run records it; ValueError if the option cannot take it."""
+    if name in _CHOICES:
+        return _choice(name, value, _CHOICES[name])
+    if isinstance(default, bool):
+        return _switch(name, value)
+    if isinstance(default, float):
+        return number(name, value)
+    require_integer(name, value, minimum=minimum, maximum=_LONGEST if "steps" in name else _MOST)
+    return int(value)
+
+
+def require_sizes(options: dict[str, Any]) -> None:
+    """Hold the counts and sizes among the options of any JaxMARL env to the tasks' limits."""
+    for name, value in options.items():
+        if type(value) is int and (name.startswith("num_") or name.endswith(("_size", "_steps"))):
+            _checked_option(name, value, 0, minimum=0)
+
+
+def number(name: str, value: Any) -> float:
+    if name == "shaped_reward" and str(value).lower() in ("true", "false"):
+        return float(_switch(name, value))
+    low, high = _RANGES[name]
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if is_number and (low <= value <= high or (name, value) == ("view_radius", -1)):
+        return float(value)
+    unlimited = ", or -1 for no limit" if name == "view_radius" else ""
+    raise ValueError(f"{name} must be a number from {low} to {high:,}{unlimited}, not {value!r}")
+
+
+def _choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value.lower() not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+    return value.lower()
+
+
+def _switch(name: str, value: Any) -> bool:
+    """The command line leaves "False" as text, since it is not JSON."""
+    if (text := str(value).lower()) not in ("true", "false"):
+        raise ValueError(f"{name} must be true or false, not {value!r}")
+    return text == "true"
 
 
 def recorded(id: str, options: dict[str, Any]) -> dict[str, Any]:

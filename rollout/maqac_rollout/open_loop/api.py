@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import mujoco
 from jax import Array
 
+from maqac_envs.cores import free_memory
 from maqac_envs.physics import resolve_engine
+from maqac_envs.physics.devices import default_platform
 from maqac_envs.physics.simulation_pool import SimulationPool
 from maqac_envs.validation import require_integer, require_known
 from maqac_rollout.open_loop import state_layout
@@ -24,6 +26,7 @@ from maqac_rollout.open_loop.c_engine import CEngine
 from maqac_rollout.open_loop.state_layout import AnyModel
 
 _MOST_IDLE = 4
+_MOST_THREADS = 1024
 _SHARED_POOL = SimulationPool(most_idle=_MOST_IDLE)
 
 
@@ -96,7 +99,7 @@ class Rollout:
         nthread: int | None = None,
     ) -> None:
         if nthread is not None:
-            require_integer("nthread", nthread, minimum=0)
+            require_integer("nthread", nthread, minimum=0, maximum=_MOST_THREADS)
         models = list_models(model)
         check_models(models)
         self._models = copy.deepcopy(models) if not any(map(is_mjx_model, models)) else models
@@ -156,8 +159,20 @@ def _make_engine(models: Sequence[AnyModel], name: str, pool: SimulationPool) ->
 
 
 def _run(engine: Engine, model: AnyModel, job: Job) -> tuple[Array, Array]:
-    if job.nbatch and job.nstep:
-        return engine.run(job)
-    shape = (job.nbatch, job.nstep)
-    nstate = state_layout.size(model, state_layout.FULLPHYSICS)
-    return jnp.zeros((*shape, nstate)), jnp.zeros((*shape, model.nsensordata))
+    shape, nstate = (job.nbatch, job.nstep), state_layout.size(model, state_layout.FULLPHYSICS)
+    if 0 in shape:
+        return jnp.zeros((*shape, nstate)), jnp.zeros((*shape, model.nsensordata))
+    if isinstance(engine, CEngine) or default_platform() == "cpu":  # elsewhere XLA refuses
+        _require_memory(job, nstate + model.nsensordata)
+    return engine.run(job)
+
+
+def _require_memory(job: Job, width: int) -> None:
+    """For the results, and for the rollouts in flight, whose controls and rows are float64."""
+    in_flight = min(job.nbatch, job.chunk_size or 128) * 8 * (width + job.control.shape[-1])
+    needed = job.nstep * (job.nbatch * width * jnp.result_type(float).itemsize + in_flight)
+    if needed > 10**8 and needed > (free := free_memory()):  # a planner's small calls skip asking
+        raise ValueError(
+            f"nbatch={job.nbatch:,} rollouts of nstep={job.nstep:,} need {needed / 1e9:,.1f} GB, "
+            f"and {free / 1e9:,.1f} GB are free"
+        )

@@ -47,6 +47,8 @@ STATE = np.array([0.0, 0.3, 0.1, 0.2])
         ({"model": [MODEL, models.puck()]}, r"not compatible: model\[1\] has nq=2"),
         ({"model": []}, "model is an empty"),
         ({"model": "scene.xml"}, "model must be an MjModel.* not str"),
+        ({"nstep": 10**12}, "nstep must be at most"),
+        ({"initial_state": np.broadcast_to(STATE, (10**6, 4)), "nstep": 10**9}, "GB are free"),
         ({"skip_checks": True}, "needs nstep"),
         ({"engine": "mxj"}, "unknown engine 'mxj'; did you mean 'mjx'"),
     ],
@@ -71,6 +73,8 @@ def test_mjdata_out_of_habit(data, rest):
 def test_a_bad_thread_count_is_named():
     with pytest.raises(ValueError, match="nthread must be an integer"):
         Rollout(MODEL, nthread=-1)
+    with pytest.raises(ValueError, match="nthread must be at most 1,024"):
+        Rollout(MODEL, nthread=10**6)
 
 
 @pytest.mark.parametrize("chunk_size", [None, 1])
