@@ -22,7 +22,7 @@ from maqac_envs.archives import (
     write_archive,
 )
 from maqac_envs.files import user_path
-from maqac_envs.registry import Task
+from maqac_envs.tasks import Task
 from maqac_rollout import row_checks, streams
 from maqac_rollout.traffic.labels import warn_if_outdated
 from maqac_rollout.types import Row

@@ -72,7 +72,7 @@ def test_an_action_without_bounds_keeps_its_value_or_is_refused_by_every_way(box
 
 def test_the_bounds_that_a_dataset_lacks_are_the_envs():
     store(Dial(), 20)
-    bounded = envs.from_gymnasium(lambda: Dial(-50, 50), workers=0)
+    bounded = envs.from_gymnasium(Dial, workers=0, action_bounds=(-50, 50))
     assert read(FOLDER, bounded).action[0, 0, 0, 0] == pytest.approx(0.4)
 
 

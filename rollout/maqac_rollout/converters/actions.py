@@ -56,7 +56,7 @@ class ActionReader:
     def _bounds(self, own: Ranges) -> NDArray[np.float64]:
         """[2, size], with NaN where there is none."""
         if self.bounds is None:
-            return np.array([own.low, own.high], float)
+            return own.bounds
         rule = f"action_bounds must be (low, high), two numbers or arrays {list(own.shape)}"
         try:
             low, high = (np.broadcast_to(np.asarray(x, float), own.shape) for x in self.bounds)

@@ -14,8 +14,6 @@ from maqac_envs.validation import require_known
 from maqac_rollout.actors import actor_of
 from maqac_rollout.types import PolicyFn
 
-BASELINES = whole_episodes.BASELINES
-
 
 def evaluate_driving(
     key: Array, env: Env, policy: PolicyFn | str, *, episodes: int = 64, outcomes: bool = False

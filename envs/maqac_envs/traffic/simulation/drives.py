@@ -139,12 +139,6 @@ class Drives(Traffic):
         )
 
 
-def make_traffic(**options: Any) -> Any:
-    from maqac_envs.traffic.task import TrafficTask
-
-    return TrafficTask(**options)
-
-
 def _metrics(state: DriveState) -> dict[str, Array]:
     outcomes = {"completed": state.completed, "success": ~state.collided}
     return {name: x.astype(jnp.float32) for name, x in outcomes.items()}
