@@ -1,19 +1,12 @@
 """Ant. Gymnasium's v5 adds contact forces to v4's observation, and charges for them."""
 
 from types import MappingProxyType
-from typing import Unpack
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import (
-    GymnasiumRobot,
-    Joint,
-    Version,
-    WarpOptions,
-    gymnasium_model,
-)
+from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint
 from maqac_envs.physics import PhysicsState
 
 _TORSO = 1
@@ -35,17 +28,15 @@ def _leg(number: int) -> tuple[Joint, Joint]:
 class Ant(GymnasiumRobot):
     """Walk along x. The observation is qpos without x and y, qvel, then v5's contact forces."""
 
+    filename = "ant.xml"
+    substeps = 5
     camera = MappingProxyType({"distance": 4.0})
     joints = (*_leg(4), *_leg(1), *_leg(2), *_leg(3))
     links = ((0, 1), (2, 3), (4, 5), (6, 7), (0, 2, 4, 6))
     seen_by_all = (*range(5), *range(13, 19))  # the torso's height, orientation and velocities
 
-    def __init__(self, *, version: Version, engine: str, **warp: Unpack[WarpOptions]) -> None:
-        self.version = version
-        derived = ["xpos", "cfrc_ext"] if version == 5 else ["xpos"]
-        super().__init__(
-            gymnasium_model("ant.xml"), substeps=5, engine=engine, derived=derived, **warp
-        )
+    def _derived(self) -> list[str]:
+        return ["xpos", "cfrc_ext"] if self.version == 5 else ["xpos"]
 
     def initial_joints(self, key: Array) -> tuple[Array, Array]:
         position_key, velocity_key = jax.random.split(key)

@@ -3,7 +3,7 @@
 import dataclasses
 import importlib.resources
 from collections.abc import Callable, Sequence
-from typing import Literal, TypedDict, Unpack
+from typing import Any, ClassVar, Literal
 
 import mujoco
 import numpy as np
@@ -12,19 +12,9 @@ from jax import Array
 from maqac_envs.mujoco.base import Indices, Robot
 from maqac_envs.physics import PhysicsState, resolve_engine
 
-Version = Literal[4, 5]
-
 # Under vmap, MJX makes every step of a line search, and iterates as long as its slowest lane.
 # The files allow 100 and 50. With 6 iterations or with 1 step, some solutions are wrong.
 _MJX_ITERATIONS, _MJX_LINE_SEARCHES = 8, 3
-
-
-class WarpOptions(TypedDict, total=False):
-    """What each robot passes on to `Robot`."""
-
-    max_contacts: int | None
-    max_constraints: int | None
-    deterministic: bool
 
 
 def gymnasium_model(
@@ -58,24 +48,29 @@ class Joint:
 class GymnasiumRobot(Robot):
     """A robot whose local observations follow the rule of Gymnasium-Robotics' MaMuJoCo."""
 
+    filename: ClassVar[str]
+    substeps: ClassVar[int]
     joints: Sequence[Joint]  # in actuator order
     links: Sequence[Sequence[int]]  # groups of actuators that all neighbour each other
     seen_by_all: Sequence[int]
 
-    def __init__(
-        self,
-        model: mujoco.MjModel,
-        *,
-        substeps: int,
-        engine: str,
-        derived: Sequence[str] = (),
-        **warp: Unpack[WarpOptions],
-    ) -> None:
+    def __init__(self, *, version: Literal[4, 5], engine: str, **warp_options: Any) -> None:
+        self.version = version
+        model = self._load()
         if resolve_engine(engine) != "c":  # Humanoid's file asks for PGS, which only C has
             model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
         if resolve_engine(engine) == "mjx":
             model.opt.iterations, model.opt.ls_iterations = _MJX_ITERATIONS, _MJX_LINE_SEARCHES
-        super().__init__(model, substeps=substeps, engine=engine, derived=derived, **warp)
+        super().__init__(
+            model, substeps=self.substeps, engine=engine, derived=self._derived(), **warp_options
+        )
+
+    def _load(self) -> mujoco.MjModel:
+        return gymnasium_model(self.filename)
+
+    def _derived(self) -> list[str]:
+        """The fields of `MjData` that the task reads."""
+        return []
 
     def senses(self, physics: PhysicsState) -> Array:
         """The numbers that local observations are picked from."""

@@ -1,25 +1,20 @@
 """HalfCheetah. Gymnasium's v4 and v5 are the same task."""
 
 from types import MappingProxyType
-from typing import Unpack
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import (
-    GymnasiumRobot,
-    Joint,
-    Version,
-    WarpOptions,
-    gymnasium_model,
-)
+from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint
 from maqac_envs.physics import PhysicsState
 
 
 class HalfCheetah(GymnasiumRobot):
     """Run forward. The observation is qpos without the forward position, then qvel."""
 
+    filename = "half_cheetah.xml"
+    substeps = 5
     camera = MappingProxyType({"distance": 4.0})
     joints = tuple(
         Joint(label, [2 + actuator], [11 + actuator])
@@ -27,9 +22,6 @@ class HalfCheetah(GymnasiumRobot):
     )
     links = ((2, 1), (1, 0), (0, 3), (3, 4), (4, 5))
     seen_by_all = (0, 1, 8, 9, 10)  # the torso's height and pitch, and its three velocities
-
-    def __init__(self, *, version: Version, engine: str, **warp: Unpack[WarpOptions]) -> None:
-        super().__init__(gymnasium_model("half_cheetah.xml"), substeps=5, engine=engine, **warp)
 
     def initial_joints(self, key: Array) -> tuple[Array, Array]:
         position_key, velocity_key = jax.random.split(key)

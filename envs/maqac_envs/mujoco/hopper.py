@@ -1,24 +1,19 @@
 """Hopper. Gymnasium's v4 and v5 differ only in what a terminating step earns; this is v5's."""
 
 from types import MappingProxyType
-from typing import Unpack
 
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import (
-    GymnasiumRobot,
-    Joint,
-    Version,
-    WarpOptions,
-    gymnasium_model,
-)
+from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint
 from maqac_envs.physics import PhysicsState
 
 
 class Hopper(GymnasiumRobot):
     """Hop forward. The observation is qpos without the forward position, then qvel within ±10."""
 
+    filename = "hopper.xml"
+    substeps = 4
     reset_noise = 0.005
     camera = MappingProxyType(
         {"trackbodyid": 2, "distance": 3.0, "lookat": (0, 0, 1.15), "elevation": -20.0}
@@ -26,9 +21,6 @@ class Hopper(GymnasiumRobot):
     joints = (Joint("thigh", [2], [8]), Joint("leg", [3], [9]), Joint("foot", [4], [10]))
     links = ((0, 1), (1, 2))
     seen_by_all = (0, 1, 5, 6, 7)  # the torso's height and pitch, and its three velocities
-
-    def __init__(self, *, version: Version, engine: str, **warp: Unpack[WarpOptions]) -> None:
-        super().__init__(gymnasium_model("hopper.xml"), substeps=4, engine=engine, **warp)
 
     def observe(self, physics: PhysicsState) -> Array:
         return jnp.concatenate([physics.qpos[1:], jnp.clip(physics.qvel, -10, 10)])

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from types import MappingProxyType
-from typing import ClassVar, Literal, Unpack
 
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint, WarpOptions, gymnasium_model
+from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint
 from maqac_envs.physics import PhysicsState
 
 _TORSO = 1
@@ -45,7 +44,7 @@ def _joint(actuator: int, label: str, bodies: Sequence[int]) -> Joint:
 class _Body(GymnasiumRobot):
     """The observation is qpos without x and y, qvel, cinert, cvel, qfrc_actuator and cfrc_ext."""
 
-    filename: ClassVar[str]
+    substeps = 5
     joints = tuple(_joint(i, *part) for i, part in enumerate(_PARTS.items()))
     links = (
         (3, 4, 5, 6),
@@ -56,9 +55,8 @@ class _Body(GymnasiumRobot):
     )
     seen_by_all = (*range(5), *range(22, 28))  # the torso's height, orientation and velocities
 
-    def __init__(self, *, version: Literal[5], engine: str, **warp: Unpack[WarpOptions]) -> None:
-        model, derived = gymnasium_model(self.filename), [*_OBSERVED, "subtree_com"]
-        super().__init__(model, substeps=5, engine=engine, derived=derived, **warp)
+    def _derived(self) -> list[str]:
+        return [*_OBSERVED, "subtree_com"]
 
     def observe(self, physics: PhysicsState) -> Array:
         inertia, motion, torques, forces = (physics.derived[name] for name in _OBSERVED)

@@ -1,25 +1,20 @@
 """InvertedPendulum. Gymnasium's v4 pays for the step on which the pole falls, and v5 does not."""
 
 from types import MappingProxyType
-from typing import Unpack
 
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Version, WarpOptions, gymnasium_model
+from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot
 from maqac_envs.physics import PhysicsState
 
 
 class InvertedPendulum(GymnasiumRobot):
     """Balance a pole on a cart. The observation is qpos, then qvel."""
 
+    filename = "inverted_pendulum.xml"
+    substeps = 2
     camera = MappingProxyType({"trackbodyid": 0, "distance": 2.04})
-
-    def __init__(self, *, version: Version, engine: str, **warp: Unpack[WarpOptions]) -> None:
-        self.version = version
-        super().__init__(
-            gymnasium_model("inverted_pendulum.xml"), substeps=2, engine=engine, **warp
-        )
 
     def observe(self, physics: PhysicsState) -> Array:
         return jnp.concatenate([physics.qpos, physics.qvel])

@@ -4,20 +4,13 @@ Both run on v5's model here: since MuJoCo 3, v4's object is too light to be push
 """
 
 from types import MappingProxyType
-from typing import Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import (
-    GymnasiumRobot,
-    Joint,
-    Version,
-    WarpOptions,
-    gymnasium_model,
-)
+from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint
 from maqac_envs.physics import PhysicsState
 
 # Each draw of the object's place is too near the goal 38% of the time; all of these, 1e-27.
@@ -35,16 +28,19 @@ class Pusher(GymnasiumRobot):
     The observation is the arm's qpos and qvel, then the places of its tip, the object and the goal.
     """
 
+    filename = "pusher_v5.xml"
+    substeps = 5
     camera = MappingProxyType({"trackbodyid": -1, "distance": 4.0})
     joints = tuple(Joint(label, [i], [7 + i]) for i, label in enumerate(_LABELS))
     links = tuple((actuator, actuator + 1) for actuator in range(6))
     seen_by_all = range(14, 23)
 
-    def __init__(self, *, version: Version, engine: str, **warp: Unpack[WarpOptions]) -> None:
-        self.version = version
-        model = gymnasium_model("pusher_v5.xml")
-        self._bodies = np.array([model.body(name).id for name in ("tips_arm", "object", "goal")])
-        super().__init__(model, substeps=5, engine=engine, derived=["xpos"], **warp)
+    def _derived(self) -> list[str]:
+        return ["xpos"]
+
+    def _places(self, physics: PhysicsState) -> Array:
+        bodies = [self.model.body(name).id for name in ("tips_arm", "object", "goal")]
+        return physics.derived["xpos"][np.array(bodies)]
 
     def initial_joints(self, key: Array) -> tuple[Array, Array]:
         place_key, speed_key = jax.random.split(key)
@@ -55,10 +51,9 @@ class Pusher(GymnasiumRobot):
         return jnp.pad(place, (7, 2)), jnp.pad(speeds, (0, 4))
 
     def observe(self, physics: PhysicsState) -> Array:
-        places = physics.derived["xpos"][self._bodies]
-        return jnp.concatenate([physics.qpos[:7], physics.qvel[:7], places.ravel()])
+        return jnp.concatenate([physics.qpos[:7], physics.qvel[:7], self._places(physics).ravel()])
 
     def reward(self, before: PhysicsState, ctrl: Array, after: PhysicsState) -> Array:
-        tip, puck, goal = (after if self.version == 5 else before).derived["xpos"][self._bodies]
+        tip, puck, goal = self._places(after if self.version == 5 else before)
         distance: Array = jnp.linalg.norm(puck - goal) + 0.5 * jnp.linalg.norm(puck - tip)
         return -distance - 0.1 * jnp.sum(ctrl**2)

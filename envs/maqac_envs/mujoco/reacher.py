@@ -1,19 +1,12 @@
 """Reacher. Gymnasium's v4 pays for the state before a step, and observes a third, zero offset."""
 
 from types import MappingProxyType
-from typing import Unpack
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import (
-    GymnasiumRobot,
-    Joint,
-    Version,
-    WarpOptions,
-    gymnasium_model,
-)
+from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint
 from maqac_envs.physics import PhysicsState
 
 _FINGERTIP, _TARGET = 3, 4
@@ -26,15 +19,15 @@ class Reacher(GymnasiumRobot):
     fingertip's offset from the target.
     """
 
+    filename = "reacher.xml"
+    substeps = 2
     camera = MappingProxyType({"trackbodyid": 0})
     joints = (Joint("joint0", [2, 0], [6]), Joint("joint1", [3, 1], [7, 8, 9, 10]))
     links = ((0, 1),)
     seen_by_all = (4, 5)
 
-    def __init__(self, *, version: Version, engine: str, **warp: Unpack[WarpOptions]) -> None:
-        self.version = version
-        model = gymnasium_model("reacher.xml")
-        super().__init__(model, substeps=2, engine=engine, derived=["xpos"], **warp)
+    def _derived(self) -> list[str]:
+        return ["xpos"]
 
     def initial_joints(self, key: Array) -> tuple[Array, Array]:
         angles, speeds, (area, turn) = jax.random.uniform(key, (3, 2), minval=-1, maxval=1)

@@ -2,19 +2,12 @@
 
 import itertools
 from types import MappingProxyType
-from typing import Unpack
 
 import jax.numpy as jnp
 import mujoco
 from jax import Array
 
-from maqac_envs.mujoco.gymnasium_robot import (
-    GymnasiumRobot,
-    Joint,
-    Version,
-    WarpOptions,
-    gymnasium_model,
-)
+from maqac_envs.mujoco.gymnasium_robot import GymnasiumRobot, Joint, gymnasium_model
 from maqac_envs.physics import PhysicsState
 
 _HINGES = 20  # of the long swimmer
@@ -23,24 +16,19 @@ _HINGES = 20  # of the long swimmer
 class Swimmer(GymnasiumRobot):
     """Swim along x. The observation is qpos without x and y, then qvel."""
 
+    filename = "swimmer.xml"
+    substeps = 4
     reset_noise = 0.1
     # MaMuJoCo shows the first joint's owner the speed along x, and the second's that along y.
     joints: tuple[Joint, ...] = (Joint("rot2", [1], [3, 6]), Joint("rot3", [2], [4, 7]))
     links: tuple[tuple[int, int], ...] = ((0, 1),)
     seen_by_all: tuple[int, ...] = (0, 5)  # the head's angle and its rate of turn
 
-    def __init__(self, *, version: Version, engine: str, **warp: Unpack[WarpOptions]) -> None:
-        model = gymnasium_model("swimmer.xml", self._reshape)
-        super().__init__(model, substeps=4, engine=engine, **warp)
-
     def observe(self, physics: PhysicsState) -> Array:
         return jnp.concatenate([physics.qpos[2:], physics.qvel])
 
     def reward(self, before: PhysicsState, ctrl: Array, after: PhysicsState) -> Array:
         return after.displacement[0] / self.dt - 1e-4 * jnp.sum(ctrl**2)
-
-    def _reshape(self, spec: mujoco.MjSpec) -> None:
-        """Change the model before it is compiled."""
 
 
 class LongSwimmer(Swimmer):
@@ -51,7 +39,10 @@ class LongSwimmer(Swimmer):
     links = tuple(itertools.pairwise(range(_HINGES)))
     seen_by_all = ()
 
-    def _reshape(self, spec: mujoco.MjSpec) -> None:
+    def _load(self) -> mujoco.MjModel:
+        return gymnasium_model(self.filename, self._lengthen)
+
+    def _lengthen(self, spec: mujoco.MjSpec) -> None:
         """Add segments like the tail. Every other hinge between them turns the opposite way."""
         tail = spec.body("back")
         (geom,), (hinge,), motor = tail.geoms, tail.joints, spec.actuators[-1]
