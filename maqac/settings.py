@@ -32,6 +32,8 @@ __all__ = [
     "values",
 ]
 
+_FLOAT32_MAX = np.float64(np.finfo(np.float32).max)
+
 
 @dataclasses.dataclass(frozen=True)
 class Range:
@@ -70,12 +72,7 @@ def choice(choices: tuple[str, ...], help: str) -> Any:
 
 def switch(default: bool, help: str) -> Any:
     """A static on/off setting."""
-
-    def check(name: str, value: Any) -> None:
-        if not isinstance(value, bool):
-            raise ValueError(f"{name} must be True or False, not {value!r}")
-
-    return _static(default, help, check)
+    return _static(default, help, require_switch)
 
 
 def inherited(parent: type, name: str, *, default: Any) -> Any:
@@ -89,14 +86,22 @@ def _static(default: Any, help: str, check: Callable[[str, Any], None]) -> Any:
     return flax.struct.field(pytree_node=False, default=default, metadata=metadata)
 
 
-def require_real(name: str, value: Any, allowed: Range) -> None:
+def require_switch(name: str, value: Any) -> None:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
+
+
+def require_real(name: str, value: Any, allowed: Range, *, single: bool = False) -> None:
     """Refuse a number, or an array of them, outside `allowed`. A traced value cannot be read."""
     if isinstance(value, jax.core.Tracer):
         return
-    if isinstance(value, bool) or not isinstance(value, numbers.Real | np.ndarray | jax.Array):
-        raise ValueError(f"{name} must be a number, not {value!r}")
+    is_number = isinstance(value, numbers.Real | np.ndarray | jax.Array)
+    if isinstance(value, bool) or not is_number or (single and np.ndim(value)):
+        raise ValueError(f"{name} must be a number, not {value!r:.200}")
     if not np.all(allowed.holds(np.asarray(value))):
         raise ValueError(f"{name} must be {allowed.text}, not {value}")
+    if np.any(((size := abs(np.asarray(value))) > _FLOAT32_MAX) & (size < math.inf)):
+        raise ValueError(f"{name} must be at most {_FLOAT32_MAX:.1e} in size, not {value}")
 
 
 def declared(owner: Any) -> dict[str, dataclasses.Field[Any]]:

@@ -8,7 +8,7 @@ import pytest
 
 import maqac
 from maqac import settings
-from maqac.cli import main, setting_headings
+from maqac.cli import main, setting_flags
 from maqac.cli.parser import make_parser
 from maqac.learners import ALGORITHMS
 
@@ -72,7 +72,7 @@ def test_every_flag_is_listed_once(help_of):
 
 def test_the_headings_list_only_settings_that_exist():
     known = {name for x in (maqac.Trainer, *ALGORITHMS.values()) for name in settings.declared(x)}
-    listed = [name for names in setting_headings.SETTINGS.values() for name in names]
+    listed = [name for names in setting_flags.HEADINGS.values() for name in names]
     assert len(listed) == len(set(listed)) and set(listed) <= known
 
 

@@ -1,4 +1,4 @@
-"""What a file can say of a user's code and values: enough to tell two apart, and no more."""
+"""What a file can say of a user's code and values, for people to read."""
 
 import dataclasses
 import enum
@@ -21,6 +21,7 @@ FROM_PYTHON = "(given in Python)"  # begins the text that stands for what JSON c
 
 _NOT_FINITE = ("Infinity", "-Infinity", "NaN")
 _UNKNOWN = f"{FROM_PYTHON} unknown"
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _DEEPEST = 6  # of objects within objects
 _LONGEST = 10_000  # characters, beyond which a hash stands for a value
 
@@ -50,12 +51,20 @@ def is_same_source(one: str | None, other: str | None) -> bool:
     return one == other or (is_homeless and short_name(one) == short_name(other))
 
 
+def held(owner: Any) -> dict[str, Any]:
+    """All that an object holds, read without running any property of its."""
+    slotted = (vars(kind) for kind in type(owner).__mro__ if "__slots__" in vars(kind))
+    names = [k for members in slotted for k, x in members.items() if inspect.ismemberdescriptor(x)]
+    found = {name: getattr(owner, name) for name in names if hasattr(owner, name)}
+    return found | dict(getattr(owner, "__dict__", {}))
+
+
 def attributes(owner: Any) -> dict[str, Any]:
     """The public attributes of an object, without those that appear only once they are used."""
     if dataclasses.is_dataclass(owner):
         names = [field.name for field in dataclasses.fields(owner) if field.init]
     else:
-        names = list(getattr(owner, "__dict__", ()))
+        names = list(held(owner))
     return {
         name: getattr(owner, name)
         for name in names
@@ -64,19 +73,31 @@ def attributes(owner: Any) -> dict[str, Any]:
     }
 
 
-def arguments(owner: Any) -> dict[str, Any]:
-    """The arguments that made an object, each from its attribute `name` or `_name`.
+def parameters(owner: Any) -> dict[str, inspect.Parameter]:
+    """Those of an object's constructor."""
+    init = type(owner).__init__
+    found = inspect.signature(init).parameters if inspect.isfunction(init) else {}
+    return dict(list(found.items())[1:])
 
-    If that does not cover them all, its public attributes stand in for the rest.
-    """
-    init, held = type(owner).__init__, getattr(owner, "__dict__", {})
-    if dataclasses.is_dataclass(owner) or not inspect.isfunction(init):
+
+def kept_arguments(owner: Any) -> dict[str, Any]:
+    """Those arguments of its constructor that an object holds, each as `name` or `_name`."""
+    own = held(owner)
+    named = [k for k, x in parameters(owner).items() if x.kind not in _VARIADIC]
+    return {k: own.get(k, own.get(f"_{k}")) for k in named if k in own or f"_{k}" in own}
+
+
+def keeps_its_arguments(owner: Any) -> bool:
+    return bool(taken := parameters(owner)) and taken.keys() == kept_arguments(owner).keys()
+
+
+def arguments(owner: Any) -> dict[str, Any]:
+    """The arguments that made an object. Its public attributes stand in for any that it forgot."""
+    if dataclasses.is_dataclass(owner) or not inspect.isfunction(type(owner).__init__):
         return attributes(owner)
-    parameters = list(inspect.signature(init).parameters.values())[1:]
-    names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    found = {name: held.get(name, held.get(f"_{name}", _UNKNOWN)) for name in names}
-    is_covered = len(names) == len(parameters) and all(x is not _UNKNOWN for x in found.values())
-    return found if is_covered else attributes(owner) | found
+    taken, kept = parameters(owner), kept_arguments(owner)
+    found = {k: kept.get(k, _UNKNOWN) for k, x in taken.items() if x.kind not in _VARIADIC}
+    return found if taken.keys() == kept.keys() else attributes(owner) | found
 
 
 def to_json(value: Any, depth: int = 0) -> Any:

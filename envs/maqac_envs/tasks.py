@@ -7,6 +7,8 @@ from maqac_envs.records import short_name
 from maqac_envs.types import Env
 from maqac_envs.wrappers import Wrapper
 
+BUFFER_SIZES = ("max_contacts", "max_constraints")  # options that only prevent overflows
+
 
 class Task(Wrapper):
     """An env with the id and the options that made it, which is how a run records it."""
@@ -21,6 +23,7 @@ class Task(Wrapper):
         tuned_as: str | None = None,
         portable: dict[str, Any] | None = None,
         defaulted: Collection[str] = (),
+        made_of: Any = None,
     ) -> None:
         super().__init__(env)
         self.id = id
@@ -29,6 +32,8 @@ class Task(Wrapper):
         self.tuned_as = tuned_as if source else tuned_as or id  # whose tuned settings suit it
         self.portable = options | (portable or {})  # the options that build it in any folder
         self.defaulted = defaulted  # the options that a user's factory chose for itself
+        problem = {k: x for k, x in self.options.items() if k not in (*BUFFER_SIZES, "simulator")}
+        self.made_of = made_of or (env if source else (id, problem))  # what tells it from another
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self.options.items())

@@ -16,9 +16,9 @@ def require_known(kind: str, name: object, known: Collection[str]) -> None:
     """Refuse a name that is not in `known`, and suggest the nearest one."""
     if isinstance(name, str) and name in known:
         return
-    (nearest,) = difflib.get_close_matches(str(name).lower(), known, n=1, cutoff=0)
+    (nearest,) = difflib.get_close_matches(str(name)[:100].lower(), known, n=1, cutoff=0)
     choices = f" (choices: {', '.join(known)})" if 1 < len(known) <= 8 else ""
-    raise ValueError(f"unknown {kind} {name!r}; did you mean {nearest!r}?{choices}")
+    raise ValueError(f"unknown {kind} {name!r:.200}; did you mean {nearest!r}?{choices}")
 
 
 def require_integer(

@@ -16,7 +16,7 @@ from maqac.defaults import hardware
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.reading import Config
 from maqac.runs.execution.compilation import use_cache
-from maqac.runs.plan import require_seed
+from maqac.runs.options import require_seed
 from maqac_envs.files import user_path
 from maqac_envs.hosted import tasks as hosted
 from maqac_envs.registry import TASKS

@@ -6,19 +6,56 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from maqac import settings
-from maqac.cli.setting_headings import HEADINGS, heading_of
 from maqac.cli.values import integer, json_or_text
 from maqac.learners import ALGORITHMS, registry
-from maqac.runs.config.reading import FILENAME, read_learner
 from maqac.training.trainer import Trainer
 from maqac_envs import records
-from maqac_envs.files import user_path
 
 _INTRODUCTION = """\
 The remaining flags are the settings of the trainer and the learners. Most
 built-in tasks have tuned values that replace the defaults shown here, and
 a run's config.json lists the values that it used. To see only the settings
 of one learner, name it: maqac train --algo mappo --help"""
+_PREFIX = "setting "  # which keeps their values apart from those of other flags
+_OTHER = "other settings"
+
+HEADINGS = {
+    "settings for collecting experience": (
+        *("num_envs", "stagger_episodes", "ramp_steps"),
+        *("normalize_observations", "normalize_rewards"),
+    ),
+    "settings for the replay buffer, which mappo and ippo do not have": (
+        *("updates_per_step", "batch_size", "n_step", "replay_size", "warmup_steps"),
+    ),
+    "settings for optimisation": (
+        *("gamma", "actor_lr", "critic_lr", "rate_half_life", "max_grad_norm", "tau"),
+        *("actor_delay", "critic_warmup", "actor_average", "precision"),
+    ),
+    "settings for the networks": (
+        *("network", "actor_width", "actor_depth", "actor_layer_norm", "share_actor", "agent_id"),
+        *("entity_width", "encoder_width"),
+    ),
+    "settings for critics and values": (
+        *("value_per", "critic_width", "critic_depth", "critic_layer_norm", "twin_critic"),
+        *("critic_action", "critic_sees_agent_state", "critic_bins", "value_limit", "mixer_width"),
+    ),
+    "settings for remembering earlier steps": (
+        *("history", "memory", "memory_width", "burn_in", "sequence_length"),
+    ),
+    "settings for exploration and action noise": (
+        *("temperature_lr", "initial_temperature", "target_entropy_per_dim"),
+        *("target_entropy_fraction", "exploration_noise", "target_noise", "target_noise_clip"),
+        *("final_epsilon", "epsilon_updates"),
+    ),
+    "settings for PPO": (
+        *("rollout_steps", "epochs", "minibatches", "gae_lambda", "clip", "entropy_weight"),
+        "normalize_values",
+    ),
+    "settings for GAIL": (
+        *("discriminator_lr", "discriminator_width", "gradient_penalty", "penalty_weight"),
+    ),
+    _OTHER: (),
+}
 
 
 def add_flags(parser: argparse.ArgumentParser, learner: registry.Resolved | None) -> None:
@@ -29,10 +66,10 @@ def add_flags(parser: argparse.ArgumentParser, learner: registry.Resolved | None
     groups = {heading: parser.add_argument_group(heading) for heading in HEADINGS}
 
     for field, help in _described({"trainer": Trainer}):
-        _add_flag(groups[heading_of(field.name)], field, help)
+        _add_flag(groups[_heading_of(field.name)], field, help)
     for field, help in _described(ALGORITHMS if learner is None else {name: learner}):
         is_built_in = learner is None or field.name in registry.inherited(learner)
-        _add_flag(groups[heading_of(field.name)] if is_built_in else own, field, help)
+        _add_flag(groups[_heading_of(field.name)] if is_built_in else own, field, help)
     if learner is None:
         return
     others = {k: f for kind in ALGORITHMS.values() for k, f in settings.declared(kind).items()}
@@ -40,18 +77,13 @@ def add_flags(parser: argparse.ArgumentParser, learner: registry.Resolved | None
         _add_flag(parser, others[key], argparse.SUPPRESS)
 
 
-def chosen_learner(
-    algo: str | None, config: str | None, resumed: str | None
-) -> registry.Resolved | None:
-    """The learner that `--algo` names, or else that of the saved run that the command reads."""
-    if algo is not None:
-        return registry.resolve(algo)
-    for given in filter(None, (config, resumed)):
-        path = user_path(given)
-        path = path / FILENAME if path.is_dir() else path
-        if path.is_file():
-            return read_learner(path).require_class(str(path))
-    return None
+def given(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The settings among the parsed `arguments`."""
+    return {k.removeprefix(_PREFIX): x for k, x in arguments.items() if k.startswith(_PREFIX)}
+
+
+def _heading_of(setting: str) -> str:
+    return next((heading for heading, names in HEADINGS.items() if setting in names), _OTHER)
 
 
 def _described(owners: Mapping[str, Any]) -> Iterator[tuple[dataclasses.Field[Any], str]]:
@@ -94,7 +126,7 @@ def _add_flag(group: Any, field: dataclasses.Field[Any], help: str) -> None:
     try:
         group.add_argument(
             f"--{field.name.replace('_', '-')}",
-            dest=field.name,
+            dest=_PREFIX + field.name,
             default=argparse.SUPPRESS,  # so that only the flags given become overrides
             help=help,
             **kinds[field.metadata["kind"]],

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from maqac.runs.config.files import parse_json
 from maqac_envs.plugins import is_import_path
 
 
@@ -19,9 +20,11 @@ def integer(text: str) -> int:
 
 def json_or_text(text: str) -> Any:
     try:
-        return json.loads(text)
-    except ValueError:
+        return parse_json(text)
+    except json.JSONDecodeError:
         return text
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def code_name(text: str) -> str:

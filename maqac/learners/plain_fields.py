@@ -17,10 +17,11 @@ import numpy as np
 
 from maqac import settings
 from maqac.learners.subclassing import Node
-from maqac_envs.validation import require_known
+from maqac_envs.validation import INT32_MAX, require_integer, require_known
 
 _KINDS = (float, int, bool, str)
 _TRACEABLE = (numbers.Number, np.generic, np.ndarray, jax.Array)
+_ANY_NUMBER = settings.Range("a number", lambda x: x == x)
 _NOT_A_FIELD = re.compile("ClassVar|InitVar|KW_ONLY")
 _RECORDED_APART = ("model", "initial_params")
 
@@ -101,7 +102,7 @@ def _declaration(annotation: Any, field: dataclasses.Field[Any]) -> dict[str, An
     is_traceable &= "Callable" not in str(annotation)
     is_leaf = is_traceable and field.metadata.get("pytree_node", True)
     return {
-        "check": _check(choices, is_leaf=is_leaf),
+        "check": _check(choices, kind, is_leaf=is_leaf),
         "help": "",
         "kind": kind if kind in _KINDS else None,
         "plain": True,
@@ -125,7 +126,9 @@ def _kind(annotation: Any, default: Any) -> type | None:
     return named[0] if named else type(default) if type(default) in _KINDS else None
 
 
-def _check(choices: tuple[Any, ...], *, is_leaf: bool) -> Callable[[str, Any], None]:
+def _check(
+    choices: tuple[Any, ...], kind: type | None, *, is_leaf: bool
+) -> Callable[[str, Any], None]:
     """Python does not enforce an annotation, so this refuses only what cannot work."""
 
     def check(name: str, value: Any) -> None:
@@ -133,5 +136,9 @@ def _check(choices: tuple[Any, ...], *, is_leaf: bool) -> Callable[[str, Any], N
             require_known(name, value, choices)
         elif is_leaf and isinstance(value, str):
             raise ValueError(f"{name} is traced, so it must be a number, not {value!r}")
+        elif is_leaf and type(value) is int and kind is not float:
+            require_integer(name, value, minimum=-INT32_MAX)
+        elif type(value) in (int, float):
+            settings.require_real(name, value, _ANY_NUMBER)
 
     return check

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
 from maqac import settings
@@ -14,15 +14,6 @@ from maqac_envs.records import short_name, source_of
 Resolved: TypeAlias = type[Algorithm] | Algorithm
 Learner: TypeAlias = str | Resolved
 """A name, "module:attr", a class or an instance."""
-
-# The flags of `maqac train` and the keywords of `maqac.train`, which share a name space with the
-# fields of the trainer and of the learner.
-RUN_OPTIONS = (
-    *("algo", "callback", "checkpoint_every", "command", "config", "coordinator", "deterministic"),
-    *("distributed", "engine", "env_option", "eval_episodes", "eval_every", "help", "init"),
-    *("minutes", "out", "preset", "process_id", "processes", "progress", "resume", "seed"),
-    *("seeds", "steps", "sweep", "tensorboard", "held_out"),
-)
 
 _REGISTERED: dict[str, type[Algorithm]] = {}
 
@@ -131,11 +122,15 @@ def _require_learner(what: str, kind: Any) -> None:
         raise ValueError(f"{what} must be a subclass of maqac.Algorithm, not {kind!r}")
     if inspect.isabstract(kind):
         raise ValueError(f"{kind.__name__} lacks {', '.join(sorted(kind.__abstractmethods__))}")
-    trainers = [field.name for field in dataclasses.fields(Trainer)]
-    for name in settings.declared(kind):
-        if name in trainers or name in RUN_OPTIONS:
-            owner = "a setting of the trainer" if name in trainers else "an option of maqac train"
-            raise ValueError(f"{kind.__name__} has a field {name}, which is {owner}; rename it")
+    require_unlike(kind, [field.name for field in dataclasses.fields(Trainer)], "the trainer")
+
+
+def require_unlike(kind: type[Algorithm], names: Collection[str], owner: str) -> None:
+    """Refuse a field with one of the `names`, since all of them are keywords of `maqac.train`."""
+    for name in sorted(settings.declared(kind).keys() & names):
+        raise ValueError(
+            f"{kind.__name__} has a field {name}, which is an option of {owner}; rename it"
+        )
 
 
 def is_ours(learner: Algorithm, method: str) -> bool:

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+import reprlib
+from collections.abc import Mapping, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from maqac_envs.validation import require_integer, require_known
 
 Sweep = dict[str, list[float]]
 
-_MAX_CELLS = 100_000
+MAX_CELLS = 100_000
 # By the kind of a setting: NumPy's codes for the values that it takes, and a word for them.
 _SWEPT = {float: ("fiu", "numbers"), int: ("fiu", "integers"), bool: ("bfiu", "true and false")}
 
@@ -40,10 +41,17 @@ def list_cells(seed: int, seeds: int, sweep: Sweep) -> list[Cell]:
     ]
 
 
-def checked_sweep(sweep: Any, seeds: int, algorithm: Algorithm) -> Sweep:
-    """`sweep` as plain lists; ValueError unless it varies traced settings within their ranges."""
+def require_few_cells(seeds: int, sweep: Any) -> None:
+    """From the lengths alone, before any value is read."""
     if not isinstance(sweep, Mapping):
         raise ValueError(f'sweep must be a dict like {{"tau": [0.01, 0.05]}}, not {sweep!r}')
+    lists = [x for x in sweep.values() if isinstance(x, Sized) and getattr(x, "shape", None) != ()]
+    if (count := seeds * math.prod(len(x) or 1 for x in lists)) > MAX_CELLS:
+        raise ValueError(f"the sweep has {count:,} cells, and the limit is {MAX_CELLS:,}")
+
+
+def checked_sweep(sweep: Mapping[str, Any], algorithm: Algorithm) -> Sweep:
+    """`sweep` as plain lists; ValueError unless it varies traced settings within their ranges."""
     declared = settings.declared(algorithm)
     kinds = {k: f.metadata["kind"] for k, f in declared.items() if f.metadata["pytree_node"]}
     traced = [name for name, kind in kinds.items() if kind is not None]
@@ -59,21 +67,19 @@ def checked_sweep(sweep: Any, seeds: int, algorithm: Algorithm) -> Sweep:
         dtypes, expected = _SWEPT[kind]
         is_list = values.ndim == 1 and values.size and values.dtype.kind in dtypes
         if not is_list or (kind is not float and not _are_exactly(kind, values)):
-            raise ValueError(f"the sweep of {name} must be a list of {expected}, not {given!r}")
+            shown = reprlib.repr(given)
+            raise ValueError(f"the sweep of {name} must be a list of {expected}, not {shown}")
         checked[name] = [kind(value) for value in values]
         if len(set(checked[name])) < len(values):
             raise ValueError(f"the sweep of {name} repeats a value; for repeats, raise seeds")
         for value in checked[name]:
             declared[name].metadata["check"](name, value)
-    if (count := seeds * math.prod(map(len, checked.values()))) > _MAX_CELLS:
-        raise ValueError(f"the sweep has {count:,} cells, and the limit is {_MAX_CELLS:,}")
     return checked
 
 
-def swept_defaults(learner: registry.Resolved, sweep: Any) -> dict[str, Any]:
+def swept_defaults(learner: registry.Resolved, sweep: Mapping[str, Any]) -> dict[str, Any]:
     """A value for each swept field that has no default, so that the learner can be built."""
-    given = sweep if isinstance(sweep, Mapping) else {}
-    swept = {name: np.ravel(given[name]) for name in registry.required(learner) if name in given}
+    swept = {name: np.ravel(sweep[name]) for name in registry.required(learner) if name in sweep}
     return {name: values[0].item() for name, values in swept.items() if values.size}
 
 

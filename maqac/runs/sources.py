@@ -1,27 +1,36 @@
-"""What a run takes over from the folders that it starts from."""
+"""What a run takes over from the data and the policy that it starts from."""
 
 import dataclasses
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+
 from maqac import settings
+from maqac.defaults import hardware
 from maqac.defaults.tuned import DEFAULT_ENV
-from maqac.learners import registry
+from maqac.learners import Algorithm, registry
 from maqac.learners.bc import ACTOR_SETTINGS
 from maqac.runs.config.env import StoredEnv
-from maqac.runs.config.reading import FROM_PYTHON, Config
+from maqac.runs.config.files import parsing
+from maqac.runs.config.reading import Config
+from maqac.runs.config.record import FILENAME, StoredRun
 from maqac.runs.loading import load
+from maqac.runs.options import Options
 from maqac.training.policy import Policy
+from maqac.training.trainer import Trainer
 from maqac_envs import Env
 from maqac_envs.adapters.jaxmarl_tasks import SIMULATOR
-from maqac_envs.archives import entry_paths, read_archive
 from maqac_envs.files import user_path
-from maqac_envs.registry import TASKS, make_for_training, training_options
+from maqac_envs.fingerprints import fingerprint
+from maqac_envs.records import FROM_PYTHON
+from maqac_envs.registry import TASKS, make_given
 from maqac_envs.tasks import tuned_task
+from maqac_rollout.converters import minari_envs
+from maqac_rollout.data_sources import read_data, recorded_envs
 from maqac_rollout.datasets import storable_options
-from maqac_rollout.outside.minari_datasets import recorded_env
-from maqac_rollout.outside.paths import is_outside
+from maqac_rollout.packing import Packed, pack
 
 Folder = str | os.PathLike[str]
 
@@ -48,15 +57,11 @@ def where(source: Any) -> str | None:
 
 def make_env(id: str | None, engine: str, options: dict[str, Any], data: Any, init: Any) -> Env:
     """The task `id`, by default the one behind `data` or `init`, with the options that it had."""
-    origins = _origins(data, init)
+    origins = _origins(id, data, init)
     named = [origin for origin in origins if origin.env.id or (origin.env.source and not id)]
     chosen = [origin for origin in named if id in (None, origin.env.id)]
     if not chosen:
-        if id is None and isinstance(data, str | os.PathLike) and is_outside(user_path(data)):
-            raise ValueError(
-                f"{data} does not say how to make its env; give env, as in gymnasium:Pendulum-v1"
-            )
-        return make_for_training(id or DEFAULT_ENV, engine, options)
+        return make_given(id or DEFAULT_ENV, engine, options)
     path, env = chosen[0]
     anew = ("engine", SIMULATOR) if env.id in TASKS else ("engine",)
     inherited = {name: value for name, value in env.options.items() if name not in anew}
@@ -64,7 +69,6 @@ def make_env(id: str | None, engine: str, options: dict[str, Any], data: Any, in
         inherited.pop("slots", None)
     wrappers = [] if id in TASKS else env.wrappers  # whoever names a task means the task
     env = dataclasses.replace(env, options=inherited, wrappers=wrappers)
-    options = options | training_options(env.id, inherited | options)
     return env.make(str(path), id, engine, options)
 
 
@@ -73,7 +77,7 @@ def require_same_actions(env: Env, data: Any, init: Any) -> None:
     if (task := tuned_task(env)) is None:
         return
     options = storable_options(task.options)
-    for path, origin in _origins(data, init):
+    for path, origin in _origins(task.id, data, init):
         for name in _ACTION_OPTIONS if origin.id == task.id else ():
             if origin.options.get(name) != options.get(name):
                 raise ValueError(
@@ -82,30 +86,27 @@ def require_same_actions(env: Env, data: Any, init: Any) -> None:
                 )
 
 
-def _origins(data: Any, init: Any) -> list[_Origin]:
-    origins = _data_origins(data) if isinstance(data, str | os.PathLike) else []
-    if isinstance(init, str | os.PathLike):
-        config = Config.read(user_path(init))
-        origins.append(_Origin(Path(init), config.env))
-    return origins
+def trained_on(data: Any, init: Any) -> list[Any]:
+    """All the data that a run learns from, that of its initial policy included."""
+    if not isinstance(init, str | os.PathLike) or not user_path(init).is_dir():
+        return [data]
+    stored = StoredRun.read(user_path(init) / FILENAME)
+    return [data, stored.data, stored.env.options]
 
 
-def _data_origins(data: Folder) -> list[_Origin]:
-    if is_outside(path := user_path(data)):
-        if not path.is_dir() or (recorded := recorded_env(path)) is None:
-            return []
-        name, options = recorded
-        return [_Origin(path, StoredEnv(id=name, source=name, options=options, wrappers=[]))]
+def _origins(id: str | None, data: Any, init: Any) -> list[_Origin]:
+    """An env that the user's `id` stands for goes by that name."""
     origins = []
-    for path in entry_paths(data):
-        archive = read_archive(path)
-        with archive.parsing():
-            options = dict(archive.meta["env"]["options"])
-            if "recording" in archive.meta["info"]:  # traffic is driven on these same scenes
-                options["recordings"] = where(data)
-            env = StoredEnv.parse({**archive.meta["env"], "options": options})
-        origins.append(_Origin(path, env))
-    return origins
+    if isinstance(init, str | os.PathLike):
+        env = Config.read(user_path(init)).env
+        if minari_envs.names(id, env.id) and env.source == env.id:
+            env = dataclasses.replace(env, id=id, source=id)
+        origins, id = [_Origin(Path(init), env)], id or env.title
+    recorded = []
+    for path, written in recorded_envs(data, id) if isinstance(data, str | os.PathLike) else ():
+        with parsing(path):
+            recorded.append(_Origin(path, StoredEnv.parse(written)))
+    return recorded + origins
 
 
 def init_settings(
@@ -114,14 +115,7 @@ def init_settings(
     """The policy, and the settings with which the class `algorithm` has an actor like it."""
     if init is None:
         return {}
-    if not isinstance(init, str | os.PathLike | Policy):
-        raise ValueError(f"init must be a run folder or a Policy, not {type(init).__name__}")
-    if not isinstance(init, Policy) and len(Config.read(user_path(init)).cells) > 1:
-        raise ValueError(
-            f"{init} is a sweep, and init takes one policy; in Python, pass "
-            f"init=maqac.load({os.fspath(init)!r}, cell=K) to maqac.train"
-        )
-    policy = init if isinstance(init, Policy) else _initial_policy(init, algorithm)
+    policy = _initial_policy(init, algorithm)
     theirs = getattr(policy.algorithm, "memory", "none")
     if "memory" in registry.inherited(algorithm) and overrides.get("memory", theirs) != theirs:
         raise ValueError(
@@ -148,9 +142,18 @@ def init_settings(
     return chosen
 
 
-def _initial_policy(init: Folder, algorithm: registry.Resolved) -> Policy:
+def _initial_policy(init: Folder | Policy, algorithm: registry.Resolved) -> Policy:
     """The new run's learner serves to open `init`, if that was trained with the same class."""
-    stored, kind = Config.read(user_path(init)).learner, registry.class_of(algorithm)
+    if isinstance(init, Policy):
+        return init
+    if not isinstance(init, str | os.PathLike):
+        raise ValueError(f"init must be a run folder or a Policy, not {type(init).__name__}")
+    if len((config := Config.read(user_path(init))).cells) > 1:
+        raise ValueError(
+            f"{init} is a sweep, and init takes one policy; in Python, pass "
+            f"init=maqac.load({os.fspath(init)!r}, cell=K) to maqac.train"
+        )
+    stored, kind = config.learner, registry.class_of(algorithm)
     if stored.source is not None and stored.is_of(kind):
         return load(init, algorithm=kind)
     if stored.source is not None and stored.known_class() is None:
@@ -160,3 +163,36 @@ def _initial_policy(init: Folder, algorithm: registry.Resolved) -> Policy:
             "pass init=maqac.load(folder, algorithm=...)"
         )
     return load(init)
+
+
+def with_data(trainer: Trainer, options: Options, *, grow: bool, check: bool) -> Trainer:
+    """With `grow`, the replay keeps all its room for new rows. `check` reads their values."""
+    if options.data is None:
+        if trainer.experience.needs_data:
+            raise ValueError(
+                f"{type(trainer.algorithm).__name__} learns from a dataset; give data, a folder "
+                "from `maqac expert`, rollout.save_dataset or Minari, or an .npz file of arrays"
+            )
+        return trainer
+    packed = packed_data(options, trainer.env, check=check)
+    if host := hardware.host_device():  # a program reads JAX's buffers in place, and copies NumPy's
+        packed = jax.device_get(jax.device_put(packed, host))
+    # A learner that reads data beside its own rows keeps the two apart.
+    is_apart = trainer.experience.needs_data and trainer.experience.steps
+    room = packed.rows.timestep.last.size if grow and not is_apart else 0
+    trainer = trainer.replace(data=packed, replay_size=trainer.replay_size + room)
+    trainer.validate()
+    return trainer
+
+
+def packed_data(options: Options, env: Env, *, check: bool = False) -> Packed:
+    return pack(read_data(options.data, env, check=check, clip_actions=options.clip_actions))
+
+
+def fingerprints(data: Any, init: Any, algorithm: Algorithm) -> dict[str, str]:
+    """Those of packed rows and of a policy's weights, which are the same wherever they lie."""
+    found = {} if data is None else {"data": data}
+    if init is not None:
+        policy = _initial_policy(init, algorithm)
+        found["init"] = policy.learner, policy.normalizer
+    return {name: fingerprint(jax.tree.leaves(arrays)) for name, arrays in found.items()}

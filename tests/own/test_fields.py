@@ -3,7 +3,6 @@
 import dataclasses
 import enum
 import functools
-import inspect
 import json
 import math
 import typing
@@ -17,8 +16,6 @@ import pytest
 
 import maqac
 from maqac import settings
-from maqac.cli.parser import make_parser
-from maqac.learners import registry
 from maqac.runs.cells import checked_sweep
 from maqac.runs.plan import make_plan
 from maqac_envs import records
@@ -81,7 +78,7 @@ def test_a_subclass_takes_the_tuned_settings_except_for_its_own_defaults():
 def test_a_sweep_keeps_the_kind_of_each_field():
     sweep = {"penalty": [1, 2], "optional": [1.0, 3.0], "flag": [True, False]}
     expected = '{"penalty": [1.0, 2.0], "optional": [1, 3], "flag": [true, false]}'
-    assert json.dumps(checked_sweep(sweep, 1, Various())) == expected
+    assert json.dumps(checked_sweep(sweep, Various())) == expected
 
 
 @pytest.mark.parametrize(
@@ -96,7 +93,7 @@ def test_a_sweep_keeps_the_kind_of_each_field():
 )
 def test_a_sweep_that_cannot_work_is_refused(sweep, message):
     with pytest.raises(ValueError, match=message):
-        checked_sweep(sweep, 1, Various())
+        checked_sweep(sweep, Various())
 
 
 def test_a_field_without_a_default_is_given_or_swept(capsys):
@@ -142,19 +139,12 @@ def test_a_mistake_in_a_flag_is_named(flags, message, capsys):
     assert message in refusal(f"train --env mine:matching --algo mine:Mine {flags}", capsys)
 
 
-@pytest.mark.parametrize("name", ["batch_size", "seed", "data"])
+@pytest.mark.parametrize("name", ["batch_size", "seed", "data", "out"])
 def test_a_field_may_not_take_the_name_of_another_flag(name):
     kind = type("Clashing", (Trivial,), {"__annotations__": {name: int}, name: 1})
     with pytest.raises(ValueError, match=f"Clashing has a field {name}, which is .*; rename it"):
-        maqac.register("clashing", kind)
+        maqac.train(Matching(), kind)
     assert getattr(maqac.make_trainer(Matching(), kind()).algorithm, name) == 1
-
-
-def test_every_option_of_a_run_is_reserved():
-    flags = vars(make_parser().parse_args(["train"])).keys()
-    keywords = inspect.signature(maqac.train).parameters.keys() - {"settings"}
-    trainers = {field.name for field in dataclasses.fields(maqac.Trainer)}
-    assert (flags | keywords | {"help"}) - trainers == set(registry.RUN_OPTIONS)
 
 
 @pytest.mark.parametrize("name", maqac.experience.Rollouts.unused)

@@ -9,7 +9,7 @@ import pytest
 import maqac
 from maqac import envs, settings
 from maqac.learners import registry
-from maqac.runs.config import reruns
+from maqac.runs.config import resuming
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.reading import Config
 from maqac_envs.plugins import imported
@@ -151,7 +151,7 @@ def test_a_jaxmarl_env_keeps_its_id_and_the_tuned_settings_of_its_task():
     config = stored(planned("old", usual, "masac"))
     config["env"]["id"] = None  # as format 3 has it
     Path("old/config.json").write_text(json.dumps(config))
-    assert reruns.resumed(Path("old"), None, {"env": usual, "overrides": {}}).trainer.env is usual
+    assert resuming.resumed(Path("old"), None, {"env": usual, "overrides": {}}).trainer.env is usual
 
     four = envs.from_jaxmarl(spread, num_agents=4)
     assert all_settings(four) == all_settings("mpe-simple-spread") != all_settings(Matching())

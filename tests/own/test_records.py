@@ -78,7 +78,7 @@ def test_a_named_instance_keeps_its_values(capsys):
     assert "with penalty 9.0: the run has 0.2" in line
     given = {"algorithm": "mine:strong", "env": "mine:matching", "overrides": {}}
     arguments = reruns.arguments_in(run, given)
-    assert (arguments["algorithm"].penalty, arguments["overrides"].get("penalty")) == (9.0, None)
+    assert (arguments["algorithm"].penalty, arguments["stored"].get("penalty")) == (9.0, None)
 
 
 def test_a_field_that_is_newer_than_a_run_must_keep_its_default(capsys):

@@ -10,7 +10,7 @@ import pytest
 import maqac
 from maqac import envs
 from maqac.networks import ActorValue
-from maqac.runs.config import reruns
+from maqac.runs.config import reruns, resuming
 from maqac.runs.config.reading import Config
 from maqac.runs.plan import make_plan
 from maqac_envs.plugins import imported
@@ -31,7 +31,7 @@ def test_flags_are_recorded_swept_resumed_and_evaluated(capsys):
     config = stored(run)
     assert config["env"]["options"] == {"length": 3, "agents": 2}
     assert config["algorithm"]["settings"] == {
-        **{"gamma": 0.99, "bonus": 0.25, "penalty": 1.0, "repeats": 2, "doubled": True},
+        **{"gamma": 0.99, "bonus": 0.25, "doubled": True},
         **{"mode": "sum", "widths": [5], "squash": "(given in Python) tanh"},
     }
     assert command(f"train {OWN} --resume --out {run} --steps 40") == 0
@@ -74,7 +74,7 @@ def test_resuming_with_anything_else_is_refused_by_name(flags, message, capsys, 
 def resumed(env, algorithm=None):
     given = {"env": env, "algorithm": algorithm}
     given = {name: value for name, value in given.items() if value is not None}
-    return reruns.resumed(Path("run"), None, given | {"overrides": {}}).trainer
+    return resuming.resumed(Path("run"), None, given | {"overrides": {}}).trainer
 
 
 def test_objects_are_compared_by_their_class_attributes_and_wrappers():
@@ -105,7 +105,7 @@ def test_a_keyword_that_a_factory_does_not_declare_is_compared_too():
     planned("run", "any", "masac")
     given = {"env_options": {"terminates": True}, "overrides": {}}
     with pytest.raises(ValueError, match="with terminates true: the run has null"):
-        reruns.resumed(Path("run"), None, given)
+        resuming.resumed(Path("run"), None, given)
 
 
 def test_an_instance_resumes_with_a_field_that_is_named_like_the_trainers():
@@ -121,6 +121,7 @@ def test_a_run_of_format_3_that_named_nothing_resumes_with_any_code_of_the_users
     config = stored(planned("run", Matching(), "mine:Mine", gamma=0.5))
     for part, key in [("env", "source"), ("env", "wrappers"), ("algorithm", "source")]:
         del config[part][key]
+    del config["identity"], config["checksum"]
     config["env"]["options"], config["algorithm"]["settings"] = {}, {"gamma": 0.5}
     Path("run/config.json").write_text(json.dumps(config | {"format_version": 3}))
     maqac.register("mine", imported("mine:Mine"))
@@ -143,7 +144,7 @@ def test_a_model_of_maqacs_is_rebuilt_and_one_of_the_users_is_compared():
     assert resumed(Matching(), maqac.MAPPO(model=own)).algorithm.model == own
     with pytest.raises(ValueError, match="a model of your own"):
         resumed(Matching())
-    with pytest.raises(ValueError, match=r"with model .*actor_head_hidden_size=9"):
+    with pytest.raises(ValueError, match=r"with model.description .*actor_head_hidden_size=9"):
         resumed(Matching(), maqac.MAPPO(model=own.clone(actor_head_hidden_size=9)))
 
 

@@ -93,7 +93,7 @@ def test_a_newer_format_is_refused():
     ("old", "new", "message"),
     [
         ('"smax-3m"', "smax", " at line 4: it is not JSON"),
-        ('"smax-3m"', "[]", ": id must be"),
+        ('"smax-3m"', "[]", ": env.id: expected 'str | null'"),
         ('"trainer"', '"other"', ": it lacks 'trainer'"),
         ('"format_version": 2', '"format_version": "2"', ": format_version must be an integer"),
         ('"format_version": 2', '"format_version": 0', ": there is no format version 0"),

@@ -10,7 +10,8 @@ import pytest
 import maqac
 from maqac import envs, rollout
 from maqac.experience import Data, Sequences, Transitions
-from maqac.runs import plan
+from maqac.runs import sources as sources_of_runs
+from maqac.runs.options import Options
 from maqac_rollout import streams
 from maqac_rollout.history import last_steps, team_views
 from maqac_rollout.packing import pack
@@ -79,7 +80,9 @@ def test_a_run_holds_the_rows_of_traffic_and_not_its_empty_slots():
     trainer, padded = small_trainer(env, maqac.BC()), 12 * 400 * 30 * 664
     tracemalloc.start()
     try:
-        data = plan._with_data(trainer, "expert_data", grow=True, check=True).data
+        data = sources_of_runs.with_data(
+            trainer, Options(data="expert_data"), grow=True, check=True
+        ).data
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -91,14 +94,15 @@ def test_a_run_holds_the_rows_of_traffic_and_not_its_empty_slots():
 def test_a_run_that_began_on_dense_rows_resumes_to_the_weights_of_a_packed_one(monkeypatch):
     rollout.save_dataset("data", Uneven(), record(Uneven(), steps=30))
     options = {"data": "data", "actor_width": 8, "eval_episodes": 2, "progress": False}
-    real = plan._with_data
+    real = sources_of_runs.with_data
 
     def dense(*arguments, **choices):
         trainer = real(*arguments, **choices)
         return trainer.replace(data=trainer.data.unpacked(trainer.data.rows))
 
     with monkeypatch.context() as earlier:
-        earlier.setattr(plan, "_with_data", dense)
+        earlier.setattr(sources_of_runs, "with_data", dense)
+        earlier.setattr(sources_of_runs, "fingerprints", lambda *arguments: {})
         maqac.train(Uneven(), "bc", steps=8, out="dense", **options)
     maqac.train(Uneven(), "bc", steps=8, out="packed", **options)
     learners = [

@@ -76,7 +76,7 @@ def leaves(config, prefix=""):
 def test_every_field_takes_effect_or_is_refused_by_name(rerun, algorithm):
     wrong = {}
     for name, old in leaves(json.loads(written(algorithm))):
-        if name.startswith("checksums."):
+        if name == "checksum":
             continue
         others = {bool: lambda x: not x, int: lambda x: x * 2 or 2, float: lambda x: x / 2 or 0.5}
         new = others.get(type(old), lambda x: "xyzzy")(old)
@@ -103,15 +103,18 @@ def test_a_count_may_be_written_as_a_float(rerun):
 @pytest.mark.parametrize(
     ("options", "edits", "message"),
     [
-        ({}, {"steps": 1000.5}, "steps must be an integer"),
+        ({}, {"steps": 1000.5}, "steps: expected 'int"),
         ({}, {"env.spec.max_steps": 20}, "env.spec.max_steps 20, but .* 50.*TimeLimit"),
         ({}, {"env.agent_state": "float32[1, 3]"}, "env.agent_state"),
         ({}, {"env.wrappers": [TIME_LIMIT | {"option": 1}]}, "did you mean 'options'"),
         ({}, {"algorithm.source": "mine:Mine"}, "algorithm.source"),
+        ({}, {"device": "gpu"}, "only records where the run was made"),
+        ({}, {"env.id": "mujoco-hopper", "env.spec.max_steps": 20}, "env.spec"),
+        ({}, {"trainer.gamma": 0.5}, "unknown key in config.json: 'gamma'"),
         ({}, {"devices": 64}, "devices is 64"),
-        ({}, {"data": 5}, "data must be a folder"),
+        ({}, {"data": 5}, "data: expected 'str"),
         ({"history": 2}, {"views": {}}, "views"),
-        ({"swept": True}, {"algorithm.settings.tau": 0.7}, "which sweep.tau overrules"),
+        ({"swept": True}, {"algorithm.settings.tau": 0.7}, "sweep.tau overrules it"),
         ({"algorithm": "mappo"}, {"trainer.batch_size": 7}, "trainer.batch_size 7"),
     ],
 )
@@ -127,16 +130,13 @@ def test_what_an_edit_outdates_is_renewed(rerun):
     assert shorter["env"]["spec"]["max_steps"] == 20
 
 
-def test_a_released_config_runs_again_and_warns_of_an_edit_to_its_spec(rerun):
-    text = (DATA / "run_v3/run/config.json").read_bytes()
+@pytest.mark.parametrize("version", [3, 5])
+def test_a_released_config_runs_again_and_refuses_an_edit_to_its_spec(rerun, version):
+    text = (DATA / f"run_v{version}/run/config.json").read_bytes()
     assert rerun(text)["env"]["spec"] == json.loads(text)["env"]["spec"]
-    with pytest.warns(UserWarning, match=r"env\.spec\.max_steps 20, and the run uses 50"):
+    with pytest.raises(ValueError, match=r"env\.spec\.max_steps 20, but the run would have"):
         rerun(edited(text, {"env.spec.max_steps": 20}))
-    shorter = [{"source": "maqac_envs.wrappers:TimeLimit", "options": {"max_steps": 20}}]
-    config = json.loads(text)
-    config["env"]["wrappers"] = shorter
-    with pytest.warns(UserWarning, match="max_steps 50, and the run uses 20"):
-        assert rerun(json.dumps(config).encode())["env"]["spec"]["max_steps"] == 20
+    assert rerun(edited(text, {"env.wrappers": [TIME_LIMIT]}))["env"]["spec"]["max_steps"] == 20
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

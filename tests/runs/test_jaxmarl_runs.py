@@ -9,7 +9,7 @@ import pytest
 import maqac
 from maqac import envs
 from maqac.cli import main
-from maqac.runs.config import reruns
+from maqac.runs.config import reruns, resuming
 from maqac.runs.config.description import describe, write_limits
 from maqac.runs.config.reading import Config
 from maqac.runs.migrations import migrate
@@ -29,7 +29,7 @@ def plan_of(env, **options):
 
 
 def resumed(run, **options):
-    return reruns.resumed(run, None, {"overrides": {}, "env_options": options})
+    return resuming.resumed(run, None, {"overrides": {}, "env_options": options})
 
 
 def test_training_from_an_id_never_imports_jaxmarl(monkeypatch):
@@ -94,7 +94,9 @@ def test_a_checkpoint_goes_on_in_the_other_simulator():
 
 
 def test_a_run_that_began_on_jaxmarl_stays_there():
-    stored = json.loads(describe(make_plan(envs.make("smax-3m", simulator="jaxmarl"), overrides={})))
+    stored = json.loads(
+        describe(make_plan(envs.make("smax-3m", simulator="jaxmarl"), overrides={}))
+    )
     assert stored["env"]["options"] == {"simulator": "jaxmarl"}
     stored |= {"format_version": 4, "env": stored["env"] | {"options": {}}}
     migrate(stored)

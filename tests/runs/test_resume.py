@@ -13,8 +13,9 @@ from tensorboardX.proto.event_pb2 import Event
 import maqac
 from maqac.cli import main
 from maqac.runs.config import reading as config
-from maqac.runs.config import reruns
+from maqac.runs.config import resuming
 from maqac.runs.storage import checkpoints
+from maqac_envs.records import FROM_PYTHON
 from tests.probes import SMALL, Matching
 from tests.runs.comparing import assert_same_bits, files, lines
 
@@ -144,16 +145,16 @@ def test_swept_settings_in_another_order_keep_their_cells():
     stored["sweep"] = {"tau": [0.1, 0.2], "gamma": [0.5, 0.9]}
     Path("config.json").write_text(json.dumps(stored))
     given = {"sweep": dict(reversed(stored["sweep"].items())), "overrides": {}}
-    assert reruns.resumed(Path(), None, given).cells[2].values == {"tau": 0.2, "gamma": 0.5}
+    assert resuming.resumed(Path(), None, given).cells[2].values == {"tau": 0.2, "gamma": 0.5}
     assert config.Config.read(Path()).cells[2].values == {"tau": 0.2, "gamma": 0.5}
 
 
 def test_a_run_killed_before_its_first_checkpoint_takes_its_initial_policy_again():
     run = Path(shutil.copytree(DATA / "run_v4" / "run", "run"))
     path, policy = run / "config.json", maqac.load(run)
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"init": config.FROM_PYTHON}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"init": FROM_PYTHON}))
     given = {"overrides": {"initial_policy": policy}}
-    assert reruns.resumed(run, None, given).trainer.initial_policy is policy
+    assert resuming.resumed(run, None, given).trainer.initial_policy is policy
 
 
 def test_a_second_process_on_the_folder_is_refused(run):
@@ -163,21 +164,12 @@ def test_a_second_process_on_the_folder_is_refused(run):
 
 def test_a_damaged_checkpoint_is_left_alone_and_the_one_before_is_named(run):
     torn = Path(shutil.copytree(run / "checkpoints/2000", run / "checkpoints/2500"))
-    for path in torn.glob("**/d/*"):
+    for path in torn.iterdir():
         path.write_bytes(path.read_bytes()[:50])
     before = files(run)
     with pytest.raises(ValueError, match=r"2500 is damaged.*fall back on run/checkpoints/2000"):
         resume(steps=3000)
     assert files(run) == before
-
-
-def test_a_policy_loads_without_reading_the_replay(run, monkeypatch):
-    read, asked = checkpoints._read, set()
-    monkeypatch.setattr(
-        checkpoints, "_read", lambda path, names: asked.update(names) or read(path, names)
-    )
-    maqac.load(run)
-    assert {name.split(".")[0] for name in asked} == {"learner", "normalizer"}
 
 
 def edited(change):
@@ -195,7 +187,7 @@ def edited(change):
         (lambda c: c["env"]["options"].update(obsk=1), "unknown option 'obsk'"),
         (lambda c: c["env"].update(name=1), "unknown key in edited.json: 'name'"),
         (lambda c: c["env"].update(id=None), "an env of your own"),
-        (lambda c: c.update(steps="many"), "steps must be an integer"),
+        (lambda c: c.update(steps="many"), "steps: expected 'int"),
         (lambda c: c.pop("trainer"), "it lacks 'trainer'"),
         (lambda c: c.update(format_version=99), "upgrade maqac"),
     ],

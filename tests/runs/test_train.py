@@ -41,7 +41,7 @@ def test_a_run_folder_holds_what_the_pure_trainer_learns(capsys):
     assert result.steps == 504
     assert result.run_dir.parent == Path("runs")
     names = sorted(path.name for path in result.run_dir.glob("[!.]*"))
-    assert names == ["checkpoints", "config.json", "curve.png", "metrics.jsonl"]
+    assert names == ["checkpoints", "config.json", "curve.png", "metrics.jsonl", "policies"]
     assert [path.name for path in (result.run_dir / "checkpoints").iterdir()] == ["504"]
     assert (result.run_dir / "curve.png").read_bytes().startswith(b"\x89PNG")
     lines = records(result.run_dir)

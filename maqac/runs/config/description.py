@@ -1,4 +1,4 @@
-"""Write down every resolved setting of a run, as its `config.json`."""
+"""Write down a planned run, as its `config.json`."""
 
 import contextlib
 import dataclasses
@@ -12,50 +12,42 @@ import jax
 import numpy as np
 
 from maqac import settings
-from maqac.runs.config import checksums
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.learner import StoredLearner
-from maqac.runs.config.reading import FILENAME
-from maqac.runs.migrations import FORMAT_VERSION
+from maqac.runs.config.record import FILENAME, StoredRun, read_written
+from maqac.runs.options import LIMITS
 from maqac.runs.plan import Plan
 from maqac.training.trainer import input_views
 from maqac.version import __version__
-from maqac_envs import layouts
 from maqac_envs.files import write_atomically
-from maqac_envs.hosted.env import interface_of
 from maqac_rollout import views
 
 _PACKAGES = ("jax", "flax", "optax", "mujoco-core", "mujoco-mjx", "gymnasium", "jaxmarl", "numpy")
 
 
+def record_of(plan: Plan) -> StoredRun:
+    """The record as it will be read again, with JSON's own types."""
+    inputs, learner = input_views(plan.trainer), StoredLearner.of(plan.trainer.algorithm)
+    unswept = {name: x for name, x in learner.settings.items() if name not in plan.sweep}
+    held_out = plan.held_out and plan.held_out.sources
+    options: dict[str, Any] = plan.options() | {"held_out": held_out, "devices": plan.asked_devices}
+    record = StoredRun(
+        **options,
+        env=StoredEnv.of(plan.trainer.env).with_shapes(plan.trainer.env),
+        algorithm=dataclasses.replace(learner, settings=unswept),
+        trainer=settings.values(plan.trainer),
+        views=None if inputs is None else views.to_json(inputs),
+        identity=plan.identity,
+        device=jax.local_devices()[0].device_kind,
+        versions={"maqac": __version__, "python": platform.python_version(), **_versions()},
+    )
+    record = StoredRun.parse(json.loads(_as_json(record.to_json())))
+    return dataclasses.replace(record, checksum=record.checksum_of(views=record.has_history))
+
+
 def describe(plan: Plan) -> bytes:
     """The contents of `config.json`."""
-    env, algorithm = plan.trainer.env, plan.trainer.algorithm
-    obs = jax.eval_shape(lambda: env.reset(jax.random.key(0)))[1].obs
-    inputs, interface = input_views(plan.trainer), interface_of(env)
-    config = {
-        "format_version": FORMAT_VERSION,
-        "env": {
-            **dataclasses.asdict(StoredEnv.of(env)),
-            "spec": layouts.spec_to_json(env.spec),
-            "layout": layouts.entities_to_json(env.spec),
-            "agent_state": layouts.to_json(obs.agent_state),
-            "global_state": layouts.to_json(obs.global_state),
-            **({"interface": interface.to_json()} if interface else {}),
-        },
-        "algorithm": dataclasses.asdict(StoredLearner.of(algorithm)),
-        "trainer": settings.values(plan.trainer),
-        "views": None if inputs is None else views.to_json(inputs),
-        **{name: value for name, value in vars(plan).items() if name != "trainer"},
-        "held_out": plan.held_out and plan.held_out.sources,
-        "device": jax.local_devices()[0].device_kind,
-        "versions": {
-            "maqac": __version__,
-            "python": platform.python_version(),
-            **_versions(),
-        },
-    }
-    return _as_json(config | {"checksums": checksums.of(json.loads(_as_json(config)))})
+    return _as_json(record_of(plan).to_json())
 
 
 def write(run_dir: Path, description: bytes) -> None:
@@ -63,16 +55,23 @@ def write(run_dir: Path, description: bytes) -> None:
 
 
 def write_limits(run_dir: Path, plan: Plan) -> None:
-    """Note an extension, and the env's changeable options. The file keeps its format version."""
-    stored = json.loads((run_dir / FILENAME).read_bytes())
-    extended = stored | {"steps": plan.steps, "minutes": plan.minutes}
-    if stored["env"]["id"] is not None:
-        now = StoredEnv.of(plan.trainer.env)
-        kept = {k: v for k, v in stored["env"]["options"].items() if k not in now.changeable}
-        changed = {name: value for name, value in now.options.items() if name in now.changeable}
-        extended["env"] = stored["env"] | {"options": kept | changed}
-    if extended != stored:
-        write(run_dir, _as_json(extended))
+    """Note what a resumed run may change. The file keeps its format version."""
+    written = read_written(run_dir / FILENAME)
+    amended = written | {name: getattr(plan, name) for name in LIMITS}
+    if written["env"]["id"] is not None:
+        now, options = StoredEnv.of(plan.trainer.env), written["env"]["options"]
+        renewed = {*now.changeable, *plan.identity.env.keys() & options.keys()}  # a file may move
+        kept = {name: x for name, x in options.items() if name not in now.changeable}
+        changed = {name: x for name, x in now.options.items() if name in renewed}
+        amended["env"] = written["env"] | {"options": kept | changed}
+    if "identity" in written:
+        amended["data"] = plan.data
+        amended["identity"] = {
+            part: found | written["identity"].get(part, {})
+            for part, found in vars(plan.identity).items()
+        }
+    if amended != written:
+        write(run_dir, _as_json(amended))
 
 
 def _as_json(config: dict[str, Any]) -> bytes:

@@ -3,38 +3,59 @@
 import dataclasses
 import itertools
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, TypedDict
 
+import jax
+
+from maqac.runs.config import files
 from maqac_envs import (
     ActionRepeat,
     Env,
     EpisodeStatistics,
+    Observation,
     TimeLimit,
     factories,
+    layouts,
     records,
     registry,
 )
 from maqac_envs.adapters import jaxmarl, jaxmarl_tasks
+from maqac_envs.fingerprints import beyond_json, fingerprint
 from maqac_envs.hosted import tasks as hosted
-from maqac_envs.tasks import Task, core, layers
+from maqac_envs.hosted.env import interface_of
+from maqac_envs.tasks import BUFFER_SIZES, Task, core, layers
 from maqac_envs.validation import require_known
 from maqac_rollout.datasets import storable_options
 
-# The options that a resumed run may change, since they only prevent overflows.
-BUFFER_SIZES = ("max_contacts", "max_constraints")
+CODE = "(code)"  # the name of a fingerprint of all that has no name of its own
+SHAPES = ("spec", "layout", "agent_state", "global_state", "interface")
 
+_MOST_WRAPPERS = 50
+_RECORDINGS = (".npz", ".csv", ".osm")  # the files in a folder that traffic may read
 # Those whose attributes are their arguments.
 _WRAPPERS = {records.source_of(x): x for x in (ActionRepeat, EpisodeStatistics, TimeLimit)}
 
 
+class StoredWrapper(TypedDict):
+    source: str
+    options: dict[str, Any]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class StoredEnv:
-    """The part "env", without its shapes. Before format 4, only a bare task had an `id`."""
+    """The part "env". With neither an `id` nor a `source`, it is not known which env it was."""
 
     id: str | None  # None for an object of the user's
     source: str | None = None  # the `module:attr` of a user's class or factory; never imported
     options: dict[str, Any]  # of a task, or else the object's arguments
-    wrappers: list[dict[str, Any]]  # each one's "source" and "options", from the inside out
+    wrappers: list[StoredWrapper] = dataclasses.field(default_factory=list)  # from the inside out
+    # The `SHAPES`, which follow from the above.
+    spec: dict[str, Any] | None = None
+    layout: dict[str, Any] | None = None
+    agent_state: Any = None
+    global_state: Any = None
+    interface: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, env: Env) -> "StoredEnv":
@@ -47,15 +68,33 @@ class StoredEnv:
         return cls(id=inner.id, source=inner.source, options=options, wrappers=wrappers)
 
     @classmethod
-    def parse(cls, stored: dict[str, Any]) -> "StoredEnv":
-        id, source = stored["id"], stored.get("source")
-        if not isinstance(id, str | None) or not isinstance(source, str | None):
-            raise ValueError(f"id must be a task id, and source text, not {id!r} and {source!r}")
-        wrappers = [
-            {"source": str(wrapper["source"]), "options": dict(wrapper["options"])}
-            for wrapper in stored.get("wrappers", [])
-        ]
-        return cls(id=id, source=source, options=dict(stored["options"]), wrappers=wrappers)
+    def parse(cls, written: dict[str, Any]) -> "StoredEnv":
+        return files.converted(written, cls).counted()
+
+    def with_shapes(self, env: Env) -> "StoredEnv":
+        obs, interface = observation_of(env), interface_of(env)
+        return dataclasses.replace(
+            self,
+            spec=layouts.spec_to_json(env.spec),
+            layout=layouts.entities_to_json(env.spec),
+            agent_state=layouts.to_json(obs.agent_state),
+            global_state=layouts.to_json(obs.global_state),
+            interface=interface.to_json() if interface else None,
+        )
+
+    def counted(self) -> "StoredEnv":
+        """With an int for each count that was written like 1e3."""
+        if len(self.wrappers) > _MOST_WRAPPERS:
+            raise ValueError(f"an env may have {_MOST_WRAPPERS} wrappers at most")
+        usual = registry.TASKS[self.id].defaults if self.id in registry.TASKS else {}
+        counts = {*BUFFER_SIZES, *(name for name, x in usual.items() if type(x) is int)}
+        return dataclasses.replace(
+            self,
+            options={k: files.whole(x) if k in counts else x for k, x in self.options.items()},
+            wrappers=[files.whole(x) if x["source"] in _WRAPPERS else x for x in self.wrappers],
+            spec=files.whole(self.spec),
+            layout=files.whole(self.layout),
+        )
 
     @property
     def title(self) -> str | None:
@@ -75,12 +114,17 @@ class StoredEnv:
         return self.id in registry.TASKS and not self.wrappers
 
     @property
+    def is_always_named(self) -> bool:
+        """Whether a run on it cannot be one that has no `title`."""
+        return self.is_bare_task and self.id not in jaxmarl_tasks.IDS
+
+    @property
     def changeable(self) -> tuple[str, ...]:
         """The options that a resumed run may change."""
         return (jaxmarl_tasks.SIMULATOR,) if self.id in jaxmarl_tasks.IDS else BUFFER_SIZES
 
     @property
-    def implied(self) -> dict[str, Any]:
+    def fixed_options(self) -> dict[str, Any]:
         """The options that stay as they are, with the defaults that a JaxMARL task leaves out."""
         usual = registry.TASKS[self.id].defaults if self.id in jaxmarl_tasks.IDS else {}
         return {k: x for k, x in (usual | self.options).items() if k not in self.changeable}
@@ -177,7 +221,36 @@ class StoredEnv:
         )
 
 
-def _described(layer: Env, without: str | None = None) -> dict[str, Any]:
+def identity_of(env: Env) -> dict[str, str]:
+    """Fingerprints of the options that JSON cannot hold, and of whatever is the user's own."""
+    inner, stored = core(env), StoredEnv.of(env)
+    if isinstance(inner, Task) and inner.source is None:
+        recordings = inner.options.get("recordings")
+        paths = [
+            x for x in jax.tree.leaves(stored.options.get("recordings")) if records.is_whole(x)
+        ]
+        recordings = [_recordings_in(x) for x in paths] or recordings
+        found = {} if recordings is None else {"recordings": fingerprint(recordings)}
+        if all(wrapper["source"] in _WRAPPERS for wrapper in stored.wrappers):
+            return found
+    else:
+        found = beyond_json(inner.options if isinstance(inner, Task) else records.arguments(inner))
+    return found | {CODE: fingerprint(env)}
+
+
+def _recordings_in(source: Any) -> Any:
+    if not isinstance(source, str) or not Path(source).is_dir():
+        return source
+    return sorted(path for path in Path(source).rglob("*") if path.suffix in _RECORDINGS)
+
+
+def observation_of(env: Env) -> Observation:
+    """Its shapes alone."""
+    obs: Observation = jax.eval_shape(lambda: env.reset(jax.random.key(0)))[1].obs
+    return obs
+
+
+def _described(layer: Env, without: str | None = None) -> StoredWrapper:
     inner = getattr(layer, without) if without else object()
     own = {name: x for name, x in records.arguments(layer).items() if x is not inner}
     return {"source": records.source_of(type(layer)), "options": _each_to_json(own)}

@@ -1,7 +1,7 @@
 """What `config.json` says of a run's learner, and the learner that follows from that."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
@@ -10,7 +10,10 @@ from maqac import settings
 from maqac.learners import ALGORITHMS, Algorithm, plain_fields, registry
 from maqac.learners.model_checks import MODEL_SETTINGS
 from maqac.networks import ActionValues, ActorValue, ContinuousMAQAC, DiscreteMAQAC
+from maqac.runs.config import files
+from maqac.runs.config.env import CODE
 from maqac_envs import records
+from maqac_envs.fingerprints import beyond_json, fingerprint
 from maqac_envs.validation import require_known
 
 MODELS = {
@@ -21,13 +24,13 @@ _LAYOUTS = ("entities", "global_entities")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class StoredLearner:
-    """The part "algorithm". Before format 4, a user's class had neither `name` nor `source`."""
+    """The part "algorithm". With neither `name` nor `source`, it was some class of the user's."""
 
     name: str | None  # None for a class that was not registered
     source: str | None = None  # the `module:attr` of a user's class; never imported
     settings: dict[str, Any]
     model: dict[str, Any] | None  # None unless one was passed in
-    given_initial_params: bool
+    given_initial_params: bool = False
 
     @classmethod
     def of(cls, algorithm: Algorithm) -> "StoredLearner":
@@ -46,18 +49,8 @@ class StoredLearner:
         )
 
     @classmethod
-    def parse(cls, stored: dict[str, Any]) -> "StoredLearner":
-        learner = cls(
-            name=stored["name"],
-            source=stored.get("source"),
-            settings=dict(stored["settings"]),
-            model=stored["model"],
-            given_initial_params=stored["given_initial_params"],
-        )
-        if not all(isinstance(text, str | None) for text in (learner.name, learner.source)):
-            raise ValueError("the algorithm's name and source must be text")
-        _parse_model(learner.model)
-        return learner
+    def parse(cls, written: dict[str, Any]) -> "StoredLearner":
+        return files.converted(written, cls)
 
     @property
     def title(self) -> str | None:
@@ -93,24 +86,60 @@ class StoredLearner:
         )
 
     def values(
-        self, learner: registry.Resolved, subject: str, given: Collection[str] = ()
+        self,
+        learner: registry.Resolved,
+        subject: str,
+        given: Collection[str] = (),
+        identity: Mapping[str, str] | None = None,
     ) -> dict[str, Any]:
-        """The fields that make `learner` the run's own again, except those that are `given`."""
+        """The fields that make `learner` the run's own again, except those that are `given`.
+
+        What the file only describes must be the learner's default, by any `identity` too.
+        """
+
+        def is_unlike(name: str, default: Any) -> bool:
+            return identity is not None and identity.get(name) not in (None, fingerprint(default))
+
         values = {}
         for name, stored in self.settings.items():
             if name in given:
                 continue
             default = registry.default(learner, name)
-            if not records.is_whole(stored) and stored != records.to_json(default):
+            if not records.is_whole(stored) and (
+                stored != records.to_json(default) or is_unlike(name, default)
+            ):
                 raise _not_stored(subject, f"a value of your own for {name}, {stored}")
             values[name] = records.from_json(stored, default)
         if self.model and "model" not in given:
             values["model"] = _parse_model(self.model) or registry.default(learner, "model")
             described = values["model"] and _describe_model(values["model"])
-            # Before format 4, a model of the user's left no description.
-            if not described or not (self.model["name"] or described == described | self.model):
+            is_same = described and (self.model.get("name") or described == described | self.model)
+            if not is_same or is_unlike("model", values["model"]):
                 raise _not_stored(subject, "a model of your own")
-        return values
+        return as_declared(values, registry.class_of(learner))
+
+
+def identity_of(algorithm: Algorithm) -> dict[str, str]:
+    """Fingerprints of the fields that JSON cannot hold, and of a class of the user's."""
+    found = beyond_json(settings.values(algorithm))
+    if (model := getattr(algorithm, "model", None)) and not _describe_model(model)["name"]:
+        found["model"] = fingerprint(model)
+    if (params := getattr(algorithm, "initial_params", None)) is not None:
+        found["given_initial_params"] = fingerprint(params)
+    is_own = type(algorithm) not in ALGORITHMS.values()
+    return found | ({CODE: fingerprint(type(algorithm))} if is_own else {})
+
+
+def as_declared(values: Mapping[str, Any], owner: type) -> dict[str, Any]:
+    """`values` from JSON, which has one kind of number, with the kinds that `owner` declares."""
+    kinds = {name: field.metadata["kind"] for name, field in settings.declared(owner).items()}
+
+    def declared(name: str, value: Any) -> Any:
+        if kinds.get(name) is float and type(value) is int and abs(value) < 2**128:
+            return float(value)
+        return files.whole(value) if kinds.get(name) is int else value
+
+    return {name: declared(name, value) for name, value in values.items()}
 
 
 def _not_stored(subject: str, what: str) -> ValueError:
@@ -130,9 +159,14 @@ def _describe_model(model: Any) -> dict[str, Any]:
     return {"name": type(model).__name__, "options": options}
 
 
-def _parse_model(model: dict[str, Any] | None) -> Any:
-    """The model that was passed in; None if there was none, or if it was the user's own."""
-    if not model or model["name"] is None:
+def _parse_model(model: dict[str, Any]) -> Any:
+    """None if it was the user's own."""
+    for key in model:
+        require_known("key of the model:", key, ("name", "options", "description"))
+    if (name := model.get("name")) is None:
         return None
-    require_known("model", model["name"], MODELS)
-    return MODELS[model["name"]](**records.from_json(model["options"], None))
+    require_known("model", name, MODELS)
+    try:  # whose numbers are all sizes
+        return MODELS[name](**records.from_json(files.whole(model.get("options")), None))
+    except TypeError as error:
+        raise ValueError(f"the options of the model do not fit {name}: {error}") from error

@@ -2,12 +2,11 @@
 
 import dataclasses
 import json
-import math
 from pathlib import Path
 from typing import Any
 
 from maqac.runs.config.env import StoredEnv
-from maqac.runs.config.reading import FILENAME, contents, field, json_object, parsing, read_stored
+from maqac.runs.config.record import FILENAME, StoredRun, read_written
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,11 +15,15 @@ class Setup:
 
     env: StoredEnv
     algorithm: str | None  # None for a class that was not registered
-    algorithm_source: str | None  # None for a built-in class, and before format 4
-    settings: dict[str, Any]  # all that can tell two methods apart
+    algorithm_source: str | None  # None for a built-in class, or if it is not known
+    settings: dict[str, Any]  # all that can tell two methods apart, except what is swept
     cells: int
     steps: int | None  # where it is meant to end; None if a clock may stop it first
     device: str | None
+    # Fingerprints, to be compared in place of the env's options and of the `settings` with their
+    # names. "(code)" stands for all the rest of an env or a learner of the user's.
+    env_identity: dict[str, str]
+    method_identity: dict[str, str]
 
     @property
     def env_id(self) -> str | None:
@@ -35,43 +38,34 @@ class Setup:
 def has_config(folder: Path) -> bool:
     """Other tools write a `config.json` too."""
     try:
-        return "format_version" in json_object(contents(folder / FILENAME))
+        return (folder / FILENAME).is_file() and "format_version" in read_written(folder / FILENAME)
     except ValueError:
         return False
 
 
 def read_setup(folder: Path) -> Setup:
-    stored = read_stored(folder / FILENAME)
-    with parsing(folder / FILENAME):
-        return _parse({"seeds": 1, "sweep": {}, "steps": None} | stored)
-
-
-def _parse(stored: dict[str, Any]) -> Setup:
-    env, algorithm = (field(stored, key, dict, "an object") for key in ("env", "algorithm"))
-    shapes = [env.get(key) for key in ("spec", "agent_state", "global_state")]
-    settings = {
-        **stored["trainer"],
-        **{key: algorithm.get(key) for key in ("model", "given_initial_params")},
-        **{key: stored.get(key) for key in ("views", "data", "init")},
+    stored = StoredRun.read(folder / FILENAME)
+    env, algorithm = stored.env, stored.algorithm
+    settings = stored.trainer | {
+        "model": algorithm.model,
+        "given_initial_params": algorithm.given_initial_params,
+        "views": None if stored.has_history else stored.views,  # which would say it twice
+        "data": stored.data,
+        "init": stored.init,
     }
-    for name, value in algorithm["settings"].items():
+    for name, value in algorithm.settings.items():
         settings[f"algorithm.{name}" if name in settings else name] = value
-    # Two settings that would tell equal runs apart, or say twice how they differ.
-    if settings.get("history", 1) != 1:
-        settings["views"] = None
-    if "uint8" not in json.dumps(shapes) and algorithm.get("source") is None:
-        settings.pop("encoder_width", None)
-    described = StoredEnv.parse(env)
-    if described.title is None:
-        described = dataclasses.replace(described, options={"shapes": shapes})
-    steps = field(stored, "steps", int | None, "an integer")
+    shapes = [env.spec, env.agent_state, env.global_state]
+    if "uint8" not in json.dumps(shapes) and algorithm.source is None:
+        settings.pop("encoder_width", None)  # which would tell equal runs apart
     return Setup(
-        env=described,
-        algorithm=field(algorithm, "name", str | None, "text"),
-        algorithm_source=field({"source": None} | algorithm, "source", str | None, "text"),
+        env=env if env.title else dataclasses.replace(env, options={"shapes": shapes}),
+        algorithm=algorithm.name,
+        algorithm_source=algorithm.source,
         settings=settings,
-        cells=field(stored, "seeds", int, "an integer")
-        * math.prod(len(values) for values in stored["sweep"].values()),
-        steps=steps if stored.get("minutes") is None else None,
-        device=str(stored["device"]) if "device" in stored else None,
+        cells=len(stored.cells),
+        steps=stored.steps if stored.minutes is None else None,
+        device=stored.device,
+        env_identity=stored.identity.env,
+        method_identity=stored.identity.algorithm,
     )

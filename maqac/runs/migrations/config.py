@@ -1,8 +1,11 @@
 """Lift an older `config.json` to the form of today."""
 
+import json
+import zlib
 from collections.abc import Callable
 from typing import Any
 
+from maqac.runs.config.files import whole
 from maqac.runs.migrations import learners
 
 
@@ -56,13 +59,37 @@ def _from_4(stored: dict[str, Any]) -> None:
 
 
 def _from_5(stored: dict[str, Any]) -> None:
-    """A config that names no bins, as none before format 5 does, has a critic without them."""
+    """Format 5 has a checksum for each field that it only records, and those include `devices`.
+
+    A config that names no bins, as none before format 5 does, has a critic without them.
+    """
+    checked = stored.setdefault("checksums", {}) or {}
+    edited = {name for name in checked if _was_edited(stored, name, checked[name])}
     algorithm, without = stored["algorithm"], {"critic_bins": 0, "value_limit": 200}
     if not (model := algorithm["model"]) and "actor_delay" in algorithm["settings"]:
         algorithm["settings"] = without | algorithm["settings"]
     elif model and model["name"] == "ContinuousMAQAC":
         model["options"] = without | model["options"]
     learners.from_5(stored)
+    del stored["checksums"]
+    is_sweep = stored.get("sweep") or stored.get("seeds", 1) != 1
+    if "devices" not in edited and (is_sweep or stored.get("devices") == 1):
+        stored["devices"] = None
+    if "views" in checked.keys() - edited and stored["trainer"]["history"] == 1:
+        stored["views"] = None  # they followed from a history that has been edited
+    for name in stored.get("sweep", {}):
+        if f"algorithm.settings.{name}" not in edited:
+            stored["algorithm"]["settings"].pop(name, None)
+    if any(not name.startswith(("devices", "algorithm")) for name in edited):
+        stored["checksum"] = "edited"
+
+
+def _was_edited(stored: dict[str, Any], name: str, checksum: str) -> bool:
+    value: Any = stored
+    for key in name.split("."):
+        value = (value or {}).get(key)
+    text = json.dumps(whole(value), sort_keys=True)
+    return value is not None and f"{zlib.crc32(text.encode()):08x}" != checksum
 
 
 # Each entry changes a config of its version into one of the next.

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from maqac.runs.config.reading import contents, parsing
+from maqac.runs.config.files import contents, parsing
 from maqac.runs.storage import checkpoints
 
 METRICS = "metrics.jsonl"

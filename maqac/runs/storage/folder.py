@@ -13,7 +13,7 @@ from typing import Any
 import filelock
 
 from maqac.runs.config import description
-from maqac.runs.config import reading as config
+from maqac.runs.config.record import FILENAME, read_written
 from maqac.runs.execution import hosts
 from maqac.runs.logging.curve import draw_curve
 from maqac.runs.plan import Plan
@@ -90,9 +90,7 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any] | None:
         """`config.json` as it is written. Only the first process's notes go into a checkpoint."""
-        path = self.path / config.FILENAME
-        with config.parsing(path):
-            return config.json_object(config.contents(path)) if hosts.is_first() else None
+        return read_written(self.path / FILENAME) if hosts.is_first() else None
 
     def write_metrics(self, records: list[Record]) -> None:
         def write() -> None:
@@ -127,7 +125,7 @@ class RunFolder:
 
         def remove() -> None:
             checkpoints.prune(self.path, keep=checkpoints_to_keep)
-            for name in (config.FILENAME, METRICS, _CURVE):
+            for name in (FILENAME, METRICS, _CURVE):
                 remove_unfinished(self.path / name)
 
         hosts.on_first(remove)
@@ -145,7 +143,7 @@ class RunFolder:
         """A run that ends with no result leaves its `out` free to be given again."""
         if self._is_unused:
             with contextlib.suppress(OSError):
-                (self.path / config.FILENAME).unlink(missing_ok=True)
+                (self.path / FILENAME).unlink(missing_ok=True)
                 (self.path / _LOCK).unlink()
                 self.path.rmdir()  # which leaves a folder that has the user's files
 
@@ -153,7 +151,7 @@ class RunFolder:
         """Take `path` unless it holds any file of a run. Of two racing processes, one wins."""
 
         def is_taken() -> bool:
-            names = config.FILENAME, METRICS, _CURVE, checkpoints.FOLDER, policies.FOLDER
+            names = FILENAME, METRICS, _CURVE, checkpoints.FOLDER, policies.FOLDER
             return any((path / name).exists() for name in names)
 
         try:

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from maqac.deployment.signature import Signature, require_single
 from maqac.runs.cells import Cell
 from maqac.runs.config.env import StoredEnv
+from maqac.runs.config.files import field, json_object, parsing
 from maqac.runs.config.learner import StoredLearner
-from maqac.runs.config.reading import Config, field, json_object, parsing
+from maqac.runs.config.reading import Config
 from maqac.runs.migrations.checkpoints import lift
 from maqac.runs.storage import arrays
 from maqac.runs.storage.arrays import Tree
