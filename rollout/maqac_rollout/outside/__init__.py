@@ -1,1 +1,0 @@
-"""Moved to `converters` and `data_sources.py`."""
