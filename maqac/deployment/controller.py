@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from maqac.deployment.agents import Adapted, Hosted
+from maqac.deployment.decision import State, decide, first_state
 from maqac.deployment.signature import require_single
-from maqac.deployment.stepping import State, decide, first_state
 from maqac_rollout.views import REWARDS
 
 _decide = jax.jit(decide)

@@ -8,14 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from maqac.deployment.decision import decide, first_state
 from maqac.deployment.env_actions import env_actions
-from maqac.deployment.signature import Signature
-from maqac.deployment.stepping import decide, first_state
+from maqac.deployment.signature import Signature, by_name
 from maqac.deployment.tracing import Arrays, Trace
 from maqac.version import __version__
 from maqac_envs import Observation, layouts
 from maqac_envs.branching import select
-from maqac_envs.types import ArrayTree
 
 FORMAT_VERSION = 1
 NEXT = "next_"  # before an input's name, it names the output to feed back
@@ -44,9 +43,9 @@ class Program:
             state, action = decide(policy, jax.random.key(0), state, seen, inputs["reward"])
             state["started"] = jnp.minimum(inputs["started"] + 1, 1)
             own = {} if policy.interface is None else env_actions(policy.interface, action)
-            return {"action": action, **own} | {NEXT + k: x for k, x in _by_name(state).items()}
+            return {"action": action, **own} | {NEXT + k: x for k, x in by_name(state).items()}
 
-        shapes = {name: _shape(x) for name, x in _by_name(given).items()}
+        shapes = {name: _shape(x) for name, x in by_name(given).items()}
         description = {
             "format_version": FORMAT_VERSION,
             "maqac": __version__,
@@ -79,14 +78,6 @@ def _pruned(whole: Trace) -> Trace:
     if not trace.inputs:
         raise ValueError("this policy's action depends on nothing that it sees")
     return trace
-
-
-def _by_name(tree: ArrayTree) -> dict[str, Any]:
-    leaves = jax.tree.leaves_with_path(tree)
-    named = {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
-    if len(named) < len(leaves):
-        raise ValueError(f"two of the arrays {', '.join(named)} have the same name; rename a key")
-    return named
 
 
 def _shape(x: Any) -> jax.ShapeDtypeStruct:

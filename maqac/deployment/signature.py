@@ -67,10 +67,19 @@ def require_finite(policy: Any, signature: Signature) -> None:
         )
 
 
+def by_name(tree: ArrayTree) -> dict[str, Any]:
+    """The arrays of `tree` by their dotted paths."""
+    leaves = jax.tree.leaves_with_path(tree)
+    named = {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
+    if len(named) < len(leaves):
+        raise ValueError(f"two of the arrays {', '.join(named)} have the same name; rename a key")
+    return named
+
+
 def _not_finite(tree: ArrayTree) -> dict[str, Any]:
     return {
-        jax.tree_util.keystr(path, simple=True, separator="."): x
-        for path, x in jax.tree.leaves_with_path(tree)
+        name: x
+        for name, x in by_name(tree).items()
         if jnp.issubdtype(jnp.result_type(x), jnp.inexact) and not np.isfinite(x).all()
     }
 

@@ -310,6 +310,16 @@ class Forgetful(Centred):
         return super().reset(**options)
 
 
+class Scaled(gymnasium.RewardWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.moments = wrappers.utils.RunningMeanStd()
+
+    def reward(self, reward):
+        self.moments.update(np.array([reward]))
+        return reward / np.sqrt(self.moments.var)
+
+
 def frozen(env):
     env.update_running_mean = False
     return env
@@ -319,6 +329,7 @@ def test_a_wrapper_that_keeps_statistics_is_refused_by_name():
     for name, make in {
         "NormalizeObservation": lambda: wrappers.TimeLimit(wrappers.NormalizeObservation(Aim()), 3),
         "NormalizeReward": lambda: wrappers.NormalizeReward(Aim()),
+        "Scaled": lambda: Scaled(wrappers.TransformReward(Aim(), lambda x: 0.0)),
         "Centred": lambda: Centred(Aim()),
         "TransformObservation": lambda: wrappers.TransformObservation(Aim(), Average(), None),
         "observation_lambda": lambda: supersuit.observation_lambda_v0(

@@ -114,7 +114,10 @@ def _may_remember(layer: Any) -> bool:
 
 
 def _remembers(factory: Factory, depth: int) -> bool:
-    """Whether the layer at `depth` plays an episode otherwise the second time, and is the cause."""
+    """Whether the layer at `depth` is the cause that an episode goes otherwise the second time.
+
+    Where rewards are sparse or the env ignores its seed, a running count may still give it away.
+    """
 
     def game(env: Any) -> Game:
         if hasattr(type(env), "agent_iter"):
@@ -128,6 +131,11 @@ def _remembers(factory: Factory, depth: int) -> bool:
         one, other = (jax.tree.leaves(play(x, _SHORT)) for x in games)
         return len(one) == len(other) and all(map(np.array_equal, one, other))
 
+    def samples(played: Game) -> float:
+        played.reset(0)
+        moments = [x for x in vars(played.env).values() if hasattr(x, "var")]
+        return sum(np.sum(getattr(x, "count", 0)) for x in moments)
+
     with (
         contextlib.suppress(Exception),  # a layer may not be playable on its own
         contextlib.closing(factory()) as one,
@@ -135,5 +143,8 @@ def _remembers(factory: Factory, depth: int) -> bool:
     ):
         outer, inner = map(game, layers(one)[depth : depth + 2])
         twin = game(layers(other)[depth])
-        return agree(inner, inner) and agree(outer, twin) and not agree(outer, outer)
+        differs = agree(inner, inner) and agree(outer, twin) and not agree(outer, outer)
+        before = samples(twin)
+        play(twin, _SHORT)
+        return differs or samples(twin) > before
     return False
