@@ -132,9 +132,9 @@ def test_a_sweep_that_fits_the_gpu_and_not_its_host_is_refused(gpu, room):
 
 
 def test_parts_that_fit_one_by_one_are_added_up(room):
-    trainer = small_trainer(Probe(), batch_size=5_000_000, **GIGABYTE_OF_REPLAY)
+    trainer = small_trainer(Probe(), batch_size=1_000_000, **GIGABYTE_OF_REPLAY)
     room(device=1.5e9, host=1.5e9)
-    with pytest.raises(ValueError, match=r"needs 1\.0 GB of memory, and the run 1\.9 GB in all"):
+    with pytest.raises(ValueError, match=r"needs 1\.0 GB of memory, and the run 1\.8 GB in all"):
         memory.require_memory(trainer)
 
 

@@ -287,3 +287,21 @@ def test_the_check_finds_an_env_that_ignores_its_seed():
 
     with pytest.raises(ValueError, match="let the seed that reset is given decide"):
         envs.check(envs.from_gymnasium(Deaf))
+
+
+def test_a_long_episode_without_a_declared_limit_is_scored_whole(optimized):
+    class Marathon(Aim):
+        def step(self, action):
+            self.age += 1
+            return self.target, 1.0, self.age == 10_050, False, {}
+
+    env = envs.from_gymnasium(Marathon, workers=0)
+    found = rollout.evaluate(KEY, env, lambda key, obs: jnp.zeros((1, 1)), episodes=1)
+    assert (found.returns.tolist(), found.lengths.tolist()) == ([10_050], [10_050])
+
+
+def test_an_episode_that_never_ends_is_scored_on_its_first_steps(monkeypatch):
+    monkeypatch.setattr("maqac_rollout.stepping._LONGEST", 3)
+    with pytest.warns(UserWarning, match="had not ended after 3 steps"):
+        found = rollout.evaluate(KEY, aim(), lambda key, obs: jnp.zeros((1, 1)), episodes=1)
+    assert found.lengths.tolist() == [3]

@@ -26,7 +26,7 @@ from maqac_envs.hosted.copies import SECONDS_TO_CLOSE, STEP, WAIT, Answer, Bluep
 from maqac_envs.hosted.errors import HostEnvError, call_env
 from maqac_envs.hosted.games import Game, Outcome
 
-WORKER_BYTES = 200 * 10**6  # an interpreter that has imported JAX and Gymnasium
+WORKER_BYTES = 200 * 10**6  # its interpreter's own, and that of a second one for evaluations
 # A worker must have this much to do in each step, to earn its messages and the core that it may
 # take from the learner.
 _SECONDS_FOR_A_WORKER = 0.002
@@ -152,7 +152,7 @@ def open_pool(blueprint: Blueprint, count: int, workers: int | str) -> Pool:
         if workers:
             return Workers(blueprint, count, min(workers, count))
         return Copies(blueprint, count)
-    most = min(count, usable_cores(), free_memory() // (2 * WORKER_BYTES))
+    most = min(count, usable_cores(), free_memory() // (2 * WORKER_BYTES))  # in half of it
     if most > 1 and os.name == "posix":
         with contextlib.closing(Copies(blueprint, 1)) as alone:
             seconds = _timed(alone.games[0])

@@ -72,6 +72,11 @@ def _parts(trainer: Trainer, eval_episodes: int) -> list[_Part]:
     # A learner without a batch_size learns from a share of what it draws, usually a quarter.
     batch = sizes.batch_size if drawn == "batch_size" else drawn_rows // 4
     window_rows = 0 if "n_step" in experience.unused else drawn_rows // 2 * sizes.n_step
+    # The bytes that each layer puts out for one sample. An update keeps them all, and the state has
+    # each matrix four times, with the target and the optimiser's moments. Acting keeps one layer's.
+    matrices = [x for x in jax.tree.leaves(state.learner) if x.ndim > 1 and x.size]
+    outputs = [_bytes(x) / x.shape[-2] for x in matrices]
+    learning, acting = sum(outputs) / 4, max(outputs, default=0)
     values = vars(sizes) | {"eval_episodes": eval_episodes}
     return [
         _Part(None, 1, networks, True),
@@ -81,21 +86,13 @@ def _parts(trainer: Trainer, eval_episodes: int) -> list[_Part]:
             for name, size, is_saved in [
                 (stored, stored_rows * row, True),
                 ("num_envs", trainer.num_envs * env, True),
-                (drawn, drawn_rows * sampled + batch * _activation_bytes(state.learner), False),
+                ("num_envs", trainer.num_envs * acting, False),
+                (drawn, drawn_rows * sampled + batch * learning, False),
                 ("n_step", window_rows * _bytes(state.collector.timestep.reward), False),
-                ("eval_episodes", eval_episodes * _WORKING_COPIES * env, False),
+                ("eval_episodes", eval_episodes * (_WORKING_COPIES * env + acting), False),
             ]
         ),
     ]
-
-
-def _activation_bytes(learner: ArrayTree) -> float:
-    """About what the layers' outputs take for one sample.
-
-    With the target and the optimiser's moments, the state has each weight matrix four times.
-    """
-    matrices = [x for x in jax.tree.leaves(learner) if x.ndim > 1 and x.size]
-    return float(sum(_bytes(x) / x.shape[-2] for x in matrices)) / 4
 
 
 def _require_room(parts: list[_Part], cells: int, holders: int, free: int, place: str) -> None:
