@@ -135,7 +135,7 @@ class Collector:
         timestep, each = state.timestep, jax.vmap(functools.partial(act, policy))
         memory, action, extras = each(own[:, 0], timestep.obs, state.history, state.memory)
         restart = timestep.last | (timestep.step == state.cut_at)
-        order = Order(state.env_state, action, self.stepper.seeds(own[:, 1:]), restart)
+        order = self.stepper.order(own[:, 1:], state.env_state, action, restart)
         return Turn(order, extras, memory)
 
     def record(

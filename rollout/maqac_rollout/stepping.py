@@ -1,43 +1,40 @@
 """Step a batch of envs, whether they are compiled or run on the host. E counts them.
 
-A step has two parts. `order` is pure, and `serve` reaches the envs. Collection and evaluation are
-written around that gap, so a host loop can compile both sides and call an outside env in between.
+A step has two parts. `order` is pure, and `serve` reaches the envs. Collection is written around
+that gap, so a run can compile both sides and call an outside env in between.
 """
 
 import abc
 import functools
 import math
 import numbers
+import warnings
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from maqac_envs import Env, EpisodeStatistics, TimeLimit, TimeStep, keys
-from maqac_envs.branching import replace_if
+from maqac_envs import Env, EpisodeStatistics, Observation, TimeLimit, TimeStep, keys
+from maqac_envs.branching import replace_if, select
 from maqac_envs.hosted import copies
+from maqac_envs.hosted.copies import RESET, STEP, WAIT
 from maqac_envs.hosted.env import HostEnv, new_seed
 from maqac_envs.tasks import Task, layers
 from maqac_envs.types import ArrayTree
 from maqac_envs.wrappers import imposed_limit
 
-Carry = TypeVar("Carry")
-
 _MOST_COPIES = 32  # more episodes are played in rounds, since a copy may be a whole simulator
 _LONGEST = 120_000  # steps, for an outside env that may never end; Atari's have 108,000
 
 
-class Order(NamedTuple):
-    """What each env is to do. Both flags may be None, which compiles no code for them."""
+class Order(Protocol):
+    """What each env is to do: a pytree of arrays [E, ...] that only its stepper reads further."""
 
-    state: ArrayTree  # [E, ...]
-    action: Array  # [E, A] or [E, A, D]
-    seed: Array  # [E, ...]: as `Stepper.seeds` makes them
-    restart: Array | None = None  # bool [E]: begin a new episode, in place of the step
-    skip: Array | None = None  # bool [E]: nobody reads the answer, so the step may be left out
+    @property
+    def action(self) -> Array: ...
 
 
 class Answer(NamedTuple):
@@ -49,19 +46,26 @@ class Answer(NamedTuple):
     mishaps: dict[str, Array]  # [E]: the metrics that say why an episode could not go on
 
 
+class Match(Protocol):
+    """A policy's part in one episode. What it keeps is a pytree, here called a `score`."""
+
+    def begin(self, policy: Any, timestep: TimeStep) -> Any:
+        """The first score."""
+
+    def act(self, policy: Any, key: Array, score: Any, obs: Observation) -> tuple[Any, Array]:
+        """The new score, and the action."""
+
+    def see(self, score: Any, action: Array, timestep: TimeStep) -> Any:
+        """The score after `action` has given `timestep`."""
+
+
 class Stepper(abc.ABC):
-    """Steps copies of `env`. Every method can be traced."""
+    """Steps copies of `env`. Those methods that take arrays can be traced."""
 
     keys_per_step: ClassVar[int]
-    split: ClassVar[Callable[..., Array]]  # splits a key within an episode
 
     def __init__(self, env: Env) -> None:
         self.env = env
-
-    @staticmethod
-    @abc.abstractmethod
-    def seeds(own: Array) -> Array:
-        """`Order.seed`, from the keys [E, keys_per_step]."""
 
     @abc.abstractmethod
     def reset(self, own: Array) -> Answer:
@@ -72,30 +76,24 @@ class Stepper(abc.ABC):
         return self.reset(own)
 
     @abc.abstractmethod
-    def serve(self, order: Order) -> Answer:
-        """Advance every env once."""
+    def order(self, own: Array, state: ArrayTree, action: Array, restart: Array) -> Order:
+        """To step, or else to `restart` [E], with the keys [E, keys_per_step]."""
+
+    @abc.abstractmethod
+    def serve(self, order: Any) -> Answer:
+        """Carry out an order."""
 
     @abc.abstractmethod
     def longest_episode(self) -> int:
-        """The step at which an evaluation ends an episode; ValueError if it might never end."""
+        """The step at which `play` ends an episode; ValueError if it needs a limit for that."""
 
     @abc.abstractmethod
-    def rounds(self, key: Array, episodes: int) -> list[tuple[Array, Array]]:
-        """Keys [E] to play with and to reset with, for batches of at least `episodes` in all."""
+    def play(self, key: Array, match: Match, policy: Any, episodes: int) -> Any:
+        """The last scores [episodes, ...] of whole episodes. `match` must be hashable."""
 
     def jit(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, which steps these envs, in the form in which it is best called."""
         return jax.jit(function)
-
-    def bind(self, function: Callable[..., Any], policy: Any, *static: Any) -> Callable[..., Any]:
-        """A pure `function` with its first arguments, in the form that suits `while_loop`."""
-        return functools.partial(function, policy, *static)
-
-    def while_loop(
-        self, goes_on: Callable[[Carry], Array], body: Callable[[Carry], Carry], carry: Carry
-    ) -> Carry:
-        """Repeat a `body` that steps these envs, for as long as any of them [E] `goes_on`."""
-        return jax.lax.while_loop(lambda carry: goes_on(carry).any(), body, carry)
 
     def memory_needed(self, count: int) -> dict[str, tuple[int, int]]:
         """What `count` envs take outside JAX: by setting, a number of things and bytes for each."""
@@ -105,43 +103,60 @@ class Stepper(abc.ABC):
         """Release what the envs hold. They can be used again afterwards."""
 
 
+class _CompiledOrder(NamedTuple):
+    keys: Array
+    state: ArrayTree
+    action: Array
+    restart: Array
+
+
 class CompiledStepper(Stepper):
     """Maps a pure env over the batch."""
 
     keys_per_step = 2  # to step and to reset
-    split = staticmethod(jax.random.split)
-
-    @staticmethod
-    def seeds(own: Array) -> Array:
-        return own
 
     def reset(self, own: Array) -> Answer:
         state, timestep = jax.vmap(self.env.reset)(own)
         return Answer(state, timestep, jnp.ones(len(own), bool), {})
 
-    def serve(self, order: Order) -> Answer:
-        return jax.vmap(self._serve_one)(order)
+    def order(self, own: Array, state: ArrayTree, action: Array, restart: Array) -> Order:
+        return _CompiledOrder(own, state, action, restart)
 
-    def _serve_one(self, order: Order) -> Answer:
-        stepped = self.env.step(order.seed[0], order.state, order.action)
-        if order.restart is None:
-            return Answer(*stepped, jnp.array(False), {})
-        is_new, metrics, mishaps = order.restart, stepped[1].metrics, dict[str, Array]()
-        if "diverged" in metrics:
-            names = [name for name in ("diverged", "overflowed") if name in metrics]
-            mishaps = {name: metrics[name] * ~order.restart for name in names}
-            is_new |= mishaps["diverged"] > 0
-        state, timestep = replace_if(is_new, lambda: self.env.reset(order.seed[1]), stepped)
-        return Answer(state, timestep, is_new, mishaps)
+    def serve(self, order: _CompiledOrder) -> Answer:
+        def one(own: Array, state: ArrayTree, action: Array, restart: Array) -> Answer:
+            stepped = self.env.step(own[0], state, action)
+            is_new, metrics, mishaps = restart, stepped[1].metrics, dict[str, Array]()
+            if "diverged" in metrics:
+                names = [name for name in ("diverged", "overflowed") if name in metrics]
+                mishaps = {name: metrics[name] * ~restart for name in names}
+                is_new |= mishaps["diverged"] > 0
+            state, timestep = replace_if(is_new, lambda: self.env.reset(own[1]), stepped)
+            return Answer(state, timestep, is_new, mishaps)
+
+        return jax.vmap(one)(*order)
 
     def longest_episode(self) -> int:
         if self.env.spec.max_steps is None:
             raise ValueError("evaluation needs episodes that end: wrap the env in TimeLimit")
         return self.env.spec.max_steps
 
-    def rounds(self, key: Array, episodes: int) -> list[tuple[Array, Array]]:
-        pairs = jax.vmap(jax.random.split)(jax.random.split(key, episodes))
-        return [(pairs[:, 0], pairs[:, 1])]
+    def play(self, key: Array, match: Match, policy: Any, episodes: int) -> Any:
+        limit = self.longest_episode()
+
+        def step(carry: Any) -> Any:
+            key, state, timestep, score = carry
+            key, action_key, step_key = jax.random.split(key, 3)
+            score, action = match.act(policy, action_key, score, timestep.obs)
+            state, timestep = self.env.step(step_key, state, action)
+            return key, state, timestep, match.see(score, action, timestep)
+
+        def one(key: Array) -> Any:
+            key, reset_key = jax.random.split(key)
+            state, first = self.env.reset(reset_key)
+            carry = key, state, first, match.begin(policy, first)
+            return jax.lax.while_loop(lambda x: ~x[2].last & (x[2].step < limit), step, carry)[3]
+
+        return jax.vmap(one)(jax.random.split(key, episodes))
 
 
 class HostStepper(Stepper):
@@ -151,7 +166,6 @@ class HostStepper(Stepper):
     """
 
     keys_per_step = 1  # to reset
-    split = staticmethod(keys.split)
 
     def __init__(self, env: Env, purpose: str) -> None:
         super().__init__(env)
@@ -166,24 +180,18 @@ class HostStepper(Stepper):
                     "Gymnasium's or SuperSuit's wrappers inside its factory"
                 )
 
-    @staticmethod
-    def seeds(own: Array) -> Array:
-        return _seeds(own[:, 0])
-
     def reset(self, own: Array) -> Answer:
-        return self._read(self._host.exchange(self._purpose, self._host.first_order(_seeds(own))))
+        return self.serve(self._host.first_order(jax.vmap(new_seed)(own)))
 
     def idle(self, own: Array) -> Answer:
         return self._read(self._host.blueprint.blank(len(own)))
 
-    def serve(self, order: Order) -> Answer:
-        xp: Any = jnp if _is_traced(order) else np
-        command = xp.full(len(order.seed), copies.STEP, np.int32)
-        for flags, instead in [(order.restart, copies.RESET), (order.skip, copies.WAIT)]:
-            if flags is not None:
-                command = xp.where(flags, np.int32(instead), command)
-        sent = copies.Order(command, order.state, order.seed, order.action)
-        return self._read(self._host.exchange(self._purpose, sent))
+    def order(self, own: Array, state: ArrayTree, action: Array, restart: Array) -> Order:
+        command = jnp.where(restart, RESET, STEP).astype(jnp.int32)
+        return copies.Order(command, state, jax.vmap(new_seed)(own[:, 0]), action)
+
+    def serve(self, order: copies.Order) -> Answer:
+        return self._read(self._host.exchange(self._purpose, order))
 
     def _read(self, answer: copies.Answer) -> Answer:
         timestep = answer.timestep
@@ -195,29 +203,30 @@ class HostStepper(Stepper):
         """The env's own `max_steps` is only a claim, which must not end an episode."""
         return self._limit or max(_LONGEST, self.env.spec.max_steps or 0)
 
-    def rounds(self, key: Array, episodes: int) -> list[tuple[Array, Array]]:
-        count = math.ceil(episodes / _MOST_COPIES)
-        return [_round_keys(key, index, math.ceil(episodes / count)) for index in range(count)]
+    def play(self, key: Array, match: Match, policy: Any, episodes: int) -> Any:
+        rounds, limit = math.ceil(episodes / _MOST_COPIES), self.longest_episode()
+        blank = self._host.blueprint.blank(math.ceil(episodes / rounds)).timestep
+        begin, go_on = (_compiled(function, match, policy) for function in (_begin, _go_on))
+
+        def step(now: _Round) -> _Round:
+            return go_on(now, self._host.exchange(self._purpose, now.order), limit)
+
+        def one_round(index: int) -> Any:
+            now = begin(key, index, self._host.first_order(blank.step), blank)
+            if isinstance(now.key, jax.core.Tracer):
+                now = jax.lax.while_loop(lambda x: (x.order.command != WAIT).any(), step, now)
+                return now.scores
+            while (np.asarray(now.order.command) != WAIT).any():
+                now = step(now)
+            if limit == _LONGEST and np.max(jax.device_get(now.order.ticket)[:, 1]) >= limit:
+                cut = f"an episode had not ended after {limit:,} steps, and was scored on those"
+                warnings.warn(f"{cut}; a time_limit makes evaluations quicker", stacklevel=1)
+            return now.scores
+
+        return _joined([one_round(index) for index in range(rounds)], episodes)
 
     def jit(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
-
-    def bind(self, function: Callable[..., Any], policy: Any, *static: Any) -> Callable[..., Any]:
-        """A policy that is made of arrays is an argument, so that new weights compile nothing."""
-        kinds = Array | np.ndarray | np.generic | numbers.Number
-        if not all(isinstance(x, kinds) for x in jax.tree.leaves(policy)):
-            return jax.jit(functools.partial(function, policy, *static))
-        compiled = jax.jit(function, static_argnums=range(1, len(static) + 1))
-        return functools.partial(compiled, policy, *static)
-
-    def while_loop(
-        self, goes_on: Callable[[Carry], Array], body: Callable[[Carry], Carry], carry: Carry
-    ) -> Carry:
-        if _is_traced(carry):
-            return super().while_loop(goes_on, body, carry)
-        while np.asarray(goes_on(carry)).any():
-            carry = body(carry)
-        return carry
 
     def memory_needed(self, count: int) -> dict[str, tuple[int, int]]:
         return self._host.memory_needed(count)
@@ -233,14 +242,45 @@ def stepper_of(env: Env, purpose: str = "collecting") -> Stepper:
     return CompiledStepper(env)
 
 
-_seeds: Callable[[Array], Array] = jax.jit(jax.vmap(new_seed))
+class _Round(NamedTuple):
+    """The episodes that an outside env's copies play side by side."""
+
+    key: Array
+    scores: Any  # [E, ...]
+    order: copies.Order  # what the copies do next
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _round_keys(key: Array, index: Array, count: int) -> tuple[Array, Array]:
-    own = keys.split(jax.random.fold_in(key, index), count + 1)
-    return keys.split(own[0], count), own[1:]
+def _compiled(function: Callable[..., _Round], match: Match, policy: Any) -> Callable[..., _Round]:
+    """A policy that is made of arrays is an argument, so that new weights compile nothing."""
+    kinds = Array | np.ndarray | np.generic | numbers.Number
+    if all(isinstance(x, kinds) for x in jax.tree.leaves(policy)):
+        return functools.partial(jax.jit(function, static_argnums=0), match, policy)
+    return jax.jit(functools.partial(function, match, policy))
 
 
-def _is_traced(tree: ArrayTree) -> bool:
-    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(tree))
+def _begin(
+    match: Match, policy: Any, key: Array, index: Array, first: copies.Order, blank: TimeStep
+) -> _Round:
+    """The reset is the loop's first step, so that the policy is compiled only once."""
+    own = keys.split(jax.random.fold_in(key, index), len(first.seed) + 1)
+    scores = jax.vmap(functools.partial(match.begin, policy))(blank)
+    return _Round(own[0], scores, first._replace(seed=jax.vmap(new_seed)(own[1:])))
+
+
+def _go_on(match: Match, policy: Any, now: _Round, answer: copies.Answer, limit: Array) -> _Round:
+    def one(key: Array, score: Any, order: copies.Order, timestep: TimeStep) -> Any:
+        seen, played = match.see(score, order.action, timestep), order.command != WAIT
+        after, action = match.act(policy, key, seen, timestep.obs)
+        command = jnp.where(played & ~timestep.last & (timestep.step < limit), STEP, WAIT)
+        action = jnp.asarray(action, order.action.dtype)
+        order = order._replace(command=command.astype(jnp.int32), action=action)
+        return select(played, after, score), order
+
+    own = keys.split(now.key, len(answer.ticket) + 1)
+    scores, order = jax.vmap(one)(own[1:], now.scores, now.order, answer.timestep)
+    return _Round(own[0], scores, order._replace(ticket=answer.ticket))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _joined(rounds: list[Any], episodes: int) -> Any:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts)[:episodes], *rounds)

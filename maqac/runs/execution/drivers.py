@@ -171,7 +171,7 @@ class Hosted(ScoredOnHost, Overlapped):
     def _serve(self, order: Order) -> Answer:
         if not self._plan.is_sweep:
             return self._stepper.serve(order)
-        shape = order.seed.shape  # cells, envs
+        shape = order.action.shape[:2]  # cells, envs
         flat = jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[2:]), order)
         answer = self._stepper.serve(flat)
         by_cell: Answer = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), answer)
@@ -181,7 +181,8 @@ class Hosted(ScoredOnHost, Overlapped):
         before = jax.jit(self._lift(_before))
         example = self._flags[False], _acting(state), learner
         turn, memory = before.eval_shape(*self._given, *example)
-        answer = Answer(state.collector.env_state, state.collector.timestep, turn.order.restart, {})
+        timestep = state.collector.timestep
+        answer = Answer(state.collector.env_state, timestep, timestep.last, {})
         self._compile("before", before, *example)
         after = jax.jit(self._lift(_after), donate_argnums=3)
         self._compile("after", after, None, state, turn, answer, memory)
