@@ -26,15 +26,7 @@ from maqac.runs.storage.folder import json_line
 
 _PACKAGES = (
     *("jax", "jaxlib", "jax-cuda12-plugin", "jax-cuda13-plugin", "libtpu", "flax", "optax"),
-    *(
-        "orbax-checkpoint",
-        "mujoco-core",
-        "mujoco-mjx",
-        "warp-lang",
-        "gymnasium",
-        "jaxmarl",
-        "numpy",
-    ),
+    *("mujoco-core", "mujoco-mjx", "warp-lang", "gymnasium", "jaxmarl", "numpy"),
 )
 _TIMEOUT_SECONDS = 600
 _MARK = "maqac finding: "  # libraries print too

@@ -21,7 +21,7 @@ from maqac_envs import Env, EpisodeStatistics, Observation, TimeLimit, TimeStep,
 from maqac_envs.branching import replace_if, select
 from maqac_envs.hosted import copies
 from maqac_envs.hosted.copies import RESET, STEP, WAIT
-from maqac_envs.hosted.env import HostEnv, new_seed
+from maqac_envs.hosted.env import HostEnv, new_seed, unmapped
 from maqac_envs.tasks import Task, layers
 from maqac_envs.types import ArrayTree
 from maqac_envs.wrappers import imposed_limit
@@ -214,6 +214,7 @@ class HostStepper(Stepper):
         def one_round(index: int) -> Any:
             now = begin(key, index, self._host.first_order(blank.step), blank)
             if isinstance(now.key, jax.core.Tracer):
+                now = now._replace(order=unmapped(now.order))  # before JAX's vaguer refusal
                 now = jax.lax.while_loop(lambda x: (x.order.command != WAIT).any(), step, now)
                 return now.scores
             while (np.asarray(now.order.command) != WAIT).any():
