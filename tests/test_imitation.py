@@ -90,7 +90,7 @@ def test_data_is_in_the_replay_before_the_warm_up_and_in_the_statistics(data):
     np.testing.assert_array_equal(state.replay.rows.action[:, :120], data.action)
     assert state.replay.rows.timestep.last[:, 119].all()
     cues = np.asarray(data.timestep.obs.agent_state)
-    np.testing.assert_allclose(state.normalizer.agent_state[0].variance, cues.var((0, 1)), 0.1)
+    np.testing.assert_allclose(state.normalizer.agent_state[0].deviation, cues.std((0, 1)), 0.05)
 
 
 @pytest.mark.parametrize("name", ["masac", "matd3"])

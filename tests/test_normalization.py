@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from maqac.envs import Entities, EnvSpec, Observation, TimeStep
-from maqac.training.normalization import Moments, Normalizer
+from maqac.learners.moments import Moments
+from maqac.training.normalization import Normalizer
 from tests.probes import lane
 
 update = jax.jit(Moments.update)
@@ -25,7 +26,7 @@ def test_moments_equal_numpy_over_the_samples_that_count(seed, offset, chunks):
         moments = update(moments, x, mask)
     kept = samples[counts].astype(np.float64)
     np.testing.assert_allclose(moments.mean, kept.mean(axis=0), atol=1e-3)
-    np.testing.assert_allclose(moments.variance, kept.var(axis=0), atol=1e-3)
+    np.testing.assert_allclose(moments.deviation**2, kept.var(axis=0), atol=1e-3)
 
 
 def timesteps(reward):
@@ -42,17 +43,21 @@ def fitted(timestep, enabled=True):
     return normalizer.update(timestep)
 
 
+def unit(normalizer, reward=1.0):
+    return reward / float(normalizer.reward.scaled(jnp.float32(reward), 0.9, 0.9, 1))
+
+
 def test_absent_agents_and_resets_stay_out_of_the_statistics():
     timestep = timesteps(-5.0)
     normalizer = fitted(timestep)
     obs = normalizer.observation(timestep.obs)
     np.testing.assert_allclose(obs.agent_state[1, :, 0], [-1, 0], atol=1e-6)
     np.testing.assert_allclose(obs.global_state.ravel(), [-1, -1, 1, 1], atol=1e-6)
-    assert normalizer.reward_scale == pytest.approx(5)
+    assert unit(normalizer) == pytest.approx(5)
 
 
 def test_rewards_that_were_always_zero_keep_their_scale():
-    assert fitted(timesteps(0.0)).reward_scale == 1
+    assert unit(fitted(timesteps(0.0))) == 1
 
 
 def seen(chunks):
@@ -94,7 +99,7 @@ def test_rounding_does_not_add_up_over_a_long_run():
 
 @pytest.mark.parametrize("scale", [1e-30, 1e-6, 1e30])
 def test_rewards_may_have_any_scale(scale):
-    assert fitted(timesteps(-5 * scale)).reward_scale / scale == pytest.approx(5)
+    assert unit(fitted(timesteps(-5 * scale)), scale) / scale == pytest.approx(5)
 
 
 @pytest.mark.parametrize("scale", [1, 1e-30, 1e30])
@@ -123,4 +128,4 @@ def test_normalisation_can_be_switched_off():
     timestep = timesteps(5.0)
     normalizer = fitted(timestep, enabled=False)
     chex.assert_trees_all_equal(normalizer.observation(timestep.obs), timestep.obs)
-    assert normalizer.reward_scale == 1
+    assert normalizer.reward is None

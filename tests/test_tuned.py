@@ -79,15 +79,16 @@ def test_weights_and_models_of_the_default_sizes_fit_a_task_that_is_tuned_to_oth
     assert (plain.algorithm.twin_critic, plain.algorithm.actor_width) == (True, 64)
     for source in (plain, tuned, maqac.make_trainer(env, twin_critic=True, critic_bins=11)):
         state = jax.eval_shape(source.start, key)
-        for raw in ({}, {"normalize_rewards": False, "value_limit": 999}):
+        for raw in ({}, {"normalize_rewards": False}):
             found = used(maqac.make_trainer(env, initial_params=state.learner.params, **raw))
             assert found == used(source) | raw
             found = used(maqac.make_trainer(env, initial_policy=source.policy(state), **raw))
             assert found["actor_width"] == source.algorithm.actor_width
-            assert found["critic_bins"] == (0 if raw else 51)
+            assert found["critic_bins"] == 51
     model = maqac.networks.ContinuousMAQAC(12, 17, 3, "reparameterization")
     given = tuned.replace(algorithm=tuned.algorithm.replace(model=model))
-    assert jax.eval_shape(given.start, key).learner.team.model.actor_head_hidden_size == 64
+    with pytest.raises(ValueError, match="actor_width has no effect on a model of your own"):
+        given.start(key)
 
 
 @pytest.mark.parametrize("task", ["mamujoco-halfcheetah-6x1", "mujoco-ant"])
@@ -100,9 +101,6 @@ def test_a_critic_of_another_size_fits_a_task_that_is_tuned_to_a_large_one(task)
     for source in (plain, tuned, maqac.make_trainer(env, critic_width=48)):
         params = jax.eval_shape(source.start, key).learner.params
         assert used(maqac.make_trainer(env, initial_params=params)) == used(source)
-    model = jax.eval_shape(plain.start, key).learner.team.model
-    given = tuned.replace(algorithm=tuned.algorithm.replace(model=model))
-    assert jax.eval_shape(given.start, key).learner.team.model.critic_head_hidden_size == 128
 
 
 def test_a_subclass_without_bins_has_the_twin_critics_that_it_then_needs():
@@ -159,9 +157,9 @@ def test_tuned_entities_yield_to_whatever_may_move_them():
     for trainer in (
         maqac.make_trainer(Mine(env)),
         maqac.make_trainer(env, "masac", history=2),
-        maqac.make_trainer(env, Plain),
     ):
         assert used(trainer) | TUNED[env.id] | {"network": "mlp"} == used(trainer)
+    assert used(maqac.make_trainer(env, Plain))["network"] == "mlp"
     assert maqac.make_trainer(env, maqac.MASAC()).n_step == TUNED[env.id]["n_step"]
     assert used(maqac.make_trainer(env, "qmix", history=2))["network"] == "mlp"
     for network in ("mlp", "entities"):
@@ -190,11 +188,9 @@ def test_the_tuned_sizes_yield_to_pixels_a_small_replay_and_a_long_warmup():
     assert make_plan(steps=1000, overrides={"warmup_steps": 900}).trainer.num_envs == 64
 
 
-def test_a_learner_tuned_to_bfloat16_takes_a_model_and_acts_in_float32(cheetah):
+def test_a_learner_tuned_to_bfloat16_acts_in_float32(cheetah):
     key = jax.random.key(0)
     tuned, obs = maqac.make_trainer(precision="bfloat16").algorithm, cheetah.reset(key)[1].obs
-    model = maqac.networks.ContinuousMAQAC(12, 17, 3, "reparameterization")
-    assert tuned.replace(model=model).init(key, cheetah.spec, obs).team.model == model
 
     def slopes(algorithm):
         state = algorithm.init(key, cheetah.spec, obs)

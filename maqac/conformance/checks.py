@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from maqac.conformance.drill import is_tempting
+from maqac.conformance.cues import is_tempting
 from maqac.conformance.trial import Trial
 from maqac.learners import Algorithm
 from maqac.training.trainer import Trainer

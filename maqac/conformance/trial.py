@@ -1,4 +1,4 @@
-"""One learner in training on the drill. The checks share its compiled programs and results."""
+"""One learner in training on `Cues`. The checks share its compiled programs and results."""
 
 import functools
 from typing import Any
@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from maqac.conformance.drill import Drill
+from maqac.conformance.cues import Cues
 from maqac.learners import Algorithm
 from maqac.training.policy import Policy
 from maqac.training.state import Drawn, TrainState
@@ -26,7 +26,7 @@ _SIZES: dict[str, Any] = {
 
 class Trial:
     def __init__(self, algorithm: Algorithm, *, discrete: bool, steps: int) -> None:
-        self.key, self.env = jax.random.key(0), Drill(discrete)
+        self.key, self.env = jax.random.key(0), Cues(discrete)
         self.trainer = Trainer(self.env, algorithm, num_envs=_ENVS, **_SIZES)
         self.trainer.validate()
         if self.trainer.experience.needs_data:

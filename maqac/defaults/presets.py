@@ -12,7 +12,6 @@ import jax
 from maqac import settings
 from maqac.training.trainer import Trainer
 from maqac_envs import Env
-from maqac_envs.hosted.env import host_of
 from maqac_envs.tasks import tuned_task
 from maqac_envs.validation import require_known
 
@@ -51,7 +50,7 @@ def resolve(preset: str, env: Env) -> str:
     if jax.default_backend() == "cpu" or (task := tuned_task(env)) is None:
         return "cpu"
     uses_host = task.options.get("engine") == "c" or task.options.get("obs") == "rgb"
-    return "cpu" if uses_host or host_of(env) else "accelerator"
+    return "cpu" if uses_host or env.on_host else "accelerator"
 
 
 def expected_steps(steps: int | None, minutes: float | None) -> int | None:

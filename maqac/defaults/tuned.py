@@ -9,24 +9,25 @@ import jax
 import numpy as np
 
 from maqac import settings
-from maqac.defaults import hardware, presets, recipes, tuned_bins
+from maqac.defaults import hardware, presets, recipes
 from maqac.defaults.recipes import TUNED as TUNED
+from maqac.defaults.unused import unused_settings as unused_settings
 from maqac.experience import Experience, Rollouts, Sequences
-from maqac.learners import ALGORITHMS, GAIL, ISAC, MADDPG, MATD3, VDN, Algorithm, registry
-from maqac.learners.actor_critic import ActorCritic
-from maqac.learners.base import experience_of
+from maqac.learners import ALGORITHMS, GAIL, ISAC, MADDPG, MASAC, MATD3, VDN, Algorithm, registry
 from maqac.learners.model_checks import MODEL_SETTINGS
+from maqac.learners.subclassing import require_overrides
 from maqac.training.trainer import Trainer, steps_per_iteration
 from maqac_envs import Env
-from maqac_envs.hosted.env import host_of
 from maqac_envs.mujoco.base import Robot
-from maqac_envs.registry import make_for_training
+from maqac_envs.registry import make_given
 from maqac_envs.tasks import Task, is_built_in, layers, tuned_task
 from maqac_envs.validation import MAX_STEPS, require_integer, require_known
 
 DEFAULT_ENV = "mamujoco-halfcheetah-2x3"
 DEFAULT_ALGORITHM = "masac"
 
+# A task's tuned values for these rely on one another.
+_WITH_BINS = ("critic_bins", "twin_critic", "actor_width", "critic_width", "critic_depth")
 _FEWEST_ROWS = 32  # of replay for each env
 # With another value for this setting, the learner would be another method.
 _ESSENTIAL = ((ISAC, "value_per"), (MATD3, "twin_critic"), (MADDPG, "actor_delay"))
@@ -52,8 +53,25 @@ def make_trainer(
         **overrides: any setting of `Trainer` or of the algorithm by name, `model` and
             `initial_params` included.
     """
+    trainer = build_trainer(env, algorithm, preset=preset, steps=steps, **overrides)
+    usual = settings.declared(trainer) | settings.declared(trainer.algorithm)
+    for name, reason in unused_settings(trainer).items():
+        if name in overrides and np.any(overrides[name] != usual[name].default):
+            raise ValueError(f"{name} would change nothing: {reason}")
+    return trainer
+
+
+def build_trainer(
+    env: str | Env,
+    algorithm: registry.Learner | None,
+    *,
+    preset: str,
+    steps: int | None,
+    **overrides: Any,
+) -> Trainer:
+    """As `make_trainer`, for `overrides` that may have no effect, as those of a stored run may."""
     algorithm = None if algorithm is None else registry.resolve(algorithm)
-    env = make_for_training(env, "auto", {}) if isinstance(env, str) else env
+    env = make_given(env, "auto", {}) if isinstance(env, str) else env
     algorithm = registry.resolve(default_algorithm(env)) if algorithm is None else algorithm
     preset = presets.resolve(preset, env)
     if steps is not None:
@@ -62,23 +80,15 @@ def make_trainer(
         _require_setting(name, registry.class_of(algorithm))
     learner = registry.build(algorithm, overrides)
     settings.validate(learner)
-    model, bins = getattr(learner, "model", None), overrides.get("critic_bins")
-    if model is not None and bins and bins != getattr(model, "critic_bins", 0):
-        raise ValueError("critic_bins has no effect on a model of your own; set it there")
+    require_overrides(learner)
     is_given = isinstance(algorithm, Algorithm)
     tuned = _tuned_for(env, learner, preset, overrides, is_given=is_given)
     if not is_given:
         inherited = {name: tuned[name] for name in registry.inherited(algorithm) if name in tuned}
         learner = registry.build(algorithm, inherited | overrides)
-        learner = tuned_bins.fit_value_limit(learner, algorithm, overrides, learner.gamma)
     trainer = Trainer(env, learner, **_those_of(Trainer, tuned | overrides))
     trainer = _sized(trainer, preset, steps, tuned, overrides)
     trainer.validate()
-    for name in sorted(refused_settings(learner).intersection(overrides) - set(_options(learner))):
-        raise ValueError(
-            f"{registry.label(type(learner))} is on-policy and has no replay, so {name} would "
-            "change nothing; leave it out"
-        )
     return trainer
 
 
@@ -92,7 +102,7 @@ def default_algorithm(env: Env) -> str:
 
 def refused_settings(learner: Algorithm) -> set[str]:
     """The trainer's settings that it is a mistake to give to `learner`."""
-    experience = experience_of(learner)
+    experience = learner.experience()
     is_on_policy = isinstance(getattr(experience, "own", experience), Rollouts)
     return set(experience.unused) if is_on_policy else set()
 
@@ -119,7 +129,7 @@ def table_entry(
     env_id: str, learner: Algorithm, *, entities: bool | None = None, continuous: bool = False
 ) -> dict[str, Any]:
     """The task's settings for a learner of this kind; by default the task decides on `entities`."""
-    experience = experience_of(learner)
+    experience = learner.experience()
     own = getattr(experience, "own", experience)
     takes_entities = env_id not in recipes.FIRST_BATTLES if entities is None else entities
     tables = [TUNED]
@@ -129,7 +139,7 @@ def table_entry(
         tables.insert(0, recipes.TUNED_FOR_VALUES)
     elif continuous and env_id in recipes.TUNED_CONTINUOUS:
         tables = [recipes.TUNED_CONTINUOUS]
-    elif not continuous and isinstance(learner, ActorCritic) and takes_entities:
+    elif not continuous and isinstance(learner, MASAC | MADDPG) and takes_entities:
         tables.insert(0, recipes.TUNED_WITH_ENTITIES)
     entry = next((table[env_id] for table in tables if env_id in table), {})
     if isinstance(learner, GAIL):
@@ -149,7 +159,7 @@ def _tuned_for(
     row, options = (str(task.tuned_as), task.options) if task else (_own_row(env), {})
     # Rounding to bfloat16 saves a CPU arithmetic. Networks this small leave an accelerator idle.
     unfit = [] if preset == "cpu" and hardware.has_bfloat16() else ["precision"]
-    if getattr(learner, "model", None) is not None:
+    if _has_own_model(learner):
         unfit += MODEL_SETTINGS
     if options.get("obs") == "rgb":  # whose rows are large, and slow to make
         unfit += ["num_envs", "updates_per_step", "replay_size"]
@@ -166,11 +176,13 @@ def _tuned_for(
     continuous = not env.spec.discrete and options.get("action_type") is not None
     entry = table_entry(row, learner, entities=entities, continuous=continuous)
     shown = {name: x for name, x in _sizes_in(given).items() if name in entry}
-    suits_bins = not env.spec.discrete and tuned_bins.suit(learner, overrides)
-    if not shown.get("critic_bins", suits_bins):
-        entry = tuned_bins.without(entry)
+    if (
+        not shown.get("critic_bins", _suits_bins(env, learner, overrides))
+        and "critic_bins" in entry
+    ):
+        entry = {name: x for name, x in entry.items() if name not in _WITH_BINS}
     entry |= shown
-    if entry and host_of(env):
+    if entry and env.on_host:
         entry |= {"gamma": recipes.host_discount(env.spec.max_steps)}
     return {name: x for name, x in entry.items() if name not in unfit}
 
@@ -200,9 +212,21 @@ def _suits_entities(env: Env, learner: Algorithm, overrides: dict[str, Any]) -> 
     """Whether the learner can be trusted to see the env's entities where its spec has them."""
     is_ours = all(type(layer).__module__.startswith("maqac_envs.") for layer in layers(env))
     is_viewed = overrides.get("views") is not None or overrides.get("history", 1) != 1
-    has_model = getattr(learner, "model", None) is not None
-    has_model |= not registry.is_ours(learner, "make_model")
-    return bool(env.spec.entities) and is_ours and not is_viewed and not has_model
+    return bool(env.spec.entities) and is_ours and not is_viewed and not _has_own_model(learner)
+
+
+def _suits_bins(env: Env, learner: Algorithm, overrides: dict[str, Any]) -> bool:
+    """Bins are for continuous actions, and for our own critic's loss on the env's rewards."""
+    if "critic_bins" in overrides or "critic_bins" not in registry.inherited(type(learner)):
+        return bool(getattr(learner, "critic_bins", 0))
+    is_ours = registry.is_ours(learner, "critic_loss") and not isinstance(learner, GAIL)
+    return is_ours and not env.spec.discrete
+
+
+def _has_own_model(learner: Algorithm) -> bool:
+    if getattr(learner, "model", None) is not None:
+        return True
+    return hasattr(learner, "make_model") and not registry.is_ours(learner, "make_model")
 
 
 def _given_weights(overrides: dict[str, Any]) -> dict[str, Any]:

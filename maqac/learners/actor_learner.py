@@ -1,26 +1,22 @@
-"""What the built-in learners share: their networks, their memory and their optimisers."""
+"""The one base class of the built-in learners: their settings for networks, and their seams."""
 
 import abc
-import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import flax.linen as nn
 import flax.struct
-import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
 from maqac import settings
-from maqac.learners import model_checks
-from maqac.learners.base import Algorithm, Trainable, adam
-from maqac.learners.observations import Remembering, as_batch, fields
-from maqac.learners.subclassing import hook
-from maqac.learners.team import Team
-from maqac.networks.models import MAQAC
-from maqac.networks.precision import PRECISIONS
-from maqac_envs import EnvSpec, Observation, layouts
-from maqac_envs.checker import check_entities
+from maqac.experience import Experience, Sequences, Transitions
+from maqac.learners import building
+from maqac.learners.base import Algorithm
+from maqac.learners.updates import adam, playing
+from maqac.networks.kernels import PRECISIONS
+from maqac.networks.model_base import MAQAC, MAX_DEPTH
+from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 
 
@@ -40,7 +36,7 @@ class ActorLearner(Algorithm, kw_only=True):
         "team if the agents share their reward",
     )
     actor_width: int = settings.count(64, "units in each of the actor's hidden layers")
-    actor_depth: int = settings.count(2, "how many hidden layers the actor has")
+    actor_depth: int = settings.count(2, "how many hidden layers the actor has", maximum=MAX_DEPTH)
     share_actor: bool = settings.switch(
         True, "let all agents use the same actor weights; without this, each agent has its own"
     )
@@ -84,9 +80,6 @@ class ActorLearner(Algorithm, kw_only=True):
     model: nn.Module | None = flax.struct.field(pytree_node=False, default=None)
     initial_params: ArrayTree = None  # for the model, in place of random ones
 
-    _parts: ClassVar[tuple[str, ...]] = ("actor",)  # of the model's parameters
-    _remembering: ClassVar[tuple[str, ...]] = ("actor",)  # the parts that may have a memory
-
     def optimizer(self, part: str, rate: float | Array) -> optax.GradientTransformation:
         """That of the "actor" or the "critic", for a step at this `rate`."""
         return adam(rate)
@@ -101,6 +94,15 @@ class ActorLearner(Algorithm, kw_only=True):
     def make_model(self, spec: EnvSpec, obs: Observation) -> nn.Module:
         """The model that the settings describe, for a learner that was given no `model`."""
 
+    def critic_view(self, obs: Observation) -> Observation:
+        """`obs` with the `global_state` that the critics are to see."""
+        return obs
+
+    def experience(self) -> Experience:
+        if self.memory == "none":
+            return Transitions()
+        return Sequences(self.sequence_length, self.burn_in)  # type: ignore[attr-defined]
+
     def initial_memory(self, state: Any) -> Array | None:
         if self.memory == "none":
             return None
@@ -109,117 +111,15 @@ class ActorLearner(Algorithm, kw_only=True):
     def step(
         self, key: Array, state: Any, memory: ArrayTree, obs: Observation, *, explore: bool = False
     ) -> tuple[ArrayTree, Array, ArrayTree]:
-        memory, obs = self._remembered(state, memory, obs, explore=explore)
+        memory, obs = state.team.remembered(playing(state, explore=explore), memory, obs)
         return memory, self.act(key, state, obs, explore=explore), None
 
     @property
     def reads_images(self) -> bool:
-        return self._encoder_channels > 0
+        return building.encoder_channels(self) > 0
 
     @property
     def reads_entities(self) -> bool:
         if self.model is not None:
             return isinstance(self.model, MAQAC) and bool(self.model.entities)
         return isinstance(self.network, str) and self.network == "entities"
-
-    def _remembered(
-        self, state: Any, memory: Array | None, obs: Observation, *, explore: bool
-    ) -> tuple[Array | None, Observation]:
-        """The memory after `obs`, and `obs` with it."""
-        if memory is None:
-            return None, obs
-        seen = as_batch(Remembering(**fields(obs), memory=memory))
-        after = state.team.in_float32().remember(self._playing(state, explore=explore), seen)
-        memory = after.reshape(memory.shape)
-        return memory, Remembering(**fields(obs), memory=memory)
-
-    def _playing(self, state: Any, *, explore: bool) -> ArrayTree:
-        """The weights of the actor that acts."""
-        average = getattr(state, "average", None)
-        return state.actor.params if explore or average is None else average
-
-    def _averaged(self, state: Any, window: int) -> ArrayTree:
-        """The state's `average` of the actor, if it keeps one, after one more update."""
-        if state.average is None:
-            return None
-        # Early on the window is a tenth of all updates, so that it keeps up with learning.
-        share = 1 / jnp.clip(state.updates / 10, 1, max(window, 1))
-        return optax.incremental_update(state.actor.params, state.average, share)
-
-    def _stepped(self, part: str, state: Any, gradients: ArrayTree) -> Trainable:
-        """The `part` of `state` after one step of its optimiser."""
-        trainable: Trainable = getattr(state, part)
-        return trainable.step(gradients, self._optimizer_at(part, state.updates))
-
-    def _optimizer_at(self, part: str, updates: Array) -> optax.GradientTransformation:
-        rate = hook(self, "learning_rate")(part, updates)
-        return hook(self, "optimizer")(part, rate)
-
-    def _trainable(self, part: str, params: ArrayTree) -> Trainable:
-        return Trainable.create(params, self._optimizer_at(part, jnp.int32(0)))
-
-    def _team(self, spec: EnvSpec, obs: Observation, given: Observation) -> Team:
-        """With the user's model, or else the one that the settings describe.
-
-        `obs` is the observation that `init` was `given`, as the critic sees it.
-        """
-        if self.model is not None:
-            model_checks.require_usable(self, self.model, spec)
-        model = self.make_model(spec, obs) if self.model is None else self.model
-        width = 0 if self.memory == "none" else self.memory_width
-        example = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), given)
-        return Team(model, spec, self._has_one_value(spec), width, example)
-
-    def _first_params(self, key: Array, team: Team, obs: Observation) -> tuple[Any, Any]:
-        """The actor's and the critic's."""
-        options = {"parts": self._parts, "remembering": self._remembering}
-        return model_checks.first_params(
-            key,
-            team,
-            as_batch(obs),
-            self.initial_params,
-            is_users=self.model is not None,
-            **options,
-        )
-
-    def _has_one_value(self, spec: EnvSpec) -> bool:
-        return {"auto": spec.shared_reward, "team": True, "agent": False}[self.value_per]
-
-    def _model_options(self, spec: EnvSpec, obs: Observation) -> dict[str, Any]:
-        """The arguments that all MAQAC models take."""
-        options = {
-            "agent_obs_shape": layouts.features(obs.agent_state),
-            "global_obs_shape": layouts.features(obs.global_state),
-            "action_shape": spec.action_size,
-            "actor_head_hidden_size": self.actor_width,
-            "actor_head_layer_num": self.actor_depth - 1,
-            "share_actor": self.share_actor,
-            "agent_id": self.agent_id,
-            "encoder_width": self._encoder_channels,
-            "precision": self.precision,
-        }
-        return options | (self._entity_options(spec, obs) if self.reads_entities else {})
-
-    def _entity_options(self, spec: EnvSpec, obs: Observation) -> dict[str, Any]:
-        if not spec.entities:
-            raise ValueError(
-                "network=entities needs an env that lists its entities in spec.entities, as "
-                "standard SMAX and mpe-simple-spread do; declare them there, or use network=mlp"
-            )
-        is_local = obs.global_state is obs.agent_state  # as an independent learner's critics see it
-        check_entities(dataclasses.replace(spec, global_entities=()) if is_local else spec, obs)
-        return {
-            "entities": spec.entities,
-            "global_entities": spec.entities if is_local else spec.global_entities,
-            "entity_width": self.entity_width,
-        }
-
-    @property
-    def _encoder_channels(self) -> int:
-        """The setting, unless the user's model or weights say otherwise."""
-        if self.model is not None:
-            return self.model.encoder_width if isinstance(self.model, MAQAC) else 0
-        names = [jax.tree_util.keystr(p) for p, _ in jax.tree.leaves_with_path(self.initial_params)]
-        if names and not any("encoder" in name for name in names):  # trained on flattened images
-            return 0
-        return self.encoder_width

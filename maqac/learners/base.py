@@ -1,17 +1,15 @@
-"""The protocol of a learner, and the optimiser step that learners share."""
+"""The protocol of a learner."""
 
 import abc
 from typing import Any
 
-import optax
-from flax.struct import PyTreeNode
 from jax import Array
 
 from maqac import settings
 from maqac.experience import Experience, Transitions
 from maqac.learners import plain_fields
-from maqac.learners.subclassing import Node, hook
-from maqac_envs import EnvSpec, Observation
+from maqac.learners.subclassing import Node
+from maqac_envs import Env, EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 
 Metrics = dict[str, Array]
@@ -55,6 +53,9 @@ class Algorithm(Node, abc.ABC, kw_only=True):
         """The memory after `obs`, the joint action, and the `extras` to store in its row."""
         return memory, self.act(key, state, obs, explore=explore), None
 
+    def require_env(self, env: Env) -> None:
+        """Raise ValueError if the method does not suit `env` in a way that its spec hides."""
+
     @property
     def reads_images(self) -> bool:
         """Whether the networks take images as uint8, which the normaliser then leaves alone."""
@@ -64,45 +65,3 @@ class Algorithm(Node, abc.ABC, kw_only=True):
     def reads_entities(self) -> bool:
         """Whether the networks treat the slots of `spec.entities` alike, as the normaliser must."""
         return False
-
-
-def experience_of(algorithm: Algorithm) -> Experience:
-    experience: Experience = hook(algorithm, "experience")()
-    return experience
-
-
-def adam(rate: float | Array) -> optax.GradientTransformation:
-    """`optax.adam(rate)`, whose state is Adam's moments alone."""
-    moments = optax.scale_by_adam()
-
-    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
-        direction, state = moments.update(gradients, state)
-        return optax.tree.scale(-rate, direction), state
-
-    return optax.GradientTransformation(moments.init, update)
-
-
-class Trainable(PyTreeNode):
-    """Parameters with their optimiser's state.
-
-    The optimiser itself comes with each step, so its rate can be traced and swept.
-    """
-
-    params: ArrayTree
-    optimizer: optax.OptState
-
-    @classmethod
-    def create(
-        cls, params: ArrayTree, optimizer: optax.GradientTransformation | None = None
-    ) -> "Trainable":
-        """By default for Adam, as `descend` needs it."""
-        return cls(params, (optimizer or adam(0.0)).init(params))
-
-    def step(self, gradients: ArrayTree, optimizer: optax.GradientTransformation) -> "Trainable":
-        """One step of an `optimizer` like the one that `create` was given."""
-        updates, state = optimizer.update(gradients, self.optimizer, self.params)
-        return Trainable(optax.apply_updates(self.params, updates), state)
-
-    def descend(self, gradients: ArrayTree, learning_rate: float | Array) -> "Trainable":
-        """One step of Adam."""
-        return self.step(gradients, adam(learning_rate))

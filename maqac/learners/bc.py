@@ -10,11 +10,11 @@ from jax import Array
 from maqac import settings
 from maqac.experience import Data, Experience
 from maqac.learners import losses
-from maqac.learners.base import Algorithm, Metrics, Trainable, adam
+from maqac.learners.base import Algorithm, Metrics
 from maqac.learners.masac import MASAC
-from maqac.learners.observations import masked
-from maqac.learners.subclassing import hook
-from maqac.learners.team import Team, live_dimensions
+from maqac.learners.observations import as_batch, live_dimensions, masked, unbatched
+from maqac.learners.team import Team
+from maqac.learners.updates import Trainable, adam
 from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Batch
@@ -23,7 +23,7 @@ ACTOR_SETTINGS = ("actor_width", "actor_depth", "share_actor", "agent_id", "enco
 
 
 class CloneState(flax.struct.PyTreeNode):
-    team: Team = flax.struct.field(pytree_node=False)
+    team: Team
     actor: Trainable
 
 
@@ -48,7 +48,8 @@ class BC(Algorithm, kw_only=True):
     def act(
         self, key: Array, state: CloneState, obs: Observation, *, explore: bool = False
     ) -> Array:
-        return self._masac.act(key, state, obs, explore=explore)  # type: ignore[arg-type]
+        policy = state.team.in_float32().policy(state.actor.params, as_batch(obs))
+        return unbatched(policy.action(policy.draw(key, explore=explore)), obs)
 
     def experience(self) -> Experience:
         return Data()
@@ -86,7 +87,7 @@ class BC(Algorithm, kw_only=True):
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
-        return hook(self, "optimizer")("actor", self.actor_lr)
+        return self.optimizer("actor", self.actor_lr)
 
     @property
     def _masac(self) -> MASAC:

@@ -9,12 +9,12 @@ from jax import Array
 
 from maqac import settings
 from maqac.experience import Experience, Sizes, WithData
-from maqac.learners import losses
-from maqac.learners.actor_critic import LearnerState
-from maqac.learners.base import Metrics, Trainable
+from maqac.learners import building, losses
+from maqac.learners.base import Metrics
 from maqac.learners.masac import MASAC
-from maqac.learners.observations import as_batch, masked, merged
+from maqac.learners.observations import as_batch, local, masked, merged
 from maqac.learners.team import Team
+from maqac.learners.updates import LearnerState, Trainable, descend, optimizer_of
 from maqac.networks import ContinuousMAQAC, DiscreteMAQAC
 from maqac_envs import EnvSpec, Observation, keys, random_action
 from maqac_envs.types import ArrayTree
@@ -63,10 +63,10 @@ class GAIL(MASAC, kw_only=True):
     def init(self, key: Array, spec: EnvSpec, obs: Observation) -> GAILState:
         key, own_key = keys.split(key)
         state = super().init(key, spec, obs)
-        judge, seen = self._judge(state.team), as_batch(_local(obs))
+        judge, seen = self._judge(state.team), as_batch(local(obs))
         data = judge.data(seen, random_action(key, spec, obs)[None])
         params = judge.model.init(own_key, data)["params"]["critic"]
-        discriminator = self._trainable("discriminator", params)
+        discriminator = Trainable.create(params, optimizer_of(self, "discriminator"))
         return GAILState(**vars(state), discriminator=discriminator, endings=jnp.zeros(2, "f4"))
 
     def experience(self) -> Experience:
@@ -84,7 +84,7 @@ class GAIL(MASAC, kw_only=True):
 
     def logit(self, params: ArrayTree, state: GAILState, batch: Batch) -> Array:
         """[B, A]: the discriminator's log odds that an agent's step is from the data."""
-        return self._judge(state.team).q(params, _local(batch.obs), batch.action)[0]
+        return self._judge(state.team).q(params, local(batch.obs), batch.action)[0]
 
     def discriminator_loss(
         self, params: ArrayTree, state: GAILState, own: Batch, data: Batch
@@ -141,28 +141,20 @@ class GAIL(MASAC, kw_only=True):
     def _discriminator_step(
         self, state: GAILState, own: Batch, data: Batch
     ) -> tuple[GAILState, Metrics]:
-        (loss, metrics), gradients = jax.value_and_grad(self.discriminator_loss, has_aux=True)(
-            state.discriminator.params, state, own, data
+        state, metrics = descend(
+            self, state, "discriminator", self.discriminator_loss, state, own, data
         )
         rates = [
             losses.masked_mean(jnp.float32(x.discount == 0), x.obs.active) for x in (own, data)
         ]
-        state = state.replace(
-            discriminator=self._stepped("discriminator", state, gradients),
-            endings=_ENDINGS_DECAY * state.endings + (1 - _ENDINGS_DECAY) * jnp.stack(rates),
-        )
-        return state, {"discriminator_loss": loss, **metrics}
+        endings = _ENDINGS_DECAY * state.endings + (1 - _ENDINGS_DECAY) * jnp.stack(rates)
+        return state.replace(endings=endings), metrics
 
     def _judge(self, team: Team) -> Team:
         """The discriminator has the shape of an independent learner's Q function."""
         assert team.example is not None
-        options = self._model_options(team.spec, _local(team.example))
-        options |= {
-            "critic_head_hidden_size": self.discriminator_width,
-            "critic_head_layer_num": 1,
-            "norm_type": None,
-            "critic_sees_agent_state": False,
-        }
+        options = building.model_options(self, team.spec, local(team.example))
+        options["critic_head_hidden_size"] = self.discriminator_width
         if team.spec.discrete:
             return Team(DiscreteMAQAC(**options), team.spec, one_value=False)
         model = ContinuousMAQAC(**options, action_space="regression")
@@ -181,10 +173,6 @@ class _SingleSteps(WithData):
         self, key: Array, replay: Replay, data: Replay | None, sizes: Sizes, gamma: Array | float
     ) -> ArrayTree:
         return super().draw(key, replay, data, dataclasses.replace(sizes, n_step=1), gamma)
-
-
-def _local(obs: Observation) -> Observation:
-    return obs.replace(global_state=obs.agent_state)
 
 
 def _paying(drawn: Batch | SequenceBatch, reward: Array) -> Batch | SequenceBatch:

@@ -1,20 +1,22 @@
 """Independent soft actor-critic."""
 
-from typing import Any
-
 from jax import Array
 
 from maqac import settings
-from maqac.learners.actor_critic import ActorCritic, LearnerState
 from maqac.learners.masac import MASAC
+from maqac.learners.observations import local
+from maqac.learners.updates import LearnerState
 from maqac_envs import EnvSpec, Observation
 
 
 class ISAC(MASAC, kw_only=True):
     """MASAC in which each agent's critic sees only that agent's observation and action."""
 
-    value_per: str = settings.inherited(ActorCritic, "value_per", default="agent")
-    critic_action: str = settings.inherited(ActorCritic, "critic_action", default="own")
+    value_per: str = settings.inherited(MASAC, "value_per", default="agent")
+    critic_action: str = settings.inherited(MASAC, "critic_action", default="own")
+    critic_sees_global_state: bool = settings.inherited(
+        MASAC, "critic_sees_global_state", default=False
+    )
 
     def init(self, key: Array, spec: EnvSpec, obs: Observation) -> LearnerState:
         if "joint" in (self.critic_action, getattr(self.model, "critic_action", None)):
@@ -25,7 +27,4 @@ class ISAC(MASAC, kw_only=True):
         return super().init(key, spec, obs)
 
     def critic_view(self, obs: Observation) -> Observation:
-        return obs.replace(global_state=obs.agent_state)
-
-    def _model_options(self, spec: EnvSpec, obs: Observation) -> dict[str, Any]:
-        return super()._model_options(spec, obs) | {"critic_sees_agent_state": False}
+        return local(obs)

@@ -1,13 +1,9 @@
 """Losses as functions of arrays. Shapes: C critics, B batch, V values (1 for a team, or A)."""
 
-import math
-
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
-
-from maqac.networks.precision import cpu_barrier
 
 _HISTOGRAM_SPREAD = 0.75  # in bins, as in Farebrother et al. (2024), "Stop Regressing"
 
@@ -18,49 +14,23 @@ def masked_mean(x: Array, mask: Array) -> Array:
     return jnp.where(mask, x, 0).sum() / jnp.maximum(mask.sum(), 1)
 
 
-def squashed_gaussian(
-    mu: Array, log_sigma: Array, noise: Array, mask: Array
-) -> tuple[Array, Array]:
-    """The action a = tanh(u), u = mu + sigma * noise, [..., D], and its log density [...].
-
-    log pi(a) = sum_d log Normal(u; mu, sigma) - log(1 - a^2), over the dimensions in `mask`.
-    The last term is written as 2 log(2 e^-|u| / (1 + e^-2|u|)), which stays exact as a nears 1.
-    """
-    chex.assert_equal_shape([mu, log_sigma, noise, mask])
-    # The arrays are kept flat. Fused into loops over a few actions, they would not be vectorised.
-    mu, log_sigma, noise = cpu_barrier((mu.ravel(), log_sigma.ravel(), noise.ravel()))
-    u = mu + jnp.exp(log_sigma) * noise
-    log_normal = -0.5 * (noise**2 + math.log(2 * math.pi)) - log_sigma
-    log_slope = 2 * (math.log(2) - jnp.abs(u) - jnp.log(1 + jnp.exp(-2 * jnp.abs(u))))
-    action, density = (
-        jnp.where(mask, x.reshape(mask.shape), 0)
-        for x in cpu_barrier((jnp.tanh(u), log_normal - log_slope))
-    )
-    return action, density.sum(axis=-1)
-
-
-def masked_categorical(logit: Array, mask: Array) -> tuple[Array, Array]:
-    """p = softmax over the legal actions, [..., D], and the mean log probability sum p log p.
-
-    Where no action is legal, both are 0.
-    """
-    chex.assert_equal_shape([logit, mask])
-    # Finite, because -inf would turn 0 * log 0 and its gradient into NaN.
-    log_prob = jax.nn.log_softmax(jnp.where(mask, logit, -1e30))
-    probability = jnp.where(mask, jnp.exp(log_prob), 0)
-    return probability, (probability * jnp.where(mask, log_prob, 0)).sum(axis=-1)
-
-
 def perturbed(action: Array, noise: Array) -> Array:
     """clip(action + noise, -1, 1)."""
     chex.assert_equal_shape([action, noise])
     return jnp.clip(action + noise, -1, 1)
 
 
-def soft_value(q: Array, log_prob: Array, alpha: Array) -> Array:
-    """V = min_c Q_c - alpha * log_prob, for q [C, B, V] and log_prob [B, V]."""
-    chex.assert_equal_shape([q[0], log_prob])
-    return q.min(axis=0) - alpha * log_prob
+def cautious(q: Array, pessimism: Array | float, judged_by: Array | None = None) -> Array:
+    """pessimism * min_c Q_c + (1 - pessimism) * mean_c Q_c, for q [C, ...].
+
+    With `judged_by` [C, ...], the lower critic is the one for which that is lower.
+    """
+    if len(q) == 1:
+        return q[0]
+    lower = q.min(axis=0)
+    if judged_by is not None:
+        lower = jnp.take_along_axis(q, judged_by.argmin(axis=0)[None], axis=0)[0]
+    return pessimism * lower + (1 - pessimism) * q.mean(axis=0)
 
 
 def td_target(reward: Array, discount: Array, next_value: Array) -> Array:
@@ -69,7 +39,7 @@ def td_target(reward: Array, discount: Array, next_value: Array) -> Array:
     return reward + jnp.where(discount > 0, discount * next_value, 0)
 
 
-def critic_loss(q: Array, target: Array, mask: Array) -> Array:
+def squared_error(q: Array, target: Array, mask: Array) -> Array:
     """L = sum_c mean (Q_c - y)^2, for q [C, B, V] and the target y [B, V]."""
     chex.assert_equal_shape([q[0], target, mask])
     # Masked before squaring: a NaN target would otherwise reach the gradient as 0 * NaN.

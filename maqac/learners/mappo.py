@@ -12,16 +12,27 @@ from jax import Array
 
 from maqac import settings
 from maqac.experience import Experience, Rollouts
-from maqac.learners import losses, model_checks, returns
-from maqac.learners.base import Metrics, Trainable, adam
+from maqac.learners import building, losses, model_checks
+from maqac.learners.actor_learner import ActorLearner
+from maqac.learners.base import Metrics
+from maqac.learners.common_settings import common
 from maqac.learners.moments import Moments
-from maqac.learners.observations import Runs, as_batch, merged, time_first
+from maqac.learners.observations import (
+    InSequence,
+    Runs,
+    as_batch,
+    local,
+    merged,
+    time_first,
+    unbatched,
+    viewed,
+)
 from maqac.learners.team import Team
-from maqac.learners.team_learner import TeamLearner
+from maqac.learners.updates import Trainable, adam, descend, optimizer_of
 from maqac.networks import ActorValue
 from maqac_envs import EnvSpec, Observation, keys
 from maqac_envs.types import ArrayTree
-from maqac_rollout import SequenceBatch
+from maqac_rollout import Batch, SequenceBatch
 
 _INITIAL_SIGMA = 0.5
 _INITIAL_OUTPUT_SCALE = 0.01  # so that the first policy hardly depends on what it sees
@@ -30,7 +41,7 @@ _LEAST_SPREAD = 0.01  # of the returns, as a share of the root mean square rewar
 
 
 class PPOState(flax.struct.PyTreeNode):
-    team: Team = flax.struct.field(pytree_node=False)
+    team: Team
     actor: Trainable
     critic: Trainable
     returns: Moments  # in whose units the critic answers
@@ -43,7 +54,7 @@ class PPOState(flax.struct.PyTreeNode):
 
 
 class Samples(flax.struct.PyTreeNode):
-    """One minibatch. Only agents with `obs.active` belong in a loss."""
+    """A rollout, or a minibatch of it. Only agents with `obs.active` belong in a loss."""
 
     obs: Observation  # [B, ...]
     draw: Array  # [B, A], or [B, A, D] before tanh
@@ -52,18 +63,25 @@ class Samples(flax.struct.PyTreeNode):
     target: Array  # [B, V]: the lambda-return, in the critic's units
 
 
-class MAPPO(TeamLearner, kw_only=True):
+class MAPPO(ActorLearner, kw_only=True):
     """Decentralised actors that climb the advantages from a centralised value function.
 
     An update takes the newest `rollout_steps` of every env, and makes `epochs` passes over them.
     """
 
-    actor_lr: float = settings.inherited(TeamLearner, "actor_lr", default=1e-3)
-    critic_lr: float = settings.inherited(TeamLearner, "critic_lr", default=1e-3)
+    actor_lr: float = settings.inherited(ActorLearner, "actor_lr", default=1e-3)
+    critic_lr: float = common("critic_lr", 1e-3)
+    critic_width: int = common("critic_width", 128)
+    critic_depth: int = common("critic_depth", 2)
+    critic_layer_norm: bool = common("critic_layer_norm", True)
+    critic_sees_agent_state: bool = common("critic_sees_agent_state", False)
+    max_grad_norm: float = common("max_grad_norm", 0.5)
     rollout_steps: int = settings.count(
         64, "how many steps each env makes between two rounds of learning"
     )
-    epochs: int = settings.count(4, "how many passes a round of learning makes over its rollout")
+    epochs: int = settings.count(
+        4, "how many passes a round of learning makes over its rollout", maximum=10_000
+    )
     minibatches: int = settings.count(
         4, "how many parts a pass splits the rollout into, with one update for each"
     )
@@ -82,9 +100,6 @@ class MAPPO(TeamLearner, kw_only=True):
     entropy_weight: float = settings.real(
         0.005, settings.NON_NEGATIVE, "the weight of the entropy bonus in the actor's loss"
     )
-    max_grad_norm: float = settings.real(
-        0.5, settings.POSITIVE, "scale a network's gradient down if its norm is above this"
-    )
     normalize_values: bool = settings.switch(
         True,
         "train the critic on returns that are standardised by their recent mean and standard "
@@ -92,25 +107,21 @@ class MAPPO(TeamLearner, kw_only=True):
     )
 
     def init(self, key: Array, spec: EnvSpec, obs: Observation) -> PPOState:
-        settings.validate(self)
-        given, obs = obs, self.critic_view(obs)
-        team = self._team(spec, obs, given)
-        actor, critic = self._first_params(key, team, obs)
-        model_checks.require_actor(self, team, "reparameterization", actor, as_batch(obs))
-        model_checks.require_value(team, critic, as_batch(obs))
+        team, params = building.build(self, key, spec, obs, "reparameterization")
+        model_checks.require_value(team, params["critic"], as_batch(self.critic_view(obs)))
         if self.initial_params is None and isinstance(team.model, ActorValue):
-            actor = _undecided(actor, spec)
-        parts = self._trainable("actor", actor), self._trainable("critic", critic)
-        return PPOState(team, *parts, Moments.empty(()), jnp.int32(0))
+            params["actor"] = _undecided(params["actor"], spec)
+        parts = {part: Trainable.create(x, optimizer_of(self, part)) for part, x in params.items()}
+        return PPOState(team, **parts, returns=Moments.empty(()), updates=jnp.int32(0))
 
     def act(self, key: Array, state: PPOState, obs: Observation, *, explore: bool = False) -> Array:
-        return self._decided(key, state, obs, explore=explore)[0]
+        return _decided(key, state, obs, explore=explore)[0]
 
     def step(
         self, key: Array, state: Any, memory: ArrayTree, obs: Observation, *, explore: bool = False
     ) -> tuple[ArrayTree, Array, ArrayTree]:
-        memory, obs = self._remembered(state, memory, obs, explore=explore)
-        action, extras = self._decided(key, state, obs, explore=explore)
+        memory, obs = state.team.remembered(state.actor.params, memory, obs)
+        action, extras = _decided(key, state, obs, explore=explore)
         if type(self).act is not MAPPO.act:  # what it does to the draw counts as part of the env
             action = self.act(key, state, obs, explore=explore)
         return memory, action, extras
@@ -125,15 +136,42 @@ class MAPPO(TeamLearner, kw_only=True):
         return Rollouts(self.rollout_steps)
 
     def update(self, key: Array, state: PPOState, batch: SequenceBatch) -> tuple[PPOState, Metrics]:
-        timestep = batch.rows.timestep
-        rows = batch.rows.replace(timestep=timestep.replace(obs=self.critic_view(timestep.obs)))
-        state, runs, steps = self._assessed(state, batch.replace(rows=rows))
+        return self.run_epochs(key, *self._assessed(state, viewed(batch, self.critic_view)))
+
+    def returns(self, state: PPOState, steps: Batch, value: Array) -> Array:
+        """The critic's targets G [L, E, V], for one-step transitions and `value` [L + 1, E, V].
+
+        G_t = reward_t + discount_t * ((1 - lambda) * V_t+1 + lambda * G_t+1). Where no transition
+        starts, as after a time limit or beyond the rollout, G is V, so a return bootstraps there
+        and never reaches into the next episode.
+        """
+
+        def earlier(later: Array, inputs: tuple[Batch, Array, Array]) -> tuple[Array, Array]:
+            step, own, following = inputs
+            target = state.team.target(step, following + self.gae_lambda * (later - following))
+            return (jnp.where(state.team.counts(step.obs), target, own),) * 2
+
+        return jax.lax.scan(earlier, value[-1], (steps, value[:-1], value[1:]), reverse=True)[1]
+
+    def advantages(self, state: PPOState, steps: Batch, value: Array, returns: Array) -> Array:
+        """[L, E, A]: G - V, standardised over the agents that are active in the rollout."""
+        advantage = jnp.broadcast_to(returns - value[:-1], steps.obs.active.shape)
+        spread = Moments.empty(()).update(advantage.ravel(), steps.obs.active.ravel())
+        return spread.standardize(advantage)
+
+    def run_epochs(self, key: Array, state: PPOState, rollout: Samples) -> tuple[PPOState, Metrics]:
+        """`epochs` passes over a `rollout` [L * E, ...], each in `minibatches` steps."""
 
         def learn(state: PPOState, inputs: tuple[Array, Array]) -> tuple[PPOState, Metrics]:
-            return self._learn(inputs[0], state, _minibatch(runs, steps, inputs[1]))
+            batch = _minibatch(rollout, self.rollout_steps, inputs[1])
+            after, of_actor = descend(
+                self, state, "actor", self.actor_loss, inputs[0], state, batch
+            )
+            after, of_critic = descend(self, after, "critic", self.critic_loss, state, batch)
+            return after.replace(updates=state.updates + 1), of_actor | of_critic
 
         order_key, loss_key = jax.random.split(keys.philox(key))
-        orders = self._orders(order_key, runs, len(steps.target))
+        orders = self._orders(order_key, len(rollout.target) // self.rollout_steps)
         state, metrics = jax.lax.scan(learn, state, (keys.split(loss_key, len(orders)), orders))
         return state, jax.tree.map(jnp.mean, metrics)
 
@@ -154,34 +192,20 @@ class MAPPO(TeamLearner, kw_only=True):
         """The loss of the critic `params`, and further metrics to log."""
         value, counts = state.team.value(params, batch.obs), state.team.counts(batch.obs)
         mean = losses.masked_mean(_in_rewards(state.returns, value), counts)
-        return losses.critic_loss(value[None], batch.target, counts), {"value": mean}
-
-    def critic_view(self, obs: Observation) -> Observation:
-        """`obs` with the `global_state` that the critic is to see."""
-        return obs
+        return losses.squared_error(value[None], batch.target, counts), {"value": mean}
 
     def optimizer(self, part: str, rate: float | Array) -> optax.GradientTransformation:
         return optax.chain(optax.clip_by_global_norm(self.max_grad_norm), adam(rate))
 
     def make_model(self, spec: EnvSpec, obs: Observation) -> nn.Module:
-        value_per = "team" if self._has_one_value(spec) else "agent"
-        options = self._model_options(spec, obs)
-        return ActorValue(**options, discrete=spec.discrete, value_per=value_per)
-
-    def _decided(
-        self, key: Array, state: PPOState, obs: Observation, *, explore: bool
-    ) -> tuple[Array, dict[str, Array]]:
-        """The action, and what an update needs to know about it."""
-        policy = state.team.in_float32().policy(state.actor.params, as_batch(obs))
-        draw = policy.draw(key, explore=explore)
-        outcome: tuple[Array, dict[str, Array]] = jax.tree.map(
-            lambda x: x.reshape(*obs.active.shape, *x.shape[2:]),
-            (policy.action(draw), {"draw": draw, "log_prob": policy.log_prob(draw)}),
+        options = building.model_options(self, spec, obs) | building.critic_options(self, obs)
+        is_one = building.has_one_value(self, spec) and not building.is_local(obs)
+        return ActorValue(
+            **options, discrete=spec.discrete, value_per="team" if is_one else "agent"
         )
-        return outcome
 
-    def _assessed(self, state: PPOState, batch: SequenceBatch) -> tuple[PPOState, Runs, Samples]:
-        """`state` with new statistics, and the rollout [L, E, ...], whose `obs` is in the runs."""
+    def _assessed(self, state: PPOState, batch: SequenceBatch) -> tuple[PPOState, Samples]:
+        """`state` with new statistics, and the rollout [L * E, ...]."""
         team, runs = state.team, Runs.of(batch)
         steps = time_first(batch.transitions(self.gamma)[0])
         length, num_envs = steps.reward.shape[:2]
@@ -195,79 +219,63 @@ class MAPPO(TeamLearner, kw_only=True):
             state = state.replace(returns=_started(state.returns, pay))
         value = team.value(state.critic.params, runs.rows(length + 1))
         value = _in_rewards(state.returns, value).reshape(length + 1, num_envs, -1)
-        target = returns.lambda_returns(team, steps, value, self.gae_lambda)
-        advantage = jnp.broadcast_to(target - value[:-1], active.shape)
-        spread = Moments.empty(()).update(advantage.ravel(), active.ravel())
+        target = self.returns(state, steps, value)
+        advantage = jnp.where(active, self.advantages(state, steps, value, target), 0)
         if self.normalize_values:
             moments = _followed(state.returns, target, team.counts(steps.obs), pay)
             state = state.replace(returns=moments)
         extras = time_first(jax.tree.map(lambda x: x[:, runs.burn_in : -1], batch.rows.extras))
-        only_active = Observation(None, None, None, active)  # type: ignore[arg-type]
         target = (target - state.returns.mean) / state.returns.deviation
-        advantage = jnp.where(active, spread.standardize(advantage), 0)
-        return state, runs, Samples(only_active, **extras, advantage=advantage, target=target)
+        obs = runs.rows(length).replace(active=merged(active))
+        return state, Samples(obs, **merged(extras | {"advantage": advantage, "target": target}))
 
-    def _orders(self, key: Array, runs: Runs, length: int) -> Array:
+    def _orders(self, key: Array, num_envs: int) -> Array:
         """Each update's steps; or with a memory, its env in each group of neighbours.
 
         Either way a minibatch has as much of one device's envs as of another's.
         """
-        if runs.memory is None:
-            steps = jnp.tile(jnp.arange(length), (self.epochs, 1))
+        if self.memory == "none":
+            steps = jnp.tile(jnp.arange(self.rollout_steps), (self.epochs, 1))
             steps = jax.random.permutation(key, steps, axis=1, independent=True)
             return steps.reshape(self.epochs * self.minibatches, -1)
-        groups = runs.first.shape[1] // self.minibatches
+        groups = num_envs // self.minibatches
         places = jnp.tile(jnp.arange(self.minibatches)[:, None], (self.epochs, 1, groups))
         return merged(jax.random.permutation(key, places, axis=1, independent=True))
-
-    def _learn(self, key: Array, state: PPOState, batch: Samples) -> tuple[PPOState, Metrics]:
-        (actor_loss, of_actor), by_actor = jax.value_and_grad(self.actor_loss, has_aux=True)(
-            state.actor.params, key, state, batch
-        )
-        (critic_loss, of_critic), by_critic = jax.value_and_grad(self.critic_loss, has_aux=True)(
-            state.critic.params, state, batch
-        )
-        state = state.replace(
-            actor=self._stepped("actor", state, by_actor),
-            critic=self._stepped("critic", state, by_critic),
-            updates=state.updates + 1,
-        )
-        return state, {
-            "actor_loss": actor_loss,
-            "critic_loss": critic_loss,
-            **of_actor,
-            **of_critic,
-        }
 
 
 class IPPO(MAPPO, kw_only=True):
     """MAPPO in which each agent's critic sees only what that agent sees."""
 
-    value_per: str = settings.inherited(TeamLearner, "value_per", default="agent")
+    value_per: str = settings.inherited(ActorLearner, "value_per", default="agent")
 
     def critic_view(self, obs: Observation) -> Observation:
-        return obs.replace(global_state=obs.agent_state)
-
-    def make_model(self, spec: EnvSpec, obs: Observation) -> nn.Module:
-        options = self._model_options(spec, obs)
-        options["critic_sees_agent_state"] = False
-        return ActorValue(**options, discrete=spec.discrete)
+        return local(obs)
 
 
-def _minibatch(runs: Runs, steps: Samples, order: Array) -> Samples:
-    if runs.memory is None:
-        obs, steps = merged(jax.tree.map(lambda x: x[order], (runs.obs, steps)))
-    else:
+def _decided(
+    key: Array, state: PPOState, obs: Observation, *, explore: bool
+) -> tuple[Array, dict[str, Array]]:
+    """The action, and what an update needs to know about it."""
+    policy = state.team.in_float32().policy(state.actor.params, as_batch(obs))
+    draw = policy.draw(key, explore=explore)
+    return unbatched((policy.action(draw), {"draw": draw, "log_prob": policy.log_prob(draw)}), obs)
 
-        def chosen(x: Array) -> Array:
-            grouped = x.reshape(len(x), len(order), -1, *x.shape[2:])
-            return grouped[:, jnp.arange(len(order)), order]
 
-        seen, first, steps = jax.tree.map(chosen, (runs.obs, runs.first, steps))
-        runs = runs.replace(obs=seen, first=first, memory=chosen(runs.memory[None])[0])
-        obs, steps = runs.rows(len(steps.target)), merged(steps)
-    batch: Samples = steps.replace(obs=obs.replace(active=steps.obs.active))
-    return batch
+def _minibatch(rollout: Samples, length: int, order: Array) -> Samples:
+    def by_step(tree: ArrayTree) -> ArrayTree:
+        return jax.tree.map(lambda x: x.reshape(length, len(x) // length, *x.shape[1:]), tree)
+
+    def chosen(x: Array) -> Array:
+        return x.reshape(len(x), len(order), -1, *x.shape[2:])[:, jnp.arange(len(order)), order]
+
+    if not isinstance(obs := rollout.obs, InSequence):
+        batch: Samples = merged(jax.tree.map(lambda x: x[order], by_step(rollout)))
+        return batch
+    seen, first = jax.tree.map(chosen, (obs.runs.obs, obs.runs.first))
+    memory = jax.tree.map(lambda x: chosen(x[None])[0], obs.runs.memory)
+    runs = obs.runs.replace(obs=seen, first=first, memory=memory)
+    rest, active = merged(jax.tree.map(chosen, by_step((rollout.replace(obs=None), obs.active))))
+    return Samples(**vars(rest) | {"obs": runs.rows(length).replace(active=active)})
 
 
 def _undecided(actor: ArrayTree, spec: EnvSpec) -> ArrayTree:

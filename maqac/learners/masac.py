@@ -1,34 +1,72 @@
-"""Multi-agent soft actor-critic, for continuous and discrete actions."""
+"""Multi-agent soft actor-critic, for continuous and discrete actions.
+
+Shapes: C critics, B batch, A agents, D actions, V values (1 for the team, or A).
+"""
 
 import math
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from maqac import settings
-from maqac.learners import heads, losses
-from maqac.learners.actor_critic import ActorCritic, LearnerState, Metrics
-from maqac.learners.base import Trainable
-from maqac.learners.team import Team, live_dimensions, normal_noise
-from maqac_envs import EnvSpec, Observation
+from maqac.learners import building, losses, model_checks
+from maqac.learners.actor_learner import ActorLearner
+from maqac.learners.base import Metrics
+from maqac.learners.common_settings import common
+from maqac.learners.observations import as_batch, local, transitions, unbatched
+from maqac.learners.team import Team
+from maqac.learners.updates import (
+    LearnerState,
+    Trainable,
+    adam,
+    descend,
+    falling_epsilon,
+    first_state,
+    follow,
+    improve_actor_if_due,
+    playing,
+)
+from maqac.networks import heads
+from maqac_envs import EnvSpec, Observation, keys
 from maqac_envs.types import ArrayTree
+from maqac_rollout import Batch, SequenceBatch
 
 # No density on [-1, 1] has more entropy, so a higher target would raise the temperature for ever.
 _REACHABLE = settings.Range("below log 2 = 0.693", lambda x: (x > -math.inf) & (x < math.log(2)))
 
 
-class SoftActorCritic(ActorCritic, kw_only=True):
-    """Stochastic actors that maximise Q plus entropy, with a learned temperature."""
+class MASAC(ActorLearner, kw_only=True):
+    """Decentralised stochastic actors that maximise their critics' Q plus entropy."""
 
+    critic_lr: float = common("critic_lr", 2e-3)
+    critic_width: int = common("critic_width", 128)
+    critic_depth: int = common("critic_depth", 2)
+    critic_layer_norm: bool = common("critic_layer_norm", True)
+    critic_sees_agent_state: bool = common("critic_sees_agent_state", False)
+    critic_sees_global_state: bool = common("critic_sees_global_state", True)
+    critic_action: str = common("critic_action", "joint")
+    critic_bins: int = common("critic_bins", 0)
+    value_limit: int = common("value_limit", 0)
+    team_value: str = common("team_value", "mean")
+    twin_critic: bool = common("twin_critic", True)
+    pessimism: float = common("pessimism", 1.0)
+    tau: float = common("tau", 0.05)
+    actor_delay: int = common("actor_delay", 2)
+    actor_average: int = common("actor_average", 0)
+    critic_warmup: int = common("critic_warmup", 0)
+    sequence_length: int = common("sequence_length", 16)
+    final_epsilon: float = common("final_epsilon", 0.0)
+    epsilon_updates: float = common("epsilon_updates", 0.0)
+    initial_temperature: float = settings.real(
+        0.1, settings.POSITIVE, "the weight of the entropy bonus when training starts"
+    )
     temperature_lr: float = settings.real(
         2e-3,
         settings.NON_NEGATIVE,
         "the learning rate of the temperature, which is the weight of the entropy bonus; 0 keeps "
         "the temperature fixed",
-    )
-    initial_temperature: float = settings.real(
-        0.1, settings.POSITIVE, "the weight of the entropy bonus when training starts"
     )
     target_entropy_per_dim: float = settings.real(
         -0.5,
@@ -42,103 +80,122 @@ class SoftActorCritic(ActorCritic, kw_only=True):
         "for discrete actions: the entropy that the temperature steers the policy to, from 0 for a "
         "deterministic policy to 1 for a uniform one",
     )
-
-    _action_space = "reparameterization"
+    entropy_in_target: bool = settings.switch(
+        True, "let the critics learn the entropy bonus of later steps along with the rewards"
+    )
 
     def init(self, key: Array, spec: EnvSpec, obs: Observation) -> LearnerState:
-        state = super().init(key, spec, obs)
-        temperature = jnp.asarray(self.initial_temperature, jnp.float32)
-        metrics = {"entropy": jnp.float32(0), "temperature": temperature.copy()}
+        team, params = building.build(self, key, spec, obs, "reparameterization")
+        model_checks.require_q(team, params["critic"], as_batch(self.critic_view(obs)))
+        alpha = jnp.asarray(self.initial_temperature, jnp.float32)
+        metrics = {"actor_loss": jnp.float32(0), "entropy": jnp.float32(0), "temperature": +alpha}
+        state = first_state(self, team, params, targets=("critic",))
         return state.replace(
-            log_alpha=Trainable.create(jnp.log(temperature)),
-            actor_metrics=state.actor_metrics | metrics,
+            log_alpha=Trainable.create(jnp.log(alpha), adam(0.0)), actor_metrics=metrics
         )
 
-    def _act(self, key: Array, state: LearnerState, obs: Observation, *, explore: bool) -> Array:
-        policy = state.team.policy(state.actor.params, obs)
-        return policy.action(policy.draw(key, explore=explore))
+    def act(
+        self, key: Array, state: LearnerState, obs: Observation, *, explore: bool = False
+    ) -> Array:
+        policy = state.team.in_float32().policy(playing(state, explore=explore), as_batch(obs))
+        if explore and isinstance(policy, heads.Categorical):
+            epsilon = falling_epsilon(state.updates, self.final_epsilon, self.epsilon_updates)
+            policy = policy.uniform_at_times(keys.split(key)[0], epsilon)
+        return unbatched(policy.action(policy.draw(key, explore=explore)), obs)
+
+    def update(
+        self, key: Array, state: LearnerState, batch: Batch | SequenceBatch
+    ) -> tuple[LearnerState, Metrics]:
+        critic_key, actor_key = keys.split(key)
+        batch = transitions(batch, self.gamma, self.critic_view)
+        state = state.replace(team=state.team.fitted(batch, self.gamma, state.updates))
+        target = state.team.target(batch, self.next_value(critic_key, state, batch.next_obs))
+        state, of_critic = descend(self, state, "critic", self.critic_loss, state, batch, target)
+        state = state.replace(updates=state.updates + 1)
+        state, of_actor = improve_actor_if_due(self, actor_key, state, batch)
+        return follow(state, self.tau, self.actor_average), of_critic | of_actor
 
     def next_value(self, key: Array, state: LearnerState, obs: Observation) -> Array:
-        return self._soft_value(state.actor.params, state.targets["critic"], key, state, obs)[0]
+        """V [B, V] under the target networks, on which the critics' target is built."""
+        q, bonus, _ = self._expected(
+            key, state.team, state.actor.params, state.targets["critic"], obs
+        )
+        value = losses.cautious(q, self.pessimism)
+        return value + temperature(state) * bonus if self.entropy_in_target else value
+
+    def critic_loss(
+        self, params: ArrayTree, state: LearnerState, batch: Batch, target: Array
+    ) -> tuple[Array, Metrics]:
+        """The loss of the critics' `params` for the `target` [B, V], and further metrics to log."""
+        return state.team.q_loss(params, batch, target)
+
+    def improve_actor(
+        self, key: Array, state: LearnerState, batch: Batch
+    ) -> tuple[LearnerState, Metrics]:
+        """A step of the actor against the new critics, and then one of the temperature."""
+        after, metrics = self.step_actor(key, state, batch)
+        if (entropy := metrics.get("entropy")) is None:  # a subclass's loss has left it out
+            entropy = MASAC.actor_loss(self, state.actor.params, key, state, batch.obs)[1][
+                "entropy"
+            ]
+        target = losses.masked_mean(self._target_entropy(state.team, batch.obs), batch.obs.active)
+        gradient = jax.grad(losses.temperature_loss)(state.log_alpha.params, entropy, target)
+        after = after.replace(log_alpha=state.log_alpha.step(gradient, adam(self.temperature_lr)))
+        return after, metrics | {"entropy": entropy, "temperature": temperature(after)}
+
+    def step_actor(
+        self, key: Array, state: LearnerState, batch: Batch
+    ) -> tuple[LearnerState, Metrics]:
+        return descend(self, state, "actor", self.actor_loss_on_batch, key, state, batch)
+
+    def actor_loss_on_batch(
+        self, params: ArrayTree, key: Array, state: LearnerState, batch: Batch
+    ) -> tuple[Array, Metrics]:
+        """Override this for a loss that reads more of the batch than its observations."""
+        return self.actor_loss(params, key, state, batch.obs)
 
     def actor_loss(
         self, params: ArrayTree, key: Array, state: LearnerState, obs: Observation
     ) -> tuple[Array, Metrics]:
-        value, log_prob = self._soft_value(params, state.critic.params, key, state, obs)
-        entropy = -losses.masked_mean(log_prob, obs.active)
+        """The loss of the actor `params` on `obs` [B, ...], and further metrics to log."""
+        q, bonus, entropy = self._expected(key, state.team, params, state.critic.params, obs)
+        value = losses.cautious(q, self.pessimism) + temperature(state) * bonus
         return -losses.masked_mean(value, state.team.counts(obs)), {"entropy": entropy}
 
-    def _actor_loss(
-        self, params: ArrayTree, key: Array, state: LearnerState, obs: Observation
-    ) -> tuple[Array, Metrics]:
-        loss, metrics = self.actor_loss(params, key, state, obs)
-        if "entropy" not in metrics:  # a subclass left it out, and the temperature follows it
-            metrics = metrics | SoftActorCritic.actor_loss(self, params, key, state, obs)[1]
-        return loss, metrics
+    def critic_view(self, obs: Observation) -> Observation:
+        return obs if self.critic_sees_global_state else local(obs)
 
-    def _actor_step(self, key: Array, state: LearnerState, obs: Observation) -> LearnerState:
-        state = super()._actor_step(key, state, obs)
-        assert state.log_alpha is not None
-        target = losses.masked_mean(self._target_entropy(state.team.spec, obs), obs.active)
-        gradient = jax.grad(losses.temperature_loss)(
-            state.log_alpha.params, state.actor_metrics["entropy"], target
-        )
-        log_alpha = state.log_alpha.descend(gradient, self.temperature_lr)
-        metrics = state.actor_metrics | {"temperature": jnp.exp(log_alpha.params)}
-        return state.replace(log_alpha=log_alpha, actor_metrics=metrics)
+    def make_model(self, spec: EnvSpec, obs: Observation) -> nn.Module:
+        return building.q_model(self, spec, obs, "reparameterization")
 
-    def _soft_value(
-        self, actor: ArrayTree, critic: ArrayTree, key: Array, state: LearnerState, obs: Observation
-    ) -> tuple[Array, Array]:
-        """V [B, V] under these parameters, and each agent's log probability [B, A]."""
-        team = state.team
-        if team.spec.discrete:
-            q, log_prob = expected_q(team, actor, critic, key, obs)
-            return losses.soft_value(q, team.mix(log_prob, obs), alpha(state)), log_prob
-        mu, sigma = team.actor(actor, obs)["logit"]
-        action, log_prob = losses.squashed_gaussian(
-            mu, jnp.log(sigma), normal_noise(key, obs), live_dimensions(obs)
-        )
-        q = team.critic(critic, obs, action)
+    def _expected(
+        self, key: Array, team: Team, actor: ArrayTree, critic: ArrayTree, obs: Observation
+    ) -> tuple[Array, Array, Array]:
+        """Under the actor: Q [C, B, V], the entropy [B, V] that it earns, and the mean entropy.
+
+        Continuous actions are drawn. With discrete ones, an agent takes the exact mean over its
+        own legal actions, and only the others' are drawn.
+        """
+        policy = team.policy(actor, obs)
+        if isinstance(policy, heads.Categorical):
+            each = team.critic(critic, obs, policy.draw(key))
+            # Twins may split a team's value among its agents differently, so wholes are compared.
+            each = each if team.one_value else losses.cautious(each, self.pessimism)[None]
+            q, entropy = (policy.probabilities() * each).sum(axis=-1), policy.entropy()
+        else:
+            action, log_prob = policy.sample(heads.standard_normal(key, policy.mu.shape))
+            q, entropy = team.critic(critic, obs, action), -log_prob
         # Each of the critic's outputs earns the entropy of the agents that it answers for.
-        earned = log_prob.sum(axis=-1, keepdims=True) if q.shape[-1] == 1 else log_prob
-        return losses.soft_value(team.mix(q, obs), team.mix(earned, obs), alpha(state)), log_prob
+        bonus = entropy.sum(axis=-1, keepdims=True) if q.shape[-1] == 1 else entropy
+        return team.mix(q, obs), team.mix(bonus, obs), losses.masked_mean(entropy, obs.active)
 
-    def _target_entropy(self, spec: EnvSpec, obs: Observation) -> Array:
+    def _target_entropy(self, team: Team, obs: Observation) -> Array:
         """[B, A]"""
         legal = obs.action_mask.sum(axis=-1, dtype=jnp.float32)
-        if spec.discrete:
+        if team.spec.discrete:
             return self.target_entropy_fraction * jnp.log(jnp.maximum(legal, 1))
         return self.target_entropy_per_dim * legal
 
-    @classmethod
-    def _serves(cls, spec: EnvSpec) -> bool:
-        return True
 
-
-class MASAC(SoftActorCritic, kw_only=True):
-    """Soft actor-critic with decentralised actors and centralised critics.
-
-    With discrete actions, each agent's value is an exact expectation over its own legal actions.
-    """
-
-
-def expected_q(
-    team: Team, actor: ArrayTree, critic: ArrayTree, key: Array, obs: Observation
-) -> tuple[Array, Array]:
-    """Q [C or 1, B, V] and log probabilities [B, A], as means over each agent's discrete actions.
-
-    The other agents' actions are drawn.
-    """
-    logit = team.actor(actor, obs)["logit"]
-    probability, log_prob = losses.masked_categorical(logit, obs.action_mask)
-    q = team.critic(critic, obs, heads.Categorical(logit, obs.action_mask).draw(key))
-    # Twins may split a team's value among its agents differently, so they compare as wholes.
-    q = q if team.one_value else q.min(axis=0, keepdims=True)
-    return team.mix((probability * q).sum(axis=-1), obs), log_prob
-
-
-def alpha(state: LearnerState) -> Array:
-    """The temperature."""
-    assert state.log_alpha is not None
+def temperature(state: LearnerState) -> Array:
     return jnp.exp(state.log_alpha.params)

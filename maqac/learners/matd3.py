@@ -5,9 +5,9 @@ from jax import Array
 
 from maqac import settings
 from maqac.learners import losses
-from maqac.learners.actor_critic import LearnerState
 from maqac.learners.maddpg import MADDPG
-from maqac.learners.team import normal_noise
+from maqac.learners.updates import LearnerState
+from maqac.networks.heads import standard_normal
 from maqac_envs import Observation
 
 
@@ -28,6 +28,6 @@ class MATD3(MADDPG, kw_only=True):
     )
 
     def _next_action(self, key: Array, state: LearnerState, obs: Observation) -> Array:
-        noise = self.target_noise * normal_noise(key, obs)
+        noise = self.target_noise * standard_normal(key, obs.action_mask.shape)
         noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
         return losses.perturbed(super()._next_action(key, state, obs), noise)

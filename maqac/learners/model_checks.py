@@ -1,4 +1,4 @@
-"""Make a model's first parameters, and check the model and parameters that a user brings."""
+"""Check the model and the parameters that a user brings."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,14 +6,13 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from maqac import settings
 from maqac.learners import plain_fields
 from maqac.learners.base import Algorithm
 from maqac.learners.team import Team
 from maqac.networks import ActorValue, ContinuousMAQAC, DiscreteMAQAC
-from maqac_envs import EnvSpec, Observation, keys, random_action
+from maqac_envs import EnvSpec, Observation, random_action
 from maqac_envs.types import ArrayTree
 
 # The settings that only shape the built-in model.
@@ -37,23 +36,14 @@ MODEL_SETTINGS = (
     "mixer_width",
     "actor_layer_norm",
 )
-# A task's tuned values for these rely on one another.
-WITH_BINS = ("critic_bins", "twin_critic", "actor_width", "critic_width", "critic_depth")
 
 
 def require_usable(algorithm: Algorithm, model: Any, spec: EnvSpec) -> None:
     """Raise ValueError if the user's `model` clashes with the env or the learner's settings."""
     if not isinstance(model, nn.Module):
         raise ValueError(f"model must be a Flax Linen module, not {type(model)}")
-    declared = settings.declared(algorithm)
-    ours = set(plain_fields.built_in(algorithm)).intersection(MODEL_SETTINGS)
-    # A tuned learner has values for these that its user never chose.
-    tuned = {"precision", "share_actor", "value_limit"}
-    tuned.update(WITH_BINS if getattr(algorithm, "critic_bins", 0) else ())
-    for name in sorted(ours - tuned):
-        default = declared[name].default
-        if getattr(algorithm, name) not in (default, getattr(model, name, default)):
-            raise ValueError(f"{name} has no effect on a model of your own; set it there")
+    for name in set_but_unread(algorithm, model):
+        raise ValueError(f"{name} has no effect on a model of your own; set it there")
     other_kind = ContinuousMAQAC if spec.discrete else DiscreteMAQAC
     if isinstance(model, other_kind) or (
         isinstance(model, ActorValue) and model.discrete != spec.discrete
@@ -64,42 +54,14 @@ def require_usable(algorithm: Algorithm, model: Any, spec: EnvSpec) -> None:
         )
 
 
-def first_params(
-    key: Array,
-    team: Team,
-    obs: Observation,
-    given: ArrayTree,
-    *,
-    is_users: bool,
-    parts: tuple[str, ...] = ("actor", "critic"),
-    remembering: tuple[str, ...] = ("actor", "critic"),
-) -> tuple[ArrayTree, ArrayTree]:
-    """The actor's and the critics' parameters for `obs` [1, ...]: random, or those `given`.
-
-    The critics' are None if they are not among the `parts`.
-    """
-    data = team.data(obs, random_action(key, team.spec, obs))
-    if parts != remembering:  # the critic is a mixer
-        data["utility"] = jnp.zeros(obs.active.shape, jnp.float32)
-    key = key if is_users else keys.philox(key)
-    memories = {}
-    if team.memory_width:
-        key, *own_keys = jax.random.split(key, 3)
-        run, first = jax.tree.map(lambda x: x[None], obs), jnp.ones((1, 1), bool)
-        for part, own_key in zip(remembering, own_keys, strict=False):
-            remembered, made = team.memory(part).init_with_output(own_key, run, first)
-            data[f"{part}_memory"], memories[part] = remembered[0], made["params"]
-    variables: Any = team.model.init(key, data)
-    if set(variables) != {"params"} or set(variables["params"]) != set(parts):
-        found = [f"{kind}/{name}" for kind, names in variables.items() for name in names]
-        needed = " and ".join(f"params/{part}" for part in parts)
-        raise ValueError(f"model.init must make {needed}, not {found}")
-    for part, params in memories.items():
-        variables["params"][part]["memory"] = params
-    if given is not None:
-        require_like(variables, given, "initial_params do not fit the model")
-        variables = jax.tree.map(jnp.array, given)  # a copy, safe to donate
-    return variables["params"]["actor"], variables["params"].get("critic")
+def set_but_unread(algorithm: Any, model: nn.Module) -> list[str]:
+    """The settings for the built-in model that are neither at their default nor as in `model`."""
+    declared = settings.declared(algorithm)
+    names = sorted(set(plain_fields.built_in(algorithm)).intersection(MODEL_SETTINGS))
+    usual = {name: declared[name].default for name in names}
+    return [
+        x for x in names if getattr(algorithm, x) not in (usual[x], getattr(model, x, usual[x]))
+    ]
 
 
 def require_like(expected: ArrayTree, given: ArrayTree, problem: str) -> None:

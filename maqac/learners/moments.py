@@ -26,10 +26,6 @@ class Moments(PyTreeNode):
         return cls(*(jnp.full(shape, value, jnp.float32) for value in (0, 0, 1)))
 
     @property
-    def variance(self) -> Array:
-        return self.deviation**2
-
-    @property
     def magnitude(self) -> Array:
         """The root mean square."""
         return jnp.hypot(self.mean, self.deviation)

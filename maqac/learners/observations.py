@@ -3,6 +3,7 @@
 Shapes: W rows of a run, of which L are learned from; B runs; A agents; H units of memory.
 """
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import flax.struct
@@ -14,6 +15,7 @@ from maqac_envs import Observation
 from maqac_rollout import Batch, SequenceBatch
 
 Tree = TypeVar("Tree")
+View = Callable[[Observation], Observation]
 
 
 class Runs(flax.struct.PyTreeNode):
@@ -52,14 +54,30 @@ class Remembering(Observation):
     memory: Array  # [..., A, H]
 
 
-def transitions(batch: SequenceBatch, gamma: Array | float) -> Batch:
-    """The n-step transitions [L * B, ...] of `batch`, whose observations are `InSequence`."""
+def transitions(batch: Batch | SequenceBatch, gamma: Array | float, view: View) -> Batch:
+    """The n-step transitions [B, ...] of `batch`, masked, and as the critics' `view` shows them.
+
+    Those of sequences have observations that are `InSequence`.
+    """
+    if isinstance(batch, Batch):
+        return batch.replace(obs=masked(view(batch.obs)), next_obs=masked(view(batch.next_obs)))
+    batch = viewed(batch, view)
     runs, (steps, ends) = Runs.of(batch), time_first(batch.transitions(gamma))
     length, count = ends.shape
     steps, index = merged((steps, (ends - runs.burn_in) * count + jnp.arange(count)))
     obs = masked(runs.rows(length).replace(active=steps.obs.active))
     after = InSequence(**fields(masked(steps.next_obs)), runs=runs, index=index)
     return steps.replace(obs=obs, next_obs=after)
+
+
+def viewed(batch: SequenceBatch, view: View) -> SequenceBatch:
+    timestep = batch.rows.timestep
+    return batch.replace(rows=batch.rows.replace(timestep=timestep.replace(obs=view(timestep.obs))))
+
+
+def local(obs: Observation) -> Observation:
+    """The view of a critic that sees only what its own agent sees."""
+    return obs.replace(global_state=obs.agent_state)
 
 
 def masked(obs: Observation) -> Observation:
@@ -81,6 +99,17 @@ def as_batch(obs: Observation) -> Observation:
     """`obs`, masked and with exactly one batch axis, which is all that a model must handle."""
     leading = obs.active.ndim - 1
     return masked(jax.tree.map(lambda x: jnp.reshape(x, (-1, *x.shape[leading:])), obs))
+
+
+def unbatched(tree: Tree, obs: Observation) -> Tree:
+    """The arrays [B, A, ...] that were computed from `as_batch(obs)`, with the axes of `obs`."""
+    shaped: Tree = jax.tree.map(lambda x: x.reshape(*obs.active.shape, *x.shape[2:]), tree)
+    return shaped
+
+
+def live_dimensions(obs: Observation) -> Array:
+    """bool [..., A, D]: the continuous dimensions that are real and belong to an active agent."""
+    return obs.action_mask & obs.active[..., None]
 
 
 def fields(obs: Observation) -> dict[str, Any]:

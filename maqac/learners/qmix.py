@@ -1,12 +1,12 @@
 """Value decomposition with a monotone mixer."""
 
-from typing import Any
-
+import flax.linen as nn
 from jax import Array
 
 from maqac import settings
-from maqac.learners.team_learner import TeamLearner
-from maqac.learners.vdn import VDN, ValueState, Weights
+from maqac.learners.common_settings import common
+from maqac.learners.updates import LearnerState
+from maqac.learners.vdn import VDN, Weights
 from maqac_envs import EnvSpec, Observation
 
 
@@ -20,21 +20,25 @@ class QMIX(VDN, kw_only=True):
     value_per: str = settings.choice(
         ("team",), "always team, since QMIX learns one value for the whole team"
     )
-    critic_lr: float = settings.inherited(TeamLearner, "critic_lr", default=2e-3)
-    critic_width: int = settings.inherited(TeamLearner, "critic_width", default=64)
-    critic_depth: int = settings.inherited(TeamLearner, "critic_depth", default=1)
+    critic_lr: float = common("critic_lr", 2e-3)
+    critic_width: int = common("critic_width", 64)
+    critic_depth: int = common("critic_depth", 1)
     mixer_width: int = settings.count(
         16, "hidden units of the network that combines the agents' values into the team's"
     )
 
     _parts = ("actor", "critic")
 
-    def mix(self, params: Weights, state: ValueState, obs: Observation, utility: Array) -> Array:
+    def mix(self, params: Weights, state: LearnerState, obs: Observation, utility: Array) -> Array:
         return state.team.mixed(params["critic"], obs, utility)
 
-    def _model_options(self, spec: EnvSpec, obs: Observation) -> dict[str, Any]:
-        return super()._model_options(spec, obs) | {
-            "critic_head_hidden_size": self.critic_width,
-            "critic_head_layer_num": self.critic_depth - 1,
-            "mixer_width": self.mixer_width,
-        }
+    def make_model(self, spec: EnvSpec, obs: Observation) -> nn.Module:
+        return (
+            super()
+            .make_model(spec, obs)
+            .clone(
+                critic_head_hidden_size=self.critic_width,
+                critic_head_layer_num=self.critic_depth - 1,
+                mixer_width=self.mixer_width,
+            )
+        )

@@ -1,11 +1,18 @@
 """What keeps a user's subclass of a learner, a trainer or a policy apart from its parent."""
 
 import inspect
-import warnings
-from collections.abc import Callable
+from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 import flax.struct
+
+# The methods that one built-in learner or another offers for overriding.
+_SEAMS = {
+    *("optimizer", "learning_rate", "make_model", "critic_view", "mix", "epsilon", "next_value"),
+    *("actor_loss", "actor_loss_on_batch", "critic_loss", "advantages", "returns", "run_epochs"),
+    *("reward", "discriminator_loss"),
+}
 
 
 class Node(flax.struct.PyTreeNode):
@@ -25,27 +32,40 @@ class Node(flax.struct.PyTreeNode):
         cls._class = property(type, lambda self, value: None)  # type: ignore[attr-defined]
 
 
-def hook(learner: Any, name: str) -> Callable[..., Any]:
-    """The learner's method `name`, passing over a subclass that means something else by the name.
-
-    That is a field, such as a number called `learning_rate`, or a helper with other arguments.
-    """
-    owners = [kind for kind in type(learner).__mro__ if name in vars(kind)]
-    ours = next(kind for kind in owners if kind.__module__.startswith("maqac."))
-    original: Callable[..., Any] = vars(ours)[name].__get__(learner)
-    parameters = inspect.signature(original).parameters
-    keywords = dict.fromkeys(n for n, p in parameters.items() if p.kind is p.KEYWORD_ONLY)
-    for kind in owners[: owners.index(ours)]:
-        if name in inspect.get_annotations(kind) or not callable(vars(kind)[name]):
-            problem = f"maqac does not read {kind.__name__}.{name}, as it is a field and no method"
-            warnings.warn(problem, stacklevel=1)
+def require_overrides(learner: Node) -> None:
+    """Raise ValueError for an override that cannot be called, or that nothing would call."""
+    kind = type(learner)
+    ours = next(x for x in kind.__mro__ if x.__module__.startswith("maqac."))
+    own = {name: x for parent in kind.__mro__ for name, x in vars(parent).items()}
+    own = {name: x for name, x in own.items() if name[0] != "_" and not hasattr(ours, name)}
+    for name, original in inspect.getmembers(ours, inspect.isfunction):
+        method = getattr(learner, name)
+        if name.startswith(("_", "replace")) or getattr(method, "__func__", None) is original:
             continue
-        method: Callable[..., Any] = vars(kind)[name].__get__(learner)
+        if not callable(method) or name in kind.__dataclass_fields__:
+            raise ValueError(
+                f"{kind.__name__}.{name} is a field that hides the method {ours.__name__}.{name}; "
+                "rename it, and override the method to use it"
+            )
+        parameters = list(inspect.signature(original).parameters.values())[1:]
+        keywords = {p.name: None for p in parameters if p.kind is p.KEYWORD_ONLY}
         try:
-            inspect.signature(method).bind(*range(len(parameters) - len(keywords)), **keywords)
+            inspect.signature(method).bind(
+                *parameters[: len(parameters) - len(keywords)], **keywords
+            )
         except TypeError:
-            problem = f"maqac does not call {kind.__name__}.{name}, as it cannot take"
-            warnings.warn(f"{problem} {', '.join(parameters)}", stacklevel=1)
-        else:
-            return method
-    return original
+            listed = ", ".join(p.name for p in parameters) or "no arguments"
+            raise ValueError(f"{kind.__name__}.{name} must take {listed}") from None
+    strays = sorted(name for name in _SEAMS.intersection(own) if inspect.isfunction(own[name]))
+    for name in strays if kind.update is ours.update else ():  # type: ignore[attr-defined]
+        if name not in _names_used_by(kind, ours):
+            raise ValueError(f"{kind.__name__}.{name} is never called: {ours.__name__} has none")
+
+
+def _names_used_by(kind: type, ours: type) -> Iterator[str]:
+    """Those in the code that `kind` adds to `ours`, its inner functions included."""
+    added = (vars(x).values() for x in kind.__mro__ if x not in ours.__mro__)
+    codes = [x.__code__ for values in added for x in values if inspect.isfunction(x)]
+    for code in codes:
+        codes += [x for x in code.co_consts if isinstance(x, CodeType)]
+        yield from code.co_names

@@ -11,26 +11,47 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from maqac.learners import heads, losses
-from maqac.learners.observations import InSequence, Remembering, Runs, fields, merged
-from maqac.learners.observations import masked as masked
-from maqac.networks.memory import Memory
+from maqac.learners import losses
+from maqac.learners.observations import (
+    InSequence,
+    Remembering,
+    Runs,
+    as_batch,
+    fields,
+    live_dimensions,
+    merged,
+    unbatched,
+)
+from maqac.learners.value_range import ValueRange
+from maqac.networks import heads
+from maqac.networks.memory import Memory, unrolled
 from maqac.networks.models import MAQAC, ContinuousMAQAC
 from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Batch
 
 
+@jax.tree_util.register_pytree_with_keys_class
 @dataclasses.dataclass(frozen=True)
 class Team:
-    """The static part of a learner's state. Its methods expect `masked` observations."""
+    """A model, and how it serves the agents. Its methods expect `masked` observations."""
 
     model: nn.Module
     spec: EnvSpec
     one_value: bool
-    memory_width: int = 0  # above 0, each part's parameters have its memory's under "memory"
+    adds_up: bool = False  # the team's value is the sum of its agents', and not their mean
+    memory_width: int = 0  # above 0, the networks remember their episode
     # The shapes of the observation that `init` was given, with which a policy can be stored.
     example: Observation | None = dataclasses.field(default=None, compare=False, repr=False)
+    value_range: ValueRange | None = None  # its only arrays; None keeps the model's own bins
+
+    def tree_flatten_with_keys(self) -> tuple[Any, "Team"]:
+        arrays = [(jax.tree_util.GetAttrKey("value_range"), self.value_range)]
+        return arrays, dataclasses.replace(self, value_range=None)
+
+    @classmethod
+    def tree_unflatten(cls, static: "Team", arrays: Any) -> "Team":
+        return dataclasses.replace(static, value_range=arrays[0])
 
     def in_float32(self) -> "Team":
         """For acting, so that a policy is the same function on every device."""
@@ -69,7 +90,7 @@ class Team:
     def critic(self, params: ArrayTree, obs: Observation, action: Array) -> Array:
         """Q [C, B, A, D] if discrete, else [C, B, A] or [C, B, 1]."""
         q: Array = self._outputs("critic", params, obs, action)["q_value"]
-        return q if q.ndim == (4 if self.spec.discrete else 3) else q[None]
+        return self.stretched(q if q.ndim == (4 if self.spec.discrete else 3) else q[None])
 
     def q(self, params: ArrayTree, obs: Observation, action: Array) -> Array:
         """Q [C, B, V] of the joint action."""
@@ -78,17 +99,48 @@ class Team:
             q = q.sum(axis=-1, where=jax.nn.one_hot(action, q.shape[-1], dtype=bool))
         return self.mix(q, obs)
 
+    def q_loss(
+        self, params: ArrayTree, batch: Batch, target: Array
+    ) -> tuple[Array, dict[str, Array]]:
+        """The critics' loss for the `target` [B, V]: a squared error, or with bins a divergence."""
+        obs = batch.obs
+        q, counts = self.q(params, obs, batch.action), self.counts(obs)
+        metrics = {"q_value": losses.masked_mean(q[0], counts)}
+        if not self.has_bins:
+            return losses.squared_error(q, target, counts), metrics
+        values, logit = self.bin_values(), self.q_logit(params, obs, batch.action)
+        if logit.shape[2] > target.shape[1]:  # each agent's critic learns its part of the team's
+            parts = obs.active.sum(axis=-1, keepdims=True) if self.adds_up else 1
+            target = jnp.broadcast_to(target / jnp.maximum(parts, 1), obs.active.shape)
+            counts = obs.active
+        beyond = jnp.float32(jnp.abs(target) > values[-1])
+        metrics["clipped_targets"] = losses.masked_mean(beyond, counts)
+        return losses.histogram_loss(logit, values, target, counts), metrics
+
     @property
-    def bin_values(self) -> Array | None:
-        """[K]: the values over which the critics give a distribution, if they do."""
-        if isinstance(self.model, ContinuousMAQAC) and self.model.critic_bins:
-            return self.model.bin_values()
-        return None
+    def has_bins(self) -> bool:
+        return isinstance(self.model, ContinuousMAQAC) and self.model.critic_bins > 0
+
+    def bin_values(self) -> Array:
+        """[K]: the values over which critics with bins give a distribution."""
+        return self.stretched(self.model.bin_values())
 
     def q_logit(self, params: ArrayTree, obs: Observation, action: Array) -> Array:
         """[C, B, A or 1, K]: the logits of the `bin_values`."""
         logit: Array = self._outputs("critic", params, obs, action)["q_logit"]
         return logit if logit.ndim == 4 else logit[None]
+
+    def stretched(self, q: Array) -> Array:
+        """The values that the model's own `q` stand for."""
+        if self.value_range is None:
+            return q
+        stretched: Array = q * (self.value_range.limit / self.model.value_limit)
+        return stretched
+
+    def fitted(self, batch: Batch, gamma: float | Array, updates: Array) -> "Team":
+        """With bins that reach as far as the values of the rewards in `batch`."""
+        reach = self.value_range and self.value_range.following(batch, gamma, updates)
+        return dataclasses.replace(self, value_range=reach)
 
     def mixed(self, params: ArrayTree, obs: Observation, utility: Array) -> Array:
         """Q [B, 1], from a critic that mixes the agents' `utility` [B, A]. It has no memory."""
@@ -98,8 +150,10 @@ class Team:
         return q
 
     def mix(self, x: Array, obs: Observation) -> Array:
-        """[..., B, A] to [..., B, V]: the team's value is the mean of its active agents'."""
-        return _active_mean(x, obs) if self.one_value and x.shape[-1] > 1 else x
+        """[..., B, A] to [..., B, V]: the mean or the sum over a team's active agents."""
+        if not self.one_value or x.shape[-1] == 1:
+            return x
+        return x.sum(-1, keepdims=True, where=obs.active) if self.adds_up else _active_mean(x, obs)
 
     def counts(self, obs: Observation) -> Array:
         """bool [B, V]: the values that answer for an active agent."""
@@ -121,26 +175,36 @@ class Team:
         next_value = jnp.where(self.counts(after), next_value, heritage)
         return losses.td_target(reward, discount, next_value)
 
-    def memory(self, part: str) -> Memory:
-        """The module with which the "actor" or the "critic" remembers."""
-        model = self.model
-        if not isinstance(model, MAQAC):
+    def remembers(self, part: str) -> bool:
+        """Whether the "actor" or the "critic" has a memory."""
+        if not self.memory_width or isinstance(self.model, MAQAC):
+            return self.memory_width > 0
+        if not hasattr(self.model, "remember_actor"):
             raise ValueError(
-                f"memory needs one of the models in maqac.networks, not a {type(model).__name__}; "
-                "for a memory of your own, write the learner's initial_memory and step"
+                f"for memory=gru, {type(self.model).__name__} needs a method "
+                "remember_actor(memory, obs) that returns the next memory"
             )
+        return hasattr(self.model, f"remember_{part}")
+
+    def memory(self, part: str) -> Memory:
+        """The module with which that part of one of maqac's models remembers."""
+        model = self.model
         shared = part == "critic" or model.share_actor
-        names = [
-            "agent_id",
-            "encoder_width",
-            "precision",
-            "entities",
-            "global_entities",
-            "entity_width",
-        ]
+        names = ["agent_id", "encoder_width", "precision"]
+        names += ["entities", "global_entities", "entity_width"]
         return Memory(self.memory_width, part, shared, **{x: getattr(model, x) for x in names})
 
-    def remember(self, params: ArrayTree, obs: Observation, part: str = "actor") -> Array:
+    def remembered(
+        self, params: ArrayTree, memory: Array | None, obs: Observation
+    ) -> tuple[Array | None, Observation]:
+        """For acting: the actor's memory after `obs` [...], and `obs` with it."""
+        if memory is None:
+            return None, obs
+        seen = as_batch(Remembering(**fields(obs), memory=memory))
+        memory = unbatched(self.in_float32()._after("actor", params, seen), obs)
+        return memory, Remembering(**fields(obs), memory=memory)
+
+    def _after(self, part: str, params: ArrayTree, obs: Observation) -> Array:
         """The memory [B, A, H] after `obs`. A plain observation is the first of its episode."""
         before = obs.memory if isinstance(obs, Remembering) and part == "actor" else None
         seen = jax.tree.map(lambda x: x[None], Observation(**fields(obs)))
@@ -151,18 +215,18 @@ class Team:
         self, part: str, params: ArrayTree, obs: Observation, action: Array | None = None
     ) -> Any:
         data = self.data(obs, action)
-        if self.memory_width:
-            data[f"{part}_memory"] = self._memory_at(part, params, obs)
-            params = {name: x for name, x in params.items() if name != "memory"}
+        if self.remembers(part):
+            data[f"{part}_memory"] = self.memory_at(part, params, obs)
         return self.model.apply({"params": {part: params}}, data, mode=f"compute_{part}")
 
-    def _memory_at(self, part: str, params: ArrayTree, obs: Observation) -> Array:
+    def memory_at(self, part: str, params: ArrayTree, obs: Observation) -> Array:
+        """The memory [B, A, H] that has taken in `obs`."""
         if isinstance(obs, InSequence):
             memories = merged(self._replayed(part, params, obs.runs))
             return memories if obs.index is None else memories[obs.index]
         if isinstance(obs, Remembering) and part == "actor":
             return obs.memory
-        return self.remember(params, obs, part)
+        return self._after(part, params, obs)
 
     def _replayed(self, part: str, params: ArrayTree, runs: Runs) -> Array:
         """The memory after each row past the burn-in, through which no gradient flows.
@@ -172,23 +236,21 @@ class Team:
 
         def over(rows: slice, params: ArrayTree, memory: Array | None) -> Any:
             obs, first = jax.tree.map(lambda x: x[rows], (runs.obs, runs.first))
-            return self.memory(part).apply({"params": params["memory"]}, obs, first, memory)
+            if isinstance(self.model, MAQAC):
+                return self.memory(part).apply({"params": params["memory"]}, obs, first, memory)
+
+            def remember(memory: Array, obs: Observation) -> Any:
+                variables, method = {"params": {part: params}}, f"remember_{part}"
+                return self.model.apply(variables, memory, fields(obs), method=method)
+
+            empty = jnp.zeros((*obs.active.shape[1:], self.memory_width), jnp.float32)
+            return unrolled(remember, obs, first, empty if memory is None else memory)
 
         memory = runs.memory if part == "actor" else None
         if runs.burn_in:
             memory = over(slice(runs.burn_in), jax.lax.stop_gradient(params), memory)[-1]
         memories: Array = over(slice(runs.burn_in, None), params, memory)
         return memories
-
-
-def live_dimensions(obs: Observation) -> Array:
-    """bool [..., A, D]: the continuous dimensions that are real and belong to an active agent."""
-    return obs.action_mask & obs.active[..., None]
-
-
-def normal_noise(key: Array, obs: Observation) -> Array:
-    """A standard normal draw for each action dimension."""
-    return heads.standard_normal(key, obs.action_mask.shape)
 
 
 def _active_mean(x: Array, obs: Observation) -> Array:

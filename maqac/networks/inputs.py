@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from maqac.networks.images import is_image
+from maqac.networks.torsos import is_image
 from maqac_envs import Observation
+from maqac_envs.entities import Layout
 
 Data = Mapping[str, Any] | Observation
 
@@ -99,3 +100,21 @@ def for_each_agent(state: Array, leading: tuple[int, ...]) -> Array:
     if expanded.shape[:-1] not in (leading, (*leading[:-1], 1)):
         raise ValueError(f"global_state of shape {state.shape} does not fit the agents' {leading}")
     return jnp.broadcast_to(expanded, (*leading, state.shape[-1]))
+
+
+def placed(layout: Layout, start: int, *, prefix: str = "", targets: bool = False) -> Layout:
+    """`layout` for features that begin at `start`. Groups of one name share their weights."""
+    return tuple(
+        dataclasses.replace(
+            group,
+            name=prefix + group.name,
+            start=group.start + start,
+            first_action=group.first_action if targets else None,
+        )
+        for group in layout
+    )
+
+
+def repeated(layout: Layout, start: int, size: int, times: int, *, prefix: str = "") -> Layout:
+    """For `times` observations of `size` features each, one after another from `start` on."""
+    return sum((placed(layout, start + i * size, prefix=prefix) for i in range(times)), ())

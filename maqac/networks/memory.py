@@ -1,8 +1,8 @@
-"""A GRU over what the agents have seen. Shapes: T steps, A agents, H units, N streams."""
+"""A GRU over what the agents have seen. Shapes: T steps, A agents, H units."""
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -11,10 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from maqac.networks.entities import repeated
-from maqac.networks.inputs import Inputs, agent_ids
-from maqac.networks.modules import MLP
-from maqac.networks.precision import float32_products, transposed_product
+from maqac.networks.inputs import Inputs, agent_ids, repeated
+from maqac.networks.kernels import float32_products, gru
+from maqac.networks.torsos import MLP
 from maqac_envs import Observation
 from maqac_envs.entities import Layout
 
@@ -59,11 +58,10 @@ class Memory(nn.Module):
             x = jnp.concatenate([x, agent_ids(x)], -1)
         if memory is None:
             memory = jnp.zeros((*active.shape[1:], self.width), jnp.float32)
-        was_active = jnp.concatenate([jnp.ones_like(active[:1]), active[:-1]])
         cell = (_Cell if self.shared else _CellPerAgent)(
             self.width, self.encoder_width, self.precision, layout, self.entity_width, name="gru"
         )
-        remembered = cell(x, images, was_active & ~first[..., None], memory)
+        remembered = cell(x, images, _goes_on(active, first), memory)
         return jnp.where(active[..., None], remembered, 0)
 
     @nn.nowrap
@@ -113,60 +111,19 @@ _CellPerAgent = nn.vmap(
 )
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def gru(precision: Any, kernel: Array, gates: Array, keep: Array, memory: Array) -> Array:
-    """The states [T, N, H] of a GRU that starts from `memory` [N, H].
+def unrolled(
+    remember: Callable[[Array, Observation], Array], obs: Observation, first: Array, memory: Array
+) -> Array:
+    """As `Memory`, for a function that takes `memory` [B, A, H] one step further."""
 
-    `gates` [T, N, 3H] is the inputs' share of the reset gate, the update gate and the candidate,
-    and `kernel` [H, 3H] gives the state's share. Where `keep` [T, N, 1] is False, the step starts
-    from zeros. The gradient is written out, so that the kernel's is one product after the loop.
-    """
-    return _forward(precision, kernel, gates, keep, memory)[0]
+    def step(memory: Array, inputs: tuple[Observation, Array]) -> tuple[Array, Array]:
+        seen, goes_on = inputs
+        after = remember(jnp.where(goes_on[..., None], memory, 0), seen)
+        return (jnp.where(seen.active[..., None], after, 0),) * 2
 
-
-def _forward(
-    precision: Any, kernel: Array, gates: Array, keep: Array, memory: Array
-) -> tuple[Array, Any]:
-    def step(state: Array, inputs: tuple[Array, Array]) -> tuple[Array, Any]:
-        before = jnp.where(inputs[1], state, 0)
-        given = jnp.split(inputs[0], 3, -1)
-        own = jnp.split(jnp.dot(before, kernel, precision=precision), 3, -1)
-        reset, update = _sigmoid(given[0] + own[0]), _sigmoid(given[1] + own[1])
-        candidate = jnp.tanh(given[2] + reset * own[2])
-        state = candidate + update * (before - candidate)
-        return state, (state, (before, reset, update, candidate, own[2]))
-
-    _, (states, parts) = jax.lax.scan(step, memory, (gates, keep))
-    return states, (kernel, keep, parts)
+    return jax.lax.scan(step, memory, (obs, _goes_on(obs.active, first)))[1]
 
 
-def _backward(precision: Any, saved: Any, by_states: Array) -> tuple[Array, Array, None, Array]:
-    kernel, keep, parts = saved
-    turned = kernel.T
-
-    def step(by_state: Array, inputs: Any) -> tuple[Array, Any]:
-        by_output, keep, (before, reset, update, candidate, recalled) = inputs
-        by_state += by_output
-        by_candidate = by_state * (1 - update) * (1 - candidate**2)
-        by_update = by_state * (before - candidate) * update * (1 - update)
-        by_reset = by_candidate * recalled * reset * (1 - reset)
-        by_own = jnp.concatenate([by_reset, by_update, by_candidate * reset], -1)
-        by_before = by_state * update + jnp.dot(by_own, turned, precision=precision)
-        return jnp.where(keep, by_before, 0), (by_own, by_candidate)
-
-    by_memory, (by_own, by_candidate) = jax.lax.scan(
-        step, jnp.zeros_like(by_states[0]), (by_states, keep, parts), reverse=True
-    )
-    width = len(kernel)
-    by_kernel = transposed_product(
-        parts[0].reshape(-1, width), by_own.reshape(-1, 3 * width), precision
-    )
-    return by_kernel, jnp.concatenate([by_own[..., :-width], by_candidate], -1), None, by_memory
-
-
-gru.defvjp(_forward, _backward)
-
-
-def _sigmoid(x: Array) -> Array:
-    """By tanh, for which a CPU has a faster kernel."""
-    return 0.5 * jnp.tanh(0.5 * x) + 0.5
+def _goes_on(active: Array, first: Array) -> Array:
+    """bool [T, ..., A]: the agent was there one step earlier, in the same episode."""
+    return jnp.concatenate([jnp.ones_like(active[:1]), active[:-1]]) & ~first[..., None]

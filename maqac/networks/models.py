@@ -1,8 +1,6 @@
-"""Actor and critic in one module. With default options, these are DI-engine's MAQAC models."""
+"""Actor and critic in one module. With default options, the first two are DI-engine's models."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -10,211 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from maqac.networks.entities import placed, repeated
-from maqac.networks.inputs import Data, Inputs, agent_ids, for_each_agent, joint_actions
-from maqac.networks.modules import MLP, Critics, MLPPerAgent
-from maqac.networks.precision import PRECISIONS
-from maqac_envs.entities import Layout, as_layout, require_fit
-from maqac_envs.validation import require_integer, require_known, require_shape
-
-Shape = int | tuple[int]
-Views = tuple[list[Array], Layout]  # a critic's features, and the entities among them
-
-_LOG_SIGMA_RANGE = (-20.0, 2.0)
-
-
-class MAQAC(nn.Module):
-    """What the models share. Its parameters are under "actor" and "critic".
-
-    `data["actor_memory"]` and `data["critic_memory"]`, [..., A, H], are further features.
-    """
-
-    agent_obs_shape: Shape
-    global_obs_shape: Shape
-    action_shape: Shape
-    _: dataclasses.KW_ONLY
-    actor_head_hidden_size: int = 64
-    actor_head_layer_num: int = 1  # hidden layers after the first
-    critic_head_hidden_size: int = 64
-    critic_head_layer_num: int = 1
-    activation: Callable[[Array], Array] = jax.nn.relu
-    norm_type: str | None = None  # or "LN", for each hidden layer after the first
-    # The rest goes beyond DI-engine.
-    actor_norm: bool = True  # False keeps `norm_type` to the critic
-    share_actor: bool = True  # False gives each agent an actor of its own
-    agent_id: bool = False  # tell the actor and each agent's critic which agent they serve
-    critic_action: str = "own"  # or "joint"
-    critic_sees_agent_state: bool = False  # beside the global state
-    encoder_width: int = 0  # channels of the encoder for uint8 images; 0 flattens them
-    precision: str = "float32"  # or "tensorfloat32" or "bfloat16": what matrix products read
-    entities: Layout = ()  # those of the agents' state; with any, the MLPs are entity networks
-    global_entities: Layout = ()
-    entity_width: int = 32
-
-    def __post_init__(self) -> None:
-        for name in ("agent_obs_shape", "global_obs_shape", "action_shape"):
-            require_integer(f"{name}, or its only entry,", _size(getattr(self, name)))
-        for part in ("actor", "critic"):
-            for name, minimum in [(f"{part}_head_hidden_size", 1), (f"{part}_head_layer_num", 0)]:
-                require_integer(name, getattr(self, name), minimum=minimum)
-        require_integer("encoder_width", self.encoder_width, minimum=0)
-        require_integer("entity_width", self.entity_width)
-        for name, shape in [("", self.agent_obs_shape), ("global_", self.global_obs_shape)]:
-            layout = as_layout(name := f"{name}entities", getattr(self, name))
-            require_fit(name, layout, _size(shape), _size(self.action_shape))
-            object.__setattr__(self, name, layout)
-        for field in dataclasses.fields(self):
-            if field.type is bool and not isinstance(value := getattr(self, field.name), bool):
-                raise ValueError(f"{field.name} must be True or False, not {value!r}")
-        if self.norm_type not in (None, "LN"):
-            raise ValueError(f"norm_type must be None or 'LN', not {self.norm_type!r}")
-        if not callable(self.activation):
-            raise ValueError(f"activation must be a function like nn.relu, not {self.activation!r}")
-        require_known("critic_action", self.critic_action, ("own", "joint"))
-        require_known("precision", self.precision, PRECISIONS)
-        super().__post_init__()
-
-    @nn.nowrap
-    def __getstate__(self) -> dict[str, Any]:
-        """JAX's activations go by name: pickle refuses them, and a copy of one is not equal."""
-        names = [name for name, x in vars(jax.nn).items() if x is self.activation]
-        return vars(self) | {"activation": names[0] if names else self.activation}
-
-    @nn.nowrap
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        given = state["activation"]
-        activation = getattr(jax.nn, given) if isinstance(given, str) else given
-        vars(self).update(state, activation=activation)
-
-    @nn.compact
-    def __call__(self, data: Data, mode: str | None = None) -> dict[str, Any]:
-        """Run the part that `mode` names: "compute_actor" or "compute_critic".
-
-        `init` needs no mode, and makes the parameters of both parts.
-        """
-        inputs = Inputs.read(data)
-        parts = {"compute_actor": self._actor, "compute_critic": self._critic}
-        if self.is_initializing():
-            outputs = {name: part(self._completed(inputs)) for name, part in parts.items()}
-            return outputs.get(mode or "", {})
-        require_known("mode", mode, parts)
-        return parts[str(mode)](inputs)
-
-    def _actor(self, inputs: Inputs) -> dict[str, Any]:
-        raise NotImplementedError
-
-    def _critic(self, inputs: Inputs) -> dict[str, Any]:
-        raise NotImplementedError
-
-    def _blank_action(self, leading: tuple[int, ...]) -> Array:
-        raise NotImplementedError
-
-    def _completed(self, inputs: Inputs) -> Inputs:
-        """Stand-ins for what `init` was not given, since only shapes matter to it."""
-        leading = self._agent_state(inputs).shape[:-1]
-        blanks = {
-            "global_state": jnp.zeros((*leading, _size(self.global_obs_shape))),
-            "action_mask": jnp.ones((*leading, _size(self.action_shape)), bool),
-            "action": self._blank_action(leading),
-        }
-        return Inputs(blanks | inputs.entries)
-
-    def _agent_state(self, inputs: Inputs) -> Array:
-        return inputs.features("agent_state", _size(self.agent_obs_shape))
-
-    def _read(self, inputs: Inputs, name: str) -> tuple[Array, list[Array]]:
-        """The features and the images of "agent_state" or "global_state"."""
-        size = _size(self.agent_obs_shape if name == "agent_state" else self.global_obs_shape)
-        if not self.encoder_width:
-            return inputs.features(name, size), []
-        features, images = inputs.features_and_images(name, size)
-        if images and (self.entities if name == "agent_state" else self.global_entities):
-            raise ValueError(f"an entity network cannot read the images in {name}; use an mlp")
-        return features, images
-
-    def _seen_by(self, critics: Critics, inputs: Inputs, name: str) -> Array:
-        features, images = self._read(inputs, name)
-        return jnp.concatenate([features, critics.encode(name, images)], -1) if images else features
-
-    def _actor_outputs(self, inputs: Inputs, size: int, *, targets: bool = False) -> Array:
-        x, images = self._read(inputs, "agent_state")
-        mlp = (MLP if self.share_actor else MLPPerAgent)(
-            self.actor_head_hidden_size,
-            self.actor_head_layer_num + 1,
-            size,
-            self.activation,
-            layer_norm=self.actor_norm and self.norm_type == "LN",
-            encoder_width=self.encoder_width,
-            precision=self.precision,
-            layout=placed(self.entities, 0, targets=targets),
-            entity_width=self.entity_width,
-            name="actor",
-        )
-        views = [x, *inputs.those("actor_memory"), *([agent_ids(x)] if self.agent_id else [])]
-        return mlp(jnp.concatenate(views, -1), images)
-
-    def _logits(self, inputs: Inputs) -> dict[str, Any]:
-        logit = self._actor_outputs(inputs, _size(self.action_shape), targets=True)
-        mask = inputs.get("action_mask")
-        require_shape("action_mask", mask, logit.shape)
-        return {"logit": logit, "action_mask": mask}
-
-    def _gaussian(self, inputs: Inputs) -> dict[str, Any]:
-        outputs = self._actor_outputs(inputs, 2 * _size(self.action_shape))
-        mu, log_sigma = jnp.split(outputs, 2, axis=-1)
-        return {"logit": (mu, jnp.exp(jnp.clip(log_sigma, *_LOG_SIGMA_RANGE)))}
-
-    def _agent_views(
-        self, critics: Critics, inputs: Inputs, state: Array, *, targets: bool = False
-    ) -> Views:
-        """What each agent's critic knows besides actions, given its global `state` [..., A, F]."""
-        views = [state, *self._agent_state_if_seen(critics, inputs)]
-        views += [for_each_agent(x, state.shape[:-1]) for x in inputs.those("critic_memory")]
-        layout = placed(self.global_entities, 0, prefix="global_", targets=targets)
-        if self._sees_agent_state:
-            is_free = not any(group.actions for group in layout)
-            layout += placed(self.entities, state.shape[-1], targets=targets and is_free)
-        return [*views, agent_ids(state)] if self.agent_id else views, layout
-
-    def _team_views(
-        self, critics: Critics, inputs: Inputs, state: Array, leading: tuple[int, ...]
-    ) -> Views:
-        """What the team's one critic knows besides actions, each [*leading, 1, F]."""
-        views = state, *self._agent_state_if_seen(critics, inputs), *inputs.those("critic_memory")
-        flat, size = [x.reshape(*leading, 1, -1) for x in views], state.shape[-1]
-        start = flat[0].shape[-1]
-        layout = repeated(self.global_entities, 0, size, start // size, prefix="global_")
-        if self._sees_agent_state:
-            layout += repeated(self.entities, start, views[1].shape[-1], views[1].shape[-2])
-        return flat, layout
-
-    @property
-    def _sees_agent_state(self) -> bool:
-        """Pooled global entities do not say which agent is where, nor whom an action targets."""
-        is_pooled = self.global_entities or any(group.actions for group in self.entities)
-        is_needed = bool(is_pooled) and self.global_entities != self.entities
-        return self.critic_sees_agent_state or (is_needed and self._values_agents)
-
-    @property
-    def _values_agents(self) -> bool:
-        """Whether the critic must tell the agents apart."""
-        return True
-
-    def _agent_state_if_seen(self, critics: Critics, inputs: Inputs) -> list[Array]:
-        return [self._seen_by(critics, inputs, "agent_state")] if self._sees_agent_state else []
-
-    def _critics(self, size: int, *, twin: bool) -> Critics:
-        mlp = functools.partial(
-            MLP,
-            self.critic_head_hidden_size,
-            self.critic_head_layer_num + 1,
-            size,
-            self.activation,
-            layer_norm=self.norm_type == "LN",
-            precision=self.precision,
-            entity_width=self.entity_width,
-        )
-        return Critics(2 if twin else 1, mlp, self.encoder_width, self.precision, name="critic")
+from maqac.networks import heads
+from maqac.networks.inputs import Inputs, for_each_agent, joint_actions
+from maqac.networks.model_base import MAQAC as MAQAC
+from maqac.networks.torsos import Critics
+from maqac_envs.entities import Layout
+from maqac_envs.validation import require_integer, require_known
 
 
 class DiscreteMAQAC(MAQAC):
@@ -232,7 +31,7 @@ class DiscreteMAQAC(MAQAC):
         return self._logits(inputs)
 
     def _critic(self, inputs: Inputs) -> dict[str, Any]:
-        actions, joint = _size(self.action_shape), self.critic_action == "joint"
+        actions, joint = self._actions, self.critic_action == "joint"
         critics = self._critics(actions, twin=self.twin_critic)
         state = self._seen_by(critics, inputs, "global_state")
         leading = state.shape[:-1]
@@ -248,9 +47,6 @@ class DiscreteMAQAC(MAQAC):
             chosen = jax.nn.one_hot(inputs.get("action"), actions, dtype=jnp.float32)
             features.append(joint_actions(jnp.zeros_like(chosen), chosen))
         return {"q_value": _values(critics, features, layout)}
-
-    def _blank_action(self, leading: tuple[int, ...]) -> Array:
-        return jnp.zeros(leading, jnp.int32)
 
 
 class ContinuousMAQAC(MAQAC):
@@ -291,21 +87,21 @@ class ContinuousMAQAC(MAQAC):
         return jnp.linspace(-self.value_limit, self.value_limit, self.critic_bins, dtype="f4")
 
     @nn.nowrap
-    def _q_value(self, outputs: Array) -> Array:
+    def q_value(self, outputs: Array) -> Array:
         """[...], from a critic's last layer [..., 1 or critic_bins]."""
-        if not self.critic_bins:
-            return outputs[..., 0]
-        return jnp.dot(jax.nn.softmax(outputs), self.bin_values(), precision="highest")
+        return (
+            heads.expectation(outputs, self.bin_values()) if self.critic_bins else outputs[..., 0]
+        )
 
     def _actor(self, inputs: Inputs) -> dict[str, Any]:
         if self.action_space == "regression":
-            return {"action": jnp.tanh(self._actor_outputs(inputs, _size(self.action_shape)))}
+            return {"action": jnp.tanh(self._actor_outputs(inputs, self._actions))}
         return self._gaussian(inputs)
 
     def _critic(self, inputs: Inputs) -> dict[str, Any]:
         critics = self._critics(self.critic_bins or 1, twin=self.twin_critic)
         state = self._seen_by(critics, inputs, "global_state")
-        action = inputs.features("action", _size(self.action_shape))
+        action = inputs.features("action", self._actions)
         each = for_each_agent(state, action.shape[:-1])  # which also checks the leading axes
         if self.value_per == "team":
             features, layout = self._team_views(critics, inputs, state, action.shape[:-2])
@@ -317,10 +113,10 @@ class ContinuousMAQAC(MAQAC):
             features.append(action)
         outputs = _values(critics, features, layout)
         logit = {"q_logit": outputs} if self.critic_bins else {}
-        return {"q_value": self._q_value(outputs), **logit}
+        return {"q_value": self.q_value(outputs), **logit}
 
     def _blank_action(self, leading: tuple[int, ...]) -> Array:
-        return jnp.zeros((*leading, _size(self.action_shape)))
+        return jnp.zeros((*leading, self._actions))
 
 
 class ActorValue(MAQAC):
@@ -355,15 +151,41 @@ class ActorValue(MAQAC):
     def _values_agents(self) -> bool:
         return self.value_per == "agent"
 
-    def _blank_action(self, leading: tuple[int, ...]) -> Array:
-        return jnp.zeros(leading, jnp.int32)
+
+class ActionValues(MAQAC):
+    """Each agent's value of its own actions, and a monotone mixer of the chosen ones.
+
+    The actor gives the values as `{"logit", "action_mask"}`, [..., A, D]. The critic is the mixer:
+    from `data["utility"]` [..., A] and the global state it gives `{"q_value"}`, [..., 1], which
+    never falls when a utility rises. With a `mixer_width` of 0 there is no critic.
+    """
+
+    _: dataclasses.KW_ONLY
+    mixer_width: int = 0
+
+    def __post_init__(self) -> None:
+        require_integer("mixer_width", self.mixer_width, minimum=0)
+        super().__post_init__()
+
+    def _actor(self, inputs: Inputs) -> dict[str, Any]:
+        return self._logits(inputs)
+
+    def _critic(self, inputs: Inputs) -> dict[str, Any]:
+        if not (width := self.mixer_width):
+            return {}
+        leading = self._agent_state(inputs).shape[:-1]
+        critics = self._critics(sum(heads.mixer_sizes(leading[-1], width)), twin=False)
+        state = self._seen_by(critics, inputs, "global_state")
+        features, layout = self._team_views(critics, inputs, state, leading[:-1])
+        weights = critics(jnp.concatenate(features, -1), layout)[0, ..., 0, :]
+        utility = inputs.entries.get("utility", jnp.zeros(leading))
+        return {"q_value": heads.mixed(utility, weights, width)}
+
+    @property
+    def _values_agents(self) -> bool:
+        return False
 
 
 def _values(critics: Critics, features: list[Array], layout: Layout) -> Array:
     q = critics(jnp.concatenate(features, -1), layout)
     return q if critics.count > 1 else q[0]
-
-
-def _size(shape: Any) -> int:
-    size: int = shape[0] if isinstance(shape, tuple | list) and len(shape) == 1 else shape
-    return size

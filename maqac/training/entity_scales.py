@@ -1,18 +1,20 @@
 """Input scales that keep the symmetry of an entity network."""
 
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from maqac.learners.moments import Moments, root_mean_square
+from maqac.training.outliers import Screened
 from maqac_envs.entities import Layout
 
 
 def shared_over_slots(
-    moments: list[Moments | None], shapes: list[tuple[int, ...]], layout: Layout
-) -> list[Moments | None]:
+    moments: Sequence[Moments | None], shapes: list[tuple[int, ...]], layout: Layout
+) -> Sequence[Moments | None]:
     """The `moments` of leaves with these `shapes` [A, ...], made the same for all agents and slots.
 
     An entity's feature is divided by its root mean square, so an absent entity stays all zeros.
@@ -20,7 +22,7 @@ def shared_over_slots(
     """
     if not layout:
         return moments
-    filled = [m or Moments.empty(shape) for m, shape in zip(moments, shapes, strict=True)]
+    filled = [m or Screened.empty(shape) for m, shape in zip(moments, shapes, strict=True)]
     flat = jax.tree.map(lambda *xs: jnp.hstack([x.reshape(len(x), -1) for x in xs]), *filled)
     pooled = flat.pooled()
     mean, deviation, magnitude = pooled.mean, pooled.deviation, pooled.magnitude

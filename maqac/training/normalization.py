@@ -8,19 +8,19 @@ import itertools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from flax.struct import PyTreeNode, field
 from jax import Array
 
-from maqac.learners.moments import Moments
-from maqac.networks.images import is_image
+from maqac.networks.torsos import is_image
 from maqac.training.entity_scales import shared_over_slots
+from maqac.training.outliers import Screened
+from maqac.training.reward_scale import RewardScale
 from maqac_envs import EnvSpec, Observation, TimeStep
 from maqac_envs.entities import Layout
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Batch, SequenceBatch
 
-PerLeaf = list[Moments | None] | None
+PerLeaf = list[Screened | None] | None
 
 
 class Normalizer(PyTreeNode):
@@ -28,7 +28,7 @@ class Normalizer(PyTreeNode):
 
     agent_state: PerLeaf
     global_state: PerLeaf
-    reward: Moments | None
+    reward: RewardScale | None
     # Those of the two states that an entity network reads, and whose slots must stay alike.
     entities: tuple[Layout, Layout] = field(pytree_node=False, default=((), ()))
 
@@ -52,31 +52,30 @@ class Normalizer(PyTreeNode):
                 return None
             leaves = jax.tree.leaves(tree)
             return [
-                None if not images and is_image(x, 1) else Moments.empty(x.shape) for x in leaves
+                None if not images and is_image(x, 1) else Screened.empty(x.shape) for x in leaves
             ]
 
-        reward = Moments.empty(()) if rewards else None
+        reward = RewardScale.fresh() if rewards else None
         entities = (entities_of.entities, entities_of.global_entities) if entities_of else ((), ())
         return cls(moments(obs.agent_state), moments(obs.global_state), reward, entities)
 
     def update(self, timestep: TimeStep) -> "Normalizer":
-        """Take in one timestep [E, ...] per env. Empty slots and a reset's reward do not count."""
+        """Take in one timestep [E, ...] per env. Empty slots do not count."""
         obs = timestep.obs
 
         def merged(moments: PerLeaf, tree: ArrayTree) -> PerLeaf:
             return moments and [
                 m
-                and m.update(
+                and m.screened(
                     x, obs.active if x.shape[:2] == obs.active.shape else obs.active.any(1)
-                )
+                )[0]
                 for m, x in zip(moments, jax.tree.leaves(tree), strict=True)
             ]
 
-        earned = (timestep.step > 0)[:, None] & (obs.active | timestep.terminated)
         return Normalizer(
             merged(self.agent_state, obs.agent_state),
             merged(self.global_state, obs.global_state),
-            self.reward and self.reward.update(timestep.reward.ravel(), earned.ravel()),
+            self.reward and self.reward.after(timestep),
             self.entities,
         )
 
@@ -103,27 +102,24 @@ class Normalizer(PyTreeNode):
             global_state=standardized(self.global_state, obs.global_state, self.entities[1]),
         )
 
-    @property
-    def reward_scale(self) -> Array:
-        """The root mean square reward. Centring would change which episode lengths pay."""
-        if self.reward is None:
-            return jnp.ones((), jnp.float32)
-        magnitude = self.reward.magnitude
-        return jnp.where(magnitude > 0, magnitude, 1)
-
-    def batch(self, batch: ArrayTree) -> ArrayTree:
+    def batch(self, batch: ArrayTree, gamma: Array | float, n_step: int = 1) -> ArrayTree:
         """A `Batch` or a `SequenceBatch`, or any pytree of them, as a learner gets it."""
 
+        def scaled(reward: Array, discount: Array, steps: int) -> Array:
+            return self.reward.scaled(reward, discount, gamma, steps) if self.reward else reward
+
         def normalized(part: Any) -> Any:
-            if not isinstance(part, kinds):
-                return part
             if isinstance(part, Batch):
-                return scaled(part).replace(next_obs=self.observation(part.next_obs))
-            return part.replace(rows=part.rows.replace(timestep=scaled(part.rows.timestep)))
+                obs, after = self.observation(part.obs), self.observation(part.next_obs)
+                reward = scaled(part.reward, part.discount, n_step)
+                return part.replace(obs=obs, reward=reward, next_obs=after)
+            if not isinstance(part, SequenceBatch):
+                return part
+            timestep = part.rows.timestep
+            reward = scaled(timestep.reward, gamma * ~timestep.terminated, 1)
+            timestep = timestep.replace(obs=self.observation(timestep.obs), reward=reward)
+            return part.replace(rows=part.rows.replace(timestep=timestep))
 
-        def scaled(part: Any) -> Any:
-            obs = self.observation(part.obs)
-            return part.replace(obs=obs, reward=part.reward / self.reward_scale)
-
-        kinds = Batch | SequenceBatch
-        return jax.tree.map(normalized, batch, is_leaf=lambda x: isinstance(x, kinds))
+        return jax.tree.map(
+            normalized, batch, is_leaf=lambda x: isinstance(x, Batch | SequenceBatch)
+        )

@@ -10,7 +10,7 @@ from jax import Array
 
 from maqac.deployment.controller import Controller
 from maqac.learners import Algorithm
-from maqac.learners.subclassing import Node, hook
+from maqac.learners.subclassing import Node
 from maqac.learners.team import Team
 from maqac.training.normalization import Normalizer
 from maqac_envs import Observation, TimeStep
@@ -75,8 +75,8 @@ class Policy(Node):
         starts a new episode.
 
         Args:
-            env: the PettingZoo env. With it, agents that have left get no action, and in a
-                built-in task each agent gets only the action dimensions that it has.
+            env: the env. With it, agents that have left get no action, its `action_masks()` is
+                called, and in a built-in task each agent gets only the dimensions that it has.
             key: for a policy that explores.
         """
         return Controller(self, env, key)
@@ -111,8 +111,7 @@ class Policy(Node):
         if isinstance(raw, Observation) and raw.global_state is None:
             obs, normalizer = obs.replace(global_state=None), normalizer.replace(global_state=None)
         obs = normalizer.observation(obs)
-        step = hook(self.algorithm, "step")
-        outcome: tuple[ArrayTree, Array, ArrayTree] = step(
+        outcome: tuple[ArrayTree, Array, ArrayTree] = self.algorithm.step(
             key, self.learner, memory, obs, explore=self.explore
         )
         return outcome

@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from maqac import settings
 from maqac.experience import Experience, Sizes
 from maqac.learners import Algorithm
-from maqac.learners.subclassing import Node
+from maqac.learners.subclassing import Node, require_overrides
 from maqac.training import loop, sharding, warm_start
 from maqac.training.metrics import Metrics, episode_totals, learners_means, report
 from maqac.training.normalization import Normalizer
@@ -158,7 +158,7 @@ class Trainer(Node):
             replay = state.replay.replace(rows=own or state.replay.rows)
             gamma = self.algorithm.gamma
             batches = self.experience.draw(key, replay, state.data, self.sizes, gamma)
-            return state.normalizer.batch(batches)
+            return state.normalizer.batch(batches, gamma, self.n_step)
 
         rows = state.replay.rows if self.experience.steps else None  # else it is whole on each
         batches = sharding.with_own_keys(self.devices, sample, sample_key, rows, axis=1)
@@ -182,6 +182,8 @@ class Trainer(Node):
             raise ValueError(f"algorithm must be one like maqac.MASAC(), not {self.algorithm!r}")
         settings.validate(self)
         settings.validate(self.algorithm)
+        require_overrides(self.algorithm)
+        self.algorithm.require_env(self.env)
         if not isinstance(self.experience, Experience):
             raise ValueError(
                 f"experience() must return one like maqac.experience.Transitions(), "

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from maqac.learners.actor_learner import ActorLearner
-from maqac.learners.base import Algorithm, Trainable
+from maqac.learners.base import Algorithm
 from maqac.learners.bc import BC
 from maqac.learners.model_checks import require_like
-from maqac.learners.moments import Moments
-from maqac.learners.subclassing import hook
+from maqac.learners.updates import Trainable
 from maqac.training.normalization import Normalizer
+from maqac.training.outliers import Screened
 from maqac.training.policy import Policy
 from maqac_envs import EnvSpec, TimeStep, random_action
 from maqac_envs.types import ArrayTree
@@ -89,7 +89,7 @@ def adopted(
     require_like(learner.actor.params, params, "the initial actor's weights do not fit")
     actor = learner.actor.replace(params=params)
     if isinstance(algorithm, ActorLearner | BC):  # an optimiser may keep a copy of the weights
-        actor = Trainable.create(params, hook(algorithm, "optimizer")("actor", algorithm.actor_lr))
+        actor = Trainable.create(params, algorithm.optimizer("actor", algorithm.actor_lr))
     learner = learner.replace(actor=actor)
     if getattr(learner, "average", None) is not None:
         learner = learner.replace(average=_copy(params))
@@ -101,7 +101,7 @@ def adopted(
     return learner, normalizer.replace(agent_state=settled)
 
 
-def _settled(moments: Moments) -> Moments:
+def _settled(moments: Screened) -> Screened:
     """A clone's scales come from a small sample, and the warm-up alone would outweigh that."""
     count = jnp.where(moments.count > 0, jnp.maximum(moments.count, _ADOPTED_STEPS), 0)
     return moments.replace(count=count)

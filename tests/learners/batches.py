@@ -5,15 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from maqac.envs import EnvSpec, Observation
-from maqac.learners import ALGORITHMS
-from maqac.learners.actor_critic import ActorCritic
 from maqac.rollout import Batch
 from tests.probes import lane, small
 
 KEY = jax.random.key(0)
-ACTOR_CRITICS = [
-    name for name, kind in ALGORITHMS.items() if issubclass(kind, ActorCritic) and name != "gail"
-]
+ACTOR_CRITICS = ["masac", "matd3", "maddpg", "hasac", "isac"]
 LEARNERS = [*ACTOR_CRITICS, "discrete masac", "discrete hasac"]
 
 update = jax.jit(lambda algorithm, state, batch: algorithm.update(KEY, state, batch))

@@ -85,21 +85,65 @@ def test_the_temperature_follows_the_entropy_although_a_loss_does_not_report_it(
     chex.assert_trees_all_close(update(quiet, state, batch), update(algorithm, state, batch))
 
 
-def test_a_subclass_may_mean_something_else_by_the_name_of_a_method():
-    class Own(maqac.MASAC):
-        learning_rate: float = 0.5
-        optimizer: str = "sgd"
-        experience: int = 3
+def subclass(parent, annotations=None, **members):
+    return type("Mine", (parent,), {"__annotations__": annotations or {}, **members})
 
-        def step(self, weights, gradient):
-            return weights - self.learning_rate * gradient
 
-    trainer = small_trainer(Matching(), Own())
-    with pytest.warns(UserWarning, match="maqac does not") as warned:
-        _, metrics = jax.eval_shape(lambda: trainer.run(trainer.init(KEY), 1))
-    names = {str(x.message).partition("Own.")[2].partition(",")[0] for x in warned}
-    assert names >= {"learning_rate", "optimizer", "experience", "step"}
-    assert "critic_loss" in metrics
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [
+        (subclass(maqac.MASAC, optimizer=lambda self, rate: 0), "optimizer must take part, rate"),
+        (subclass(maqac.BC, optimizer=lambda self: 0), "optimizer must take part, rate"),
+        (subclass(maqac.MASAC, step=lambda self, a, b, c, d: 0), "step must take .*explore"),
+        (subclass(maqac.MASAC, experience=3), "experience is a field that hides"),
+        (subclass(maqac.MASAC, {"learning_rate": float}, learning_rate=0.5), "learning_rate is a"),
+        (subclass(maqac.MAPPO, next_value=lambda *_: 0), "next_value is never called: MAPPO has"),
+    ],
+)
+def test_an_override_that_would_not_be_called_is_refused(kind, cause):
+    with pytest.raises(ValueError, match=f"Mine.{cause}"):
+        maqac.make_trainer(Matching(), kind)
+    with pytest.raises(ValueError, match=f"Mine.{cause}"):
+        small_trainer(Matching(), kind()).start(KEY)
+
+
+def test_a_helper_may_have_the_name_of_another_learners_method():
+    class Mine(maqac.MASAC):
+        def reward(self, batch):
+            return 2 * batch.reward
+
+        def critic_loss(self, params, state, batch, target):
+            return super().critic_loss(params, state, batch, (lambda: self.reward(batch))()[:, :1])
+
+    assert type(maqac.make_trainer(Matching(), Mine).algorithm) is Mine
+
+
+class Fixed(maqac.MASAC):
+    def make_model(self, spec, obs):
+        return maqac.MASAC(actor_width=self.actor_width).make_model(spec, obs)
+
+
+@pytest.mark.parametrize(
+    ("learner", "given", "cause"),
+    [
+        (Fixed, {"critic_width": 512}, "Fixed.make_model does not use it"),
+        ("masac", {"memory_width": 8}, "it goes with memory=gru"),
+        ("masac", {"entity_width": 8}, "it goes with network=entities"),
+        ("masac", {"target_entropy_fraction": 0.5}, "it goes with discrete actions"),
+        ("matd3", {"value_limit": 9}, "it goes with critic_bins"),
+        ("mappo", {"n_step": 2}, "mappo is on-policy"),
+        ("gail", {"n_step": 2}, "gail does not use it"),
+    ],
+)
+def test_a_setting_that_would_change_nothing_is_refused(learner, given, cause):
+    with pytest.raises(ValueError, match=f"{next(iter(given))} would change nothing: {cause}"):
+        maqac.make_trainer(Matching(), learner, **given)
+
+
+def test_a_size_that_an_overridden_model_reads_takes_effect_and_none_is_tuned():
+    trainer = maqac.make_trainer("mujoco-halfcheetah", Fixed, actor_width=7)
+    assert jax.eval_shape(trainer.start, KEY).learner.team.model.actor_head_hidden_size == 7
+    assert trainer.algorithm.critic_bins == 0
 
 
 def test_a_changed_action_is_the_one_that_is_played():

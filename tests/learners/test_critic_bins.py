@@ -1,8 +1,5 @@
 """Critics that give a distribution over bins, against SciPy and against a known value."""
 
-import copy
-import json
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,11 +10,7 @@ import scipy.stats
 import maqac
 from maqac import envs
 from maqac.learners import losses
-from maqac.runs import migrations
-from maqac.runs.config import reruns
-from maqac.runs.config.description import describe
-from maqac.runs.plan import make_plan
-from tests.learners.batches import KEY, made_up
+from tests.learners.batches import KEY, made_up, update
 from tests.probes import Probe, small, small_trainer
 
 VALUES = np.linspace(-10, 10, 21, dtype=np.float32)
@@ -74,73 +67,57 @@ def test_a_critics_value_is_the_mean_of_its_bins_and_each_output_learns_its_targ
     assert float(loss) == pytest.approx(each.sum(0)[counts].mean(), rel=1e-5)
 
 
-def test_the_bins_reach_as_far_as_the_discount_needs_unless_the_user_says():
-    def limit(algorithm="masac", sweep=None, **overrides):
-        plan = make_plan("mamujoco-ant-4x2", algorithm, overrides=overrides, sweep=sweep)
-        return plan.trainer.algorithm.value_limit
+@pytest.mark.parametrize(
+    ("gamma", "reward", "discount", "limit"),
+    [
+        (0.99, 1.0, 0.99, 200),
+        (0.9, -1.0, 0.9, 20),
+        (0.9, 1.9, 0.81, 20),  # two steps
+        (1.0, 1.0, 1.0, 20_000),
+        (0.9, 0.0, 0.9, 20),
+        (0.9, 60.0, 0.9, 800),  # whose value is 600
+        (0.9, 1e-4, 0.9, 8e-3),
+        (0.99, 1000.0, 0.0, 1500),
+    ],
+)
+def test_the_bins_follow_the_discount_and_the_rewards(gamma, reward, discount, limit):
+    algorithm, state, batch = made_up("masac", critic_bins=11)
+    batch = batch.replace(reward=0 * batch.reward + reward, discount=0 * batch.reward + discount)
+    after = update(algorithm.replace(gamma=gamma), state, batch)[0]
+    np.testing.assert_allclose(
+        after.team.bin_values(), np.linspace(-limit, limit, 11), 1e-3, 1e-6 * limit
+    )
 
-    assert (limit(), limit(gamma=0.9), limit(gamma=1.0)) == (200, 20, 20_000)
-    assert limit(sweep={"gamma": [0.9, 0.999]}) == 2000
-    assert limit(sweep={"gamma": [0.9, 0.999]}, value_limit=7) == limit(value_limit=7) == 7
-    assert limit(maqac.MASAC(critic_bins=11, value_limit=7)) == 7
+
+def test_a_limit_that_is_given_stays():
+    algorithm, state, batch = made_up("masac", critic_bins=11, value_limit=7)
+    assert update(algorithm, state, batch)[0].team.bin_values()[-1] == 7
 
 
-def test_tuned_bins_yield_to_raw_rewards_and_to_weights_or_a_model_without_them():
+def test_each_cell_of_a_sweep_learns_a_value_beyond_the_usual_bins(optimized):
+    class Rich(Probe):
+        def reward(self, state, action):
+            return 50 * super().reward(state, action)
+
+    def value(gamma):
+        learner = small(critic_bins=51, gamma=gamma, tau=0.2)
+        trainer = small_trainer(Rich(), learner, normalize_rewards=False)
+        return trainer.run(trainer.run(trainer.init(KEY), 500)[0], 10)[1]["q_value"]
+
+    np.testing.assert_allclose(jax.vmap(value)(jnp.array([0.5, 0.9])), [100, 500], rtol=0.05)
+
+
+def test_tuned_bins_yield_to_a_loss_of_ones_own_and_to_weights_without_them():
     env = envs.make("mamujoco-ant-4x2")
     tuned, plain = maqac.make_trainer(env), maqac.make_trainer(env, critic_bins=0)
-    assert not maqac.make_trainer(env, normalize_rewards=False).algorithm.critic_bins
+    assert maqac.make_trainer(env, normalize_rewards=False).algorithm.critic_bins == 101
     assert not maqac.make_trainer(env, OwnLoss).algorithm.critic_bins
     assert not maqac.make_trainer(env, "gail").algorithm.critic_bins
     for source, bins in [(tuned, 101), (plain, 0)]:
         learner = jax.eval_shape(source.start, KEY).learner
         assert maqac.make_trainer(env, initial_params=learner.params).algorithm.critic_bins == bins
-    given = tuned.replace(algorithm=tuned.algorithm.replace(model=learner.team.model))
-    assert jax.eval_shape(given.start, KEY).learner.team.bin_values is None
     with pytest.raises(ValueError, match="critic_bins has no effect on a model of your own"):
-        maqac.make_trainer(env, model=learner.team.model, critic_bins=11)
-
-
-def test_a_stored_config_keeps_its_bins_or_their_absence_unless_they_no_longer_fit(tmp_path):
-    def bins(stored, **given):
-        (path := tmp_path / "config.json").write_text(json.dumps(stored))
-        learner = make_plan(
-            **reruns.arguments_in(path, {"overrides": {}} | given)
-        ).trainer.algorithm
-        return learner.critic_bins, learner.value_limit
-
-    def before_bins(stored, part):
-        del part["critic_bins"], part["value_limit"]
-        return stored
-
-    stored = json.loads(describe(make_plan("mamujoco-ant-4x2", overrides={})))
-    assert bins(stored) == (101, 200)
-    assert bins(stored, overrides={"gamma": 0.999}) == (101, 2000)
-    assert bins(stored, overrides={"normalize_rewards": False})[0] == 0
-    assert bins(stored, env="mamujoco-swimmer-2x1")[0] == 0
-    assert bins(before_bins(stored, stored["algorithm"]["settings"]))[0] == 0
-
-    model = maqac.networks.ContinuousMAQAC(12, 17, 3, "reparameterization")
-    new = json.loads(describe(make_plan(overrides={"model": model})))
-    old = copy.deepcopy(new)
-    migrations.migrate(before_bins(old, old["algorithm"]["model"]["options"]))
-    assert old == new
-
-
-def test_what_was_tuned_with_the_bins_goes_with_them_in_a_rerun(tmp_path):
-    def rerun(first, **second):
-        (path := tmp_path / "config.json").write_bytes(describe(make_plan(overrides=first)))
-        learner = make_plan(**reruns.arguments_in(path, {"overrides": second})).trainer.algorithm
-        return learner.critic_bins, learner.twin_critic, learner.actor_width
-
-    model = maqac.networks.ContinuousMAQAC(12, 17, 3, "reparameterization")
-    assert rerun({}) == (51, False, 128)
-    assert rerun({}, critic_bins=0) == rerun({}, model=model) == (0, True, 64)
-    assert rerun({"actor_width": 16}, normalize_rewards=False) == (0, True, 16)
-
-
-def test_bins_that_were_laid_out_for_normalised_rewards_warn_of_raw_ones():
-    with pytest.warns(UserWarning, match="bins end at 200; set value_limit"):
-        maqac.make_trainer().replace(normalize_rewards=False).validate()
+        maqac.make_trainer(env, model=learner.team.model, critic_bins=11).start(KEY)
 
 
 def test_bins_are_refused_where_they_cannot_work():

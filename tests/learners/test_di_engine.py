@@ -10,7 +10,7 @@ import pytest
 import maqac
 from maqac.envs import EnvSpec, Observation
 from maqac.learners import losses
-from maqac.networks import from_di_engine
+from maqac.networks import from_di_engine, kernels
 from maqac.rollout import Batch
 from tests.di_engine import TOLERANCE, Recording, names
 from tests.probes import lane
@@ -79,7 +79,7 @@ def first_update(recording, monkeypatch):
         state = algorithm.init(KEY, spec, lane(batch.obs, 0))
         targets = from_di_engine(recording.model, recording.under("target"))["params"]
         state = state.replace(targets={name: targets[name] for name in state.targets})
-        return algorithm._next_value(KEY, state, batch.next_obs), *algorithm.update(
+        return algorithm.next_value(KEY, state, batch.next_obs), *algorithm.update(
             KEY, state, batch
         )
 
@@ -138,7 +138,7 @@ def test_a_saturated_action_differs_by_di_engines_epsilon_alone(monkeypatch):
         log_normal = jax.scipy.stats.norm.logpdf(u, mu, jnp.exp(log_sigma))
         return action, (log_normal - jnp.log(jnp.maximum(1 - action**2, 0) + 1e-6)).sum(-1)
 
-    monkeypatch.setattr(losses, "squashed_gaussian", with_epsilon)
+    monkeypatch.setattr(kernels, "squashed_gaussian", with_epsilon)
     next_value, _, metrics = first_update(recording, monkeypatch)
     np.testing.assert_allclose(next_value, recording["out/next_value"], **TOLERANCE)
     np.testing.assert_allclose(metrics["actor_loss"], recording["out/policy_loss"], **TOLERANCE)

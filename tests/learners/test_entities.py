@@ -14,7 +14,7 @@ from maqac import envs, rollout
 from maqac.envs import Entities
 from maqac.learners import ALGORITHMS, VDN
 from maqac.learners.observations import as_batch
-from maqac.networks.modules import MLP
+from maqac.networks.torsos import MLP
 from maqac.training.normalization import Normalizer
 from tests.probes import SMALL, Orchard, Probe, lane, small, small_trainer
 

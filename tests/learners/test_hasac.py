@@ -11,8 +11,8 @@ import pytest
 
 import maqac
 from maqac import settings
-from maqac.conformance.drill import Drill
-from maqac.learners import turns
+from maqac.conformance.cues import Cues
+from maqac.learners import hasac
 from maqac.learners.observations import masked
 from maqac_envs.entities import Entities
 from tests.learners.batches import KEY, fix_noise, fresh_update, made_up, update, with_both_obs
@@ -60,7 +60,9 @@ def assert_as_on_the_whole_team(algorithm, state, batch):
         ("hasac", {"critic_bins": 11, "value_limit": 5}),
         ("hasac", OWN | {"agent_id": False}),
         pytest.param("hasac", OWN | RIVALS | {"twin_critic": False}, marks=pytest.mark.slow),
+        ("hasac", OWN | {"team_value": "sum", "pessimism": 0.3, "critic_bins": 11}),
         ("discrete hasac", {}),
+        ("discrete hasac", {"team_value": "sum", "pessimism": 0.3}),
         pytest.param("discrete hasac", RIVALS, marks=pytest.mark.slow),
     ],
     ids=str,
@@ -95,7 +97,7 @@ def test_a_turn_scores_the_entities_that_its_agent_targets():
 def test_a_turn_replays_the_agents_own_memory(discrete):
     runs = {"memory": "gru", "memory_width": 8, "burn_in": 2, "sequence_length": 4}
     algorithm = small("hasac", **BOLD, **runs, actor_delay=1)
-    trainer = small_trainer(Drill(discrete), algorithm, updates_per_step=1)
+    trainer = small_trainer(Cues(discrete), algorithm, updates_per_step=1)
 
     @jax.jit
     def drawn():
@@ -148,8 +150,8 @@ def test_only_what_is_built_in_is_taken_apart(monkeypatch):
         def learning_rate(self, part, updates):
             return 1e-4
 
-    calls, take_turns = [], turns.take_turns
-    monkeypatch.setattr(turns, "take_turns", lambda *x: calls.append(1) or take_turns(*x))
+    calls, take_turns = [], hasac._turns_alone
+    monkeypatch.setattr(hasac, "_turns_alone", lambda *x: calls.append(1) or take_turns(*x))
     _, state, batch = made_up("hasac")
 
     def is_taken_apart(algorithm):

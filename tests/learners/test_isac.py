@@ -7,7 +7,7 @@ import pytest
 
 import maqac
 from maqac import settings
-from maqac.conformance.drill import Drill
+from maqac.conformance.cues import Cues
 from tests.learners.batches import KEY, made_up, update, with_both_obs
 from tests.probes import lane, small, small_trainer
 
@@ -32,7 +32,7 @@ def test_a_critic_and_its_memory_read_neither_the_global_state_nor_another_agent
 
     runs = {"memory": "gru", "memory_width": 8, "burn_in": 2, "sequence_length": 4}
     algorithm = Watched(**settings.values(small("isac", **runs)))
-    trainer = small_trainer(Drill(False), algorithm, updates_per_step=1)
+    trainer = small_trainer(Cues(False), algorithm, updates_per_step=1)
 
     @jax.jit
     def metrics(change):

@@ -5,12 +5,13 @@ import pytest
 import scipy.stats
 
 from maqac.learners import losses
+from maqac.networks import kernels
 
 
 def test_squashed_density_matches_the_change_of_variables():
     mu, log_sigma, noise = np.random.default_rng(0).normal(size=(3, 50, 3)) * 0.7
     mask = np.broadcast_to([True, True, False], mu.shape)
-    action, log_prob = losses.squashed_gaussian(mu, log_sigma, noise, mask)
+    action, log_prob = kernels.squashed_gaussian(mu, log_sigma, noise, mask)
     u = mu + np.exp(log_sigma) * noise
     expected = scipy.stats.norm.logpdf(u, mu, np.exp(log_sigma)) - np.log1p(-(np.tanh(u) ** 2))
     np.testing.assert_allclose(action, np.tanh(u) * mask, atol=1e-6)
@@ -19,14 +20,15 @@ def test_squashed_density_matches_the_change_of_variables():
 
 def test_a_saturated_action_keeps_its_gradient():
     def log_prob(mu):
-        return losses.squashed_gaussian(mu, jnp.zeros(1), jnp.zeros(1), jnp.ones(1, bool))[1]
+        return kernels.squashed_gaussian(mu, jnp.zeros(1), jnp.zeros(1), jnp.ones(1, bool))[1]
 
     assert jax.grad(log_prob)(jnp.array([30.0])) == pytest.approx(2)
 
 
-def test_soft_value_takes_the_smaller_critic():
-    q = jnp.array([[[1.0], [5.0]], [[3.0], [4.0]]])
-    assert losses.soft_value(q, jnp.array([[2.0], [-2.0]]), 0.5).tolist() == [[0], [5]]
+def test_a_cautious_value_lies_between_the_lower_critic_and_the_mean():
+    q = jnp.array([[1.0, 5.0], [3.0, 4.0]])
+    assert [losses.cautious(q, x).tolist() for x in (1, 0.5, 0)] == [[1, 4], [1.5, 4.25], [2, 4.5]]
+    assert losses.cautious(q, 1, judged_by=-q).tolist() == [3, 5]
 
 
 def test_a_terminal_target_ignores_the_next_value():
@@ -37,5 +39,5 @@ def test_a_terminal_target_ignores_the_next_value():
 def test_critic_loss_averages_over_the_masked_entries():
     q = jnp.array([[[1.0, 9.0]], [[4.0, 9.0]]])
     target = jnp.array([[2.0, jnp.nan]])
-    assert losses.critic_loss(q, target, jnp.array([[True, False]])) == 1 + 4
-    assert losses.critic_loss(q, target, jnp.array([[False, False]])) == 0
+    assert losses.squared_error(q, target, jnp.array([[True, False]])) == 1 + 4
+    assert losses.squared_error(q, target, jnp.array([[False, False]])) == 0

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import maqac
-from maqac.conformance.drill import Drill
+from maqac.conformance.cues import Cues
 from maqac.learners.observations import merged, time_first
 from tests.probes import Probe, lane
 
@@ -17,7 +17,7 @@ KEY = jax.random.key(0)
 STEPS, ENVS, GAMMA, LAMBDA, CLIP, BONUS = 12, 4, 0.9, 0.7, 0.1, 0.03
 
 
-class Rivals(Drill):
+class Rivals(Cues):
     """Each agent has a reward of its own, and the one that leaves terminates."""
 
     @property
@@ -31,7 +31,7 @@ class Rivals(Drill):
         return state, timestep.replace(reward=reward, terminated=terminated)
 
 
-@pytest.fixture(scope="module", params=[Drill(True), Rivals(False)], ids=["team", "rivals"])
+@pytest.fixture(scope="module", params=[Cues(True), Rivals(False)], ids=["team", "rivals"])
 def case(request):
     """One update of a single minibatch, by weights that have moved since they acted."""
     algorithm = maqac.MAPPO(

@@ -9,9 +9,9 @@ import pytest
 
 import maqac
 from maqac import rollout
-from maqac.conformance.drill import Drill
+from maqac.conformance.cues import Cues
 from maqac.learners.observations import merged, time_first, transitions
-from maqac.networks.memory import gru
+from maqac.networks.kernels import gru
 from tests.probes import SMALL, Clock, Recall, lane, small, small_trainer
 from tests.runs.comparing import assert_same_bits
 
@@ -52,7 +52,7 @@ def test_replay_rebuilds_the_memory_that_acting_had(share_actor):
     """Across resets, an agent's leaving, the burn-in and the ring's wrap."""
     algorithm = small(**GRU, burn_in=3, sequence_length=6, share_actor=share_actor)
     sizes = {"replay_size": 8 * 16, "warmup_steps": 8 * 25, "normalize_observations": False}
-    trainer = small_trainer(Drill(False), algorithm, n_step=1, **sizes)
+    trainer = small_trainer(Cues(False), algorithm, n_step=1, **sizes)
 
     class Recording(type(algorithm)):
         def step(self, key, state, memory, obs, *, explore=False):
@@ -65,8 +65,8 @@ def test_replay_rebuilds_the_memory_that_acting_had(share_actor):
     def memories(state):
         state = jax.lax.fori_loop(0, 25, lambda _, state: trainer.collect(state), state)
         batch, learner = lane(trainer.draw(state)[1], 0), state.learner
-        obs = transitions(batch, 0.9).obs
-        replayed = learner.team._memory_at("actor", learner.actor.params, obs)
+        obs = transitions(batch, 0.9, algorithm.critic_view).obs
+        replayed = learner.team.memory_at("actor", learner.actor.params, obs)
         return replayed, merged(time_first(batch.rows.extras)[3:-1]), obs.active
 
     replayed, acted, active = jax.device_get(memories(trainer.start(KEY)))

@@ -13,7 +13,7 @@ from maqac.cli import main
 from maqac.networks import ContinuousMAQAC, DiscreteMAQAC, from_di_engine
 from tests.di_engine import Recording
 from tests.learners.batches import KEY
-from tests.probes import CHEETAH, SMALL, Matching
+from tests.probes import CHEETAH, SMALL, Matching, Recall, small_trainer
 
 
 class Seen(NamedTuple):
@@ -94,3 +94,33 @@ def test_a_model_that_does_not_fit_is_named_before_anything_is_written(
     with pytest.raises(ValueError, match=message):
         maqac.train(Nested(), algorithm(), steps=100)
     assert not list(tmp_path.iterdir())
+
+
+class Remembers(nn.Module):
+    """Its utilities come from a GRU of its own."""
+
+    class Actor(nn.Module):
+        def setup(self):
+            self.cell, self.head = nn.GRUCell(8), nn.Dense(2)
+
+    def setup(self):
+        self.actor = self.Actor()
+
+    def remember_actor(self, memory, obs):
+        return self.actor.cell(memory, obs["agent_state"])[0]
+
+    def __call__(self, data, mode=None):
+        return {"logit": self.actor.head(data["actor_memory"])}
+
+
+def test_a_module_with_its_own_gru_recalls_what_it_no_longer_sees(optimized):
+    runs = {"memory": "gru", "memory_width": 8, "sequence_length": 4, "burn_in": 4}
+    learner = maqac.VDN(model=Remembers(), actor_lr=0.01, epsilon_updates=300.0, **runs)
+    trainer = small_trainer(env := Recall(length=4), learner)
+    policy = trainer.policy(trainer.run(trainer.init(KEY), 400)[0])
+    assert maqac.rollout.evaluate(KEY, env, policy, episodes=64).returns.mean() > 0.95
+
+
+def test_a_module_that_cannot_remember_is_told_how():
+    with pytest.raises(ValueError, match=r"Linear needs a method remember_actor\(memory, obs\)"):
+        small_trainer(Nested(), maqac.MADDPG(model=Linear(), memory="gru")).start(KEY)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from maqac.networks import ContinuousMAQAC
-from maqac.networks.precision import product
+from maqac.networks.kernels import product
 from tests.learners.batches import LEARNERS, made_up, update
 
 

@@ -2,6 +2,25 @@
 
 from typing import Any
 
+_OF_SOFT_LEARNERS = {
+    "team_value": "mean",
+    "pessimism": 1.0,
+    "entropy_in_target": True,
+    "final_epsilon": 0.0,
+    "epsilon_updates": 0.0,
+}
+
 
 def from_5(stored: dict[str, Any]) -> None:
-    """Change `stored["algorithm"]`, of a config of format 5, in place."""
+    """A soft learner of format 5 trusts its lower critic, and explores by its entropy alone.
+
+    Its `value_limit` is a fixed number, which means nothing without bins. Only the entry
+    "algorithm" changes, which a saved policy of version 1 has too.
+    """
+    algorithm = stored["algorithm"]
+    own = algorithm["settings"]
+    if own.keys() >= {"actor_delay", "temperature_lr"}:
+        sees = {"critic_sees_global_state": algorithm["name"] != "isac"}
+        algorithm["settings"] = own = _OF_SOFT_LEARNERS | sees | own
+    if own.get("critic_bins") == 0 and "value_limit" in own:
+        own["value_limit"] = 0

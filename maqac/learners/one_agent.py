@@ -15,7 +15,7 @@ from jax import Array
 from maqac.learners.observations import InSequence, fields
 from maqac.learners.team import Team
 from maqac.networks import ContinuousMAQAC, DiscreteMAQAC
-from maqac.networks.modules import MLP
+from maqac.networks.torsos import MLP
 from maqac_envs import Observation
 from maqac_envs.types import ArrayTree
 
@@ -62,8 +62,7 @@ def actor(team: Team, params: ArrayTree, obs: Observation, agent: Array) -> Any:
     features = ids_for(obs)
     if team.memory_width:
         named = _with_its_runs(lambda x: x.replace(agent_state=(x.agent_state, ids_for(x))), obs)
-        features.insert(0, team._memory_at("actor", params, named))
-        params = {name: x for name, x in params.items() if name != "memory"}
+        features.insert(0, team.memory_at("actor", params, named))
     data = {"obs": fields(obs), "actor_memory": jnp.concatenate(features, -1) if features else None}
     return team.model.apply({"params": {"actor": params}}, data, mode="compute_actor")
 
@@ -87,7 +86,7 @@ class Critics:
     q: Array  # as `Team.critic` gives it
     each: list[_Opened]
     by_action: Array  # [C, A or 1, D, H]: the first layer's weights of its last inputs, the actions
-    model: nn.Module
+    team: Team
 
     @classmethod
     def at(cls, team: Team, params: ArrayTree, obs: Observation, action: Array) -> "Critics":
@@ -109,7 +108,7 @@ class Critics:
         seen = team.spec.num_agents if team.model.critic_action == "joint" else 1
         size = team.spec.action_size
         rows = jnp.stack([x.params[_FIRST_LAYER]["kernel"][-seen * size :] for x in each])
-        return cls(q, each, rows.reshape(len(each), seen, size, -1), team.model)
+        return cls(q, each, rows.reshape(len(each), seen, size, -1), team)
 
     def shift(self, agent: Array, change: Array) -> Array:
         """[C, B, H]: what a `change` [B, 1, D] of the agent's action adds to the products."""
@@ -129,8 +128,8 @@ class Critics:
                 return critic.mlp.apply({"params": critic.params}, _own(critic.inputs, agent))
 
         outputs = jnp.stack([output(*pair) for pair in zip(self.each, shift, strict=True)])
-        if isinstance(self.model, ContinuousMAQAC):
-            return self.model._q_value(outputs)[..., None]
+        if isinstance(model := self.team.model, ContinuousMAQAC):
+            return self.team.stretched(model.q_value(outputs))[..., None]
         return outputs
 
 

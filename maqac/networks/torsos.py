@@ -1,4 +1,4 @@
-"""The layers that models are made of. They act on the last axis, with any leading axes."""
+"""The layers between an observation and a head. They act on the last axis."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from maqac.networks import entities
-from maqac.networks.images import Encoder
-from maqac.networks.precision import float32_products, product
+from maqac.networks import kernels
 from maqac_envs.entities import Layout, outside
 
 _FEW_FEATURES = 64  # rounding so few inputs, or the outputs, would save no time
+_SMALLEST_SIDE = 8  # of an image
+_IMAGE_FEATURES = 50
 
 
 class MLP(nn.Module):
@@ -43,8 +43,10 @@ class MLP(nn.Module):
         embedded = self._embedded(x)
         if self.layout:
             pairs = zip(self.layout, embedded, strict=True)
-            sums = [entities.pooled(each).T / math.sqrt(group.count) for group, each in pairs]
-            x = jnp.concatenate([*sums, *entities.own_features(x, self.layout)], axis=-1)
+            sums = [kernels.pooled(each).T / math.sqrt(group.count) for group, each in pairs]
+            taken = [group.features for group in self.layout]
+            own = [x[:, part] for part in outside(taken, x.shape[1])]
+            x = jnp.concatenate([*sums, *own], axis=-1)
         is_wide = x.shape[-1] >= _FEW_FEATURES
         for index in range(self.depth):
             x = self._dense(x, self.width, f"hidden_{index}", rounds=index > 0 or is_wide)
@@ -56,15 +58,17 @@ class MLP(nn.Module):
     @nn.nowrap
     def _embedded(self, x: Array) -> list[Array]:
         """[H, N, M] for each group, before the relu."""
-        kernels: dict[str, Array] = {}
+        weights: dict[str, Array] = {}
         embedded = []
         for group in self.layout:
-            features = entities.described(x, group)
-            if group.name not in kernels:
+            features = kernels.described(x, group)
+            if group.name not in weights:
                 shape, start = (self.entity_width, len(features)), _uniform(len(features))
-                kernels[group.name] = self.param(f"embed_{group.name}", start, shape)
+                weights[group.name] = self.param(f"embed_{group.name}", start, shape)
             flat = features.reshape(len(features), -1)
-            flat = jnp.dot(kernels[group.name], flat, precision=float32_products(self.precision))
+            flat = jnp.dot(
+                weights[group.name], flat, precision=kernels.float32_products(self.precision)
+            )
             embedded.append(flat.reshape(-1, *features.shape[1:]))
         return embedded
 
@@ -80,7 +84,7 @@ class MLP(nn.Module):
         parts = iter(jax.lax.split(x, sizes, axis=1))
         outputs = {part.start: next(parts) for part in plain}
         for group, each in targets:
-            outputs[group.first_action] = entities.scored(each, next(parts).T).T + next(parts)
+            outputs[group.first_action] = kernels.scored(each, next(parts).T).T + next(parts)
         return jnp.concatenate([outputs[first] for first in sorted(outputs)], axis=1)
 
     @nn.nowrap
@@ -88,13 +92,13 @@ class MLP(nn.Module):
         uniform = _uniform(x.shape[-1])
 
         def mixed(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
-            return product(jnp.bfloat16 if rounds else jnp.float32, x, kernel)
+            return kernels.product(jnp.bfloat16 if rounds else jnp.float32, x, kernel)
 
         return nn.Dense(
             size,
             kernel_init=uniform,
             bias_init=uniform,
-            precision=float32_products(self.precision),
+            precision=kernels.float32_products(self.precision),
             dot_general=mixed if self.precision == "bfloat16" else None,
             name=name,
         )(x)
@@ -133,3 +137,35 @@ class Critics(nn.Module):
         # A loop, since one batched product is slower on a CPU than two plain ones.
         copies = [self.mlp(layout=layout, name=f"q_{index}") for index in range(self.count)]
         return jnp.stack([copy(inputs) for copy in copies])
+
+
+def is_image(x: Array, leading: int) -> bool:
+    """Whether `x` is uint8 [..., C, H, W] after its `leading` axes, with sides of 8 or more."""
+    return x.dtype == jnp.uint8 and x.ndim >= leading + 3 and min(x.shape[-2:]) >= _SMALLEST_SIDE
+
+
+class Encoder(nn.Module):
+    """From images, each uint8 [..., C, H, W], to features [..., F] within ±1.
+
+    3x3 convolutions of `width` channels halve an image until no side is above 8, at least twice.
+    A normalised tanh layer follows, which puts the features on the scale of the other inputs.
+    """
+
+    width: int
+    precision: str = "float32"
+
+    @nn.compact
+    def __call__(self, images: Sequence[Array]) -> Array:
+        features = jnp.concatenate([self._convolved(image) for image in images], axis=-1)
+        dense = nn.Dense(_IMAGE_FEATURES, precision=kernels.float32_products(self.precision))
+        return jnp.tanh(nn.LayerNorm()(dense(features)))
+
+    def _convolved(self, image: Array) -> Array:
+        x = jnp.moveaxis(image.reshape(-1, *image.shape[-3:]), 1, -1).astype(jnp.float32)
+        x, depth = x / 255 - 0.5, 0
+        while depth < 2 or max(x.shape[1:3]) > _SMALLEST_SIDE:
+            layer = nn.Conv(
+                self.width, (3, 3), strides=2, precision=kernels.float32_products(self.precision)
+            )
+            x, depth = nn.relu(layer(x)), depth + 1
+        return x.reshape(*image.shape[:-3], -1)

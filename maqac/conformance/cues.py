@@ -19,7 +19,7 @@ class _State(PyTreeNode):
 
 
 @dataclasses.dataclass(frozen=True)
-class Drill(Env):
+class Cues(Env):
     """The team is paid the share of its active agents that play their cue.
 
     The cue is played by discrete action 0 or 1, or by the sign of the first dimension. The third

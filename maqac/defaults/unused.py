@@ -1,0 +1,66 @@
+"""The settings that cannot take effect in a run, so that a user who gives one can be told."""
+
+from typing import Any
+
+import optax
+
+from maqac import settings
+from maqac.learners import ALGORITHMS, IPPO, ISAC, plain_fields, registry
+from maqac.learners.actor_learner import ActorLearner
+from maqac.learners.model_checks import MODEL_SETTINGS
+from maqac.training.state import smallest_state
+from maqac.training.trainer import Trainer
+
+
+def unused_settings(trainer: Trainer) -> dict[str, str]:
+    """Those of the trainer and its learner that nothing reads, each with the reason."""
+    learner, label = trainer.algorithm, registry.label(type(trainer.algorithm))
+    unused = dict.fromkeys(trainer.experience.unused, f"{label} does not use it")
+    if "replay_size" in unused:
+        unused = dict.fromkeys(unused, f"{label} is on-policy and has no replay")
+    unused = {name: x for name, x in unused.items() if name not in settings.declared(learner)}
+    if type(learner) in ALGORITHMS.values():  # a subclass may read any of them
+        unused |= _switched_off(learner, trainer.env.spec.discrete)
+    if isinstance(learner, ActorLearner) and not registry.is_ours(learner, "make_model"):
+        reason = f"{type(learner).__name__}.make_model does not use it"
+        unused |= dict.fromkeys(_left_out_of_the_model(trainer, learner), reason)
+    return unused
+
+
+def _switched_off(learner: Any, discrete: bool) -> dict[str, str]:
+    has = settings.values(learner)
+    is_local = isinstance(learner, ISAC | IPPO) or has.get("critic_sees_global_state") is False
+    rules = [
+        (has.get("memory") == "none", "memory=gru", "memory_width burn_in sequence_length"),
+        (not learner.reads_entities, "network=entities", "entity_width"),
+        (not has.get("critic_bins"), "critic_bins", "value_limit"),
+        (not getattr(learner.model or learner, "twin_critic", True), "twin critics", "pessimism"),
+        (isinstance(learner, ISAC), "masac", "critic_sees_global_state"),
+        (is_local, "a critic of the global state", "critic_sees_agent_state"),
+        (discrete, "continuous actions", "target_entropy_per_dim"),
+        (not discrete, "discrete actions", "target_entropy_fraction final_epsilon epsilon_updates"),
+    ]
+    return {
+        name: f"it goes with {needed}"
+        for is_off, needed, names in rules
+        for name in names.split()
+        if is_off and name in has
+    }
+
+
+def _left_out_of_the_model(trainer: Trainer, learner: ActorLearner) -> list[str]:
+    """The changed settings of the networks, of those without which the model would be the same."""
+    declared, ours = settings.declared(learner), plain_fields.built_in(learner)
+    usual = {name: declared[name].default for name in MODEL_SETTINGS if name in ours}
+    changed = [name for name, x in usual.items() if getattr(learner, name) != x]
+    if not changed:
+        return []
+    obs = learner.critic_view(optax.tree.zeros_like(smallest_state(trainer).learner.team.example))
+    made = repr(learner.make_model(trainer.env.spec, obs))
+
+    def is_same_without(name: str) -> bool:
+        return (
+            repr(learner.replace(**{name: usual[name]}).make_model(trainer.env.spec, obs)) == made
+        )
+
+    return list(filter(is_same_without, changed))
