@@ -12,7 +12,7 @@ from maqac_rollout.converters.fields import Field, leading
 _ROUNDING = 1e-6  # the share of a bound by which an action may pass it
 # Where a Box lacks a bound, far values crowd at the ends of [-1, 1]. A learner's small error there
 # must not be more than this share of the value, or of 1.
-_LEARNERS_ERROR, _MOST_LOST = 1e-3, 0.05
+_LEARNERS_ERROR, _MOST_LOST = 3e-3, 0.05
 _FIX = "give the env bounds, as in --env-option action_bounds=[-50,50]"
 _NEEDS_BOUNDS = f"be nearer to 0 for a learner to repeat it in a Box without bounds; {_FIX}"
 
