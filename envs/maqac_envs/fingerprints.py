@@ -49,7 +49,12 @@ def fingerprint(value: Any) -> str:
     def digest(value: Any, depth: int) -> str:
         if id(value) not in seen:
             seen[id(value)] = value, "itself"
-            parts = _parts(value) if depth < _DEEPEST else "deep"
+            try:
+                parts = _parts(value) if depth < _DEEPEST else "deep"
+            except (
+                Exception
+            ):  # any object may be in a closure, and must not keep a run from starting
+                parts = type(value).__name__
             if not isinstance(parts, str):
                 digests = [digest(part, depth + 1) for part in parts]
                 parts = str(sorted(digests) if isinstance(value, Set | Mapping) else digests)
@@ -101,8 +106,6 @@ def _parts(value: Any) -> str | Iterable[Any]:
             return _parts(value.made_of)
         case mujoco.MjModel():
             return _numbers_in(value), _numbers_in(value.opt)
-        case jax.core.Tracer():
-            return "traced"
     return _array(value) if hasattr(type(value), "__array__") else _object(value)
 
 

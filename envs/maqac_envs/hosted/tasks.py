@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 
 from maqac_envs import plugins
+from maqac_envs.fingerprints import fingerprint
 from maqac_envs.hosted import trials
 from maqac_envs.hosted.copies import Blueprint
 from maqac_envs.hosted.env import HostEnv
@@ -214,6 +215,7 @@ def _task(
         second = stack.enter_context(contextlib.closing(factory()))
         if getattr(first, "unwrapped", first) is getattr(second, "unwrapped", second):
             raise ValueError("the factory returned the same env twice; it must make a new one")
+        made_of = factory if theirs is None else theirs, fingerprint(second)  # as yet unplayed
         trials.require_no_statistics(first, factory)
         if own.action_bounds:
             interface = interface.bounded(*own.action_bounds)
@@ -225,6 +227,13 @@ def _task(
     id = f"{api}:{name or found}"
     options = {key: x for key, x in vars(own).items() if key != "workers" and x != _DEFAULTS[key]}
     source = f"<{id}>" if theirs is None else id
-    task = HostTask(env, id, (theirs or {}) | options, source=source, tuned_as=TUNED_AS)
+    task = HostTask(
+        env,
+        id,
+        (theirs or {}) | options,
+        source=source,
+        tuned_as=TUNED_AS,
+        made_of=(*made_of, options),
+    )
     task.gymnasium_spec = first.spec if api == "gymnasium" else None
     return task
