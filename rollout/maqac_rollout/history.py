@@ -58,7 +58,7 @@ class History(flax.struct.PyTreeNode):
         if not isinstance(timestep, TimeStep):
             raise ValueError(f"timestep must be a TimeStep, not {type(timestep).__name__}")
         rows = self.rows.replace(action=self.rows.action.at[-1].set(_as_features(action, mask)))
-        newest = Row(timestep.replace(metrics={}), jnp.zeros(mask.shape))
+        newest = Row(timestep.replace(metrics={}, cut=None), jnp.zeros(mask.shape))
         return self.replace(rows=append(rows, newest))
 
     def observation(self) -> Observation:

@@ -17,6 +17,7 @@ from maqac import envs, rollout
 from maqac.deployment.env_actions import env_actions
 from maqac_envs.hosted.interface import Interface
 from maqac_envs.hosted.tasks import rivals_in
+from maqac_rollout.history import History
 from tests.deployment.policies import random_policy
 from tests.hosted.outside import Aim
 from tests.probes import small
@@ -105,6 +106,16 @@ def test_an_agent_truncated_alone_passes_the_check_and_goes_back_through_the_ada
     while env.agents:
         cuts.append(list(env.step(dict.fromkeys(env.agents, 0))[3].values()))
     assert cuts == [[0, 0], [0, 0], [1, 0], [0], [0], [1]]
+
+
+def test_a_history_keeps_the_last_observation_of_an_agent_truncated_alone():
+    env, views = hosted(Shifts), {"obs": rollout.View(shift="-1:0")}
+    state, timestep = env.reset(KEY)
+    history, action = History.start(views, timestep.obs), jnp.zeros(2, int)
+    for _ in range(3):
+        state, timestep = env.step(KEY, state, action)
+        history = history.push(action, timestep)
+    assert history.observation().agent_state["obs"][0, :, 0].tolist() == [2, 3]
 
 
 def test_a_team_goes_on_without_the_agent_that_is_truncated():
