@@ -6,6 +6,8 @@ import json
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from maqac import settings
 from maqac.defaults.tuned import table_entry
 from maqac.learners import ALGORITHMS
@@ -21,6 +23,8 @@ Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
 _LONGEST_VALUE = 24
+_HASH_DIGITS = 6
+_CODE = "(code)"  # among the fingerprints, that of all which has no name of its own
 _FOLDERS = ("data", "init")
 
 
@@ -34,22 +38,23 @@ def group(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[I
 
 def task_labels(runs: Sequence[Run]) -> list[str]:
     """For each run, its env's name and the options and wrappers that differ within that name."""
-    options = [_options(run) for run in runs]
+    identities = [run.setup.env_identity for run in runs]
+    options = _texts([_options(run) for run in runs], identities)
     labels = _names([(run.setup.env.id, run.setup.env.source) for run in runs])
     for members in group(range(len(runs)), labels.__getitem__).values():
-        is_own = all(runs[i].setup.env.source for i in members)
-        for name in _differing([options[i] for i in members], absence_counts=is_own):
+        for name in _differing([options[i] for i in members], absence_counts=True):
             for i in members:
                 labels[i] += f" {name}={options[i][name]}" if name in options[i] else ""
         if len({tuple(runs[i].setup.env.wrapping) for i in members}) > 1:
             for i in members:
                 labels[i] += "".join(f" {_short_call(x)}" for x in runs[i].setup.env.wrapping)
-    return labels
+    return _told_apart(labels, [x.get(_CODE) for x in identities], " #")
 
 
 def method_labels(runs: Sequence[Run], tasks: Sequence[str]) -> list[str]:
     """For each run, its algorithm and the settings that differ between its runs on some task."""
-    texts = [{name: show(value) for name, value in run.settings.items()} for run in runs]
+    identities = [run.setup.method_identity for run in runs]
+    texts = _texts([run.settings for run in runs], identities)
     labels = _names([(run.setup.algorithm, run.setup.algorithm_source) for run in runs])
     for members in group(range(len(runs)), labels.__getitem__).values():
         by_task = group(members, tasks.__getitem__).values()
@@ -59,6 +64,7 @@ def method_labels(runs: Sequence[Run], tasks: Sequence[str]) -> list[str]:
             for part in by_task
             for name in _differing([texts[i] for i in part], absence_counts=is_own)
         }
+        exact, brief = dict.fromkeys(members, ""), dict.fromkeys(members, "")
         for name in sorted(varied):
             literal = {i: texts[i][name] for i in members if name in texts[i]}
             if name in _FOLDERS:
@@ -71,22 +77,62 @@ def method_labels(runs: Sequence[Run], tasks: Sequence[str]) -> list[str]:
             # Against n_step=1, a baseline of 3 on one task and 5 on another is one method. In a
             # sweep over 3 and 5 it is not, and "tuned" would only make more methods.
             for i, text in min(literal, relative, key=lambda x: len(set(x.values()))).items():
-                labels[i] += f" {name}={text}"
-    return labels
+                exact[i] += f" {name}={literal[i]}"
+                brief[i] += f" {name}={text}"
+        # Two runs on one task may each match another row of the tuned settings.
+        pools = any(len({brief[i] for i in x}) < len({exact[i] for i in x}) for x in by_task)
+        for i, suffix in (exact if pools else brief).items():
+            labels[i] += suffix
+    return _told_apart(labels, [x.get(_CODE) for x in identities], " #")
 
 
 def show(value: Any) -> str:
-    """Short text that is equal for equal values. Floats keep the digits that float32 does."""
-    if isinstance(value, float):
-        return str(int(value)) if value.is_integer() and abs(value) < 1e15 else f"{value:.6g}"
+    """Short text that is equal for equal values. A sweep's floats have been through float32."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return str(int(value))
+    if isinstance(value, float) and 1e-37 < abs(value) < 1e38:
+        return str(np.float32(value))
     text = value
     if not isinstance(value, str):
         text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     text = text.replace(f"{records.FROM_PYTHON} ", "")
     if len(text) <= _LONGEST_VALUE:
         return str(text)
-    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:_HASH_DIGITS]
     return f"...{value[-14:]}#{digest}" if isinstance(value, str) else f"#{digest}"
+
+
+def _texts(
+    values: Sequence[dict[str, Any]], identities: Sequence[dict[str, str]]
+) -> list[dict[str, str]]:
+    """Each run's values as texts that are equal where the things that they stand for are.
+
+    One dataset under two paths gets one text, and one path whose contents changed gets two.
+    """
+    texts = [{name: show(value) for name, value in own.items()} for own in values]
+    for name in {name for identity in identities for name in identity}:
+        members = [i for i, own in enumerate(texts) if name in own]
+        written = [texts[i][name] for i in members]
+        digests = _inferred(written, [identities[i].get(name) for i in members])
+        first = dict(reversed(list(zip(digests, written, strict=True))))
+        named = [first[x] if x else text for x, text in zip(digests, written, strict=True)]
+        for i, text in zip(members, _told_apart(named, digests, "#"), strict=True):
+            texts[i][name] = text
+    return texts
+
+
+def _told_apart(texts: Sequence[str], digests: Sequence[str | None], mark: str) -> list[str]:
+    """`texts`, with the start of its digest behind each one that stands for several things."""
+    pairs = list(zip(texts, _inferred(texts, digests), strict=True))
+    meanings = collections.Counter(text for text, _ in set(pairs))
+    return [f"{t}{mark}{x[:_HASH_DIGITS]}" if x and meanings[t] > 1 else t for t, x in pairs]
+
+
+def _inferred(texts: Sequence[str], digests: Sequence[str | None]) -> list[str | None]:
+    """A run that recorded no digest is known by its text alone, if that leaves no choice."""
+    known = group({x for x in zip(texts, digests, strict=True) if x[1]}, lambda x: x[0])
+    only = {text: pairs[0][1] for text, pairs in known.items() if len(pairs) == 1}
+    return [digest or only.get(text) for text, digest in zip(texts, digests, strict=True)]
 
 
 def _names(origins: Sequence[tuple[str | None, str | None]]) -> list[str]:
@@ -116,13 +162,13 @@ def _differing(texts: Sequence[dict[str, str]], *, absence_counts: bool) -> list
     return [name for name in sorted({k for text in texts for k in text}) if len(values(name)) > 1]
 
 
-def _options(run: Run) -> dict[str, str]:
+def _options(run: Run) -> dict[str, Any]:
     """A run from before an option existed had its default."""
     options = run.setup.env.options
     if run.setup.env_id in TASKS:
         options = TASKS[run.setup.env_id].defaults | options
         options = {k: x for k, x in options.items() if k not in (*WARP_OPTIONS, SIMULATOR)}
-    return {name: show(value) for name, value in options.items()}
+    return options
 
 
 def _tuned(run: Run, name: str) -> str | None:

@@ -1,7 +1,6 @@
 """Find run folders and read their two JSON files. No checkpoint is opened and no env is built."""
 
 import dataclasses
-import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,8 +8,12 @@ from typing import Any
 
 from maqac.runs.config.reading import contents, field, json_object, parsing
 from maqac.runs.config.setup import Setup, has_config, read_setup
+from maqac_envs.cores import free_memory
 
 _METRICS = "metrics.jsonl"
+_WEIGHTS = ("checkpoints", "policies")  # the folders of a run that need no search
+_LARGEST = 1e100
+_BYTES_PER_BYTE = 20  # of memory, for a file's lines as objects and as the report's tables
 
 Record = dict[str, Any]
 """One line of `metrics.jsonl`."""
@@ -45,9 +48,17 @@ def read_runs(roots: Sequence[Path]) -> tuple[list[Run], list[str]]:
     """Every run in or below `roots`, and warnings about those that have no evaluation."""
     runs: list[Run] = []
     warnings = []
-    for folder in find_folders(roots):
+    folders = find_folders(roots)
+    sizes = {x: (x / _METRICS).stat().st_size for x in folders if (x / _METRICS).is_file()}
+    if _BYTES_PER_BYTE * sum(sizes.values()) > free_memory():
+        largest = max(sizes, key=sizes.__getitem__)
+        raise ValueError(
+            f"{sum(sizes.values()) / 1e6:,.0f} MB of metrics do not fit in the free memory; "
+            f"the most are in {largest / _METRICS}"
+        )
+    for folder in folders:
         setup = read_setup(folder)
-        found = _read_metrics(folder, setup) if (folder / _METRICS).exists() else []
+        found = _read_metrics(folder, setup) if folder in sizes else []
         if not found:
             warnings.append(f"{folder} has no evaluation yet and is left out")
         elif len(found) < setup.cells:
@@ -65,7 +76,7 @@ def find_folders(roots: Sequence[Path]) -> list[Path]:
         if not root.is_dir():
             problem = "is a file" if root.exists() else "does not exist"
             raise ValueError(f"{root} {problem}; give a run folder, or a folder that holds some")
-        below = list(_walk(root, set()))
+        below = list(_walk(root))
         if not below:
             raise ValueError(f"there is no run folder in {root}; `maqac train` makes one")
         for folder in below:
@@ -73,24 +84,26 @@ def find_folders(roots: Sequence[Path]) -> list[Path]:
     return [found[place] for place in sorted(found)]
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    if (place := folder.resolve()) in seen:
-        return
-    seen.add(place)
-    with os.scandir(folder) as entries:
-        is_folder = {entry.name: entry.is_dir() for entry in entries}
-    is_run = _METRICS in is_folder or has_config(folder)
-    if is_run:
-        yield folder
-    for name in sorted(is_folder):
-        if is_folder[name] and not name.startswith(".") and not (is_run and name == "checkpoints"):
-            yield from _walk(folder / name, seen)
+def _walk(root: Path) -> Iterator[Path]:
+    """Without recursion, since folders may lie within one another to any depth."""
+    seen, waiting = set(), [root]
+    while waiting:
+        if (place := (folder := waiting.pop()).resolve()) in seen:
+            continue
+        seen.add(place)
+        with os.scandir(folder) as entries:
+            is_folder = {entry.name: entry.is_dir() for entry in entries}
+        if is_run := _METRICS in is_folder or has_config(folder):
+            yield folder
+        skipped = _WEIGHTS if is_run else ()
+        below = (x for x in is_folder if is_folder[x] and x[0] != "." and x not in skipped)
+        waiting += [folder / name for name in sorted(below, reverse=True)]
 
 
 def number(record: Record, key: str) -> float | None:
-    """The value of `key`, if it is a finite number."""
+    """The value of `key`, if it is a number that statistics can take without overflowing."""
     value = record.get(key)
-    return value if isinstance(value, int | float) and math.isfinite(value) else None
+    return value if isinstance(value, int | float) and abs(value) < _LARGEST else None
 
 
 def _read_metrics(folder: Path, setup: Setup) -> list[Run]:
@@ -110,8 +123,10 @@ def _read_metrics(folder: Path, setup: Setup) -> list[Run]:
 def _check(record: Record) -> None:
     field(record, "seed", int, "an integer")
     field(record, "step", int, "an integer")
-    if not math.isfinite(field(record, "wall_time", int | float, "a number")):
-        raise ValueError(f"wall_time must be finite, not {record['wall_time']}")
+    field(record, "wall_time", int | float, "a number")
+    for key in ("step", "wall_time"):
+        if number(record, key) is None:
+            raise ValueError(f"{key} must be finite and below {_LARGEST}, not {record[key]!s:.30}")
     field(record, "eval_return", int | float | None, "a number")
     for key, kind, expected in [("cell", int, "an integer"), ("sweep", dict, "an object")]:
         if key in record:

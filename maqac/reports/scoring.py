@@ -1,5 +1,6 @@
 """Make runs comparable: one metric, one run per seed, and one scale per task."""
 
+import collections
 import dataclasses
 import re
 from collections.abc import Sequence
@@ -9,11 +10,14 @@ import numpy as np
 
 from maqac.reports.labels import group, method_labels, task_labels
 from maqac.reports.reading import Record, Run, number
-from maqac.reports.statistics import Floats
+from maqac.reports.statistics import BYTES_PER_RUN, Floats
+from maqac_envs.cores import free_memory
 from maqac_envs.validation import require_known
 
 RETURN, SCORE = "eval_return", "eval_score"
 _NOT_METRICS = {"seed", "cell", "step", "wall_time"}
+_MOST_TASKS = 200  # each is a panel of one figure
+_MOST_METHODS = 1000  # every pair of them is compared
 
 
 class Point(NamedTuple):
@@ -82,6 +86,7 @@ def make_study(runs: Sequence[Run], metric: str) -> tuple[Study, list[str]]:
     runs = [_with_failure(run) for run in runs]
     tasks = task_labels(runs)
     methods = method_labels(runs, tasks)
+    _require_room(tasks, methods)
     warnings: list[str] = []
     scored = {}
     for task in sorted(set(tasks), key=_naturally):
@@ -98,6 +103,19 @@ def make_study(runs: Sequence[Run], metric: str) -> tuple[Study, list[str]]:
         counted = {method: chosen for method, chosen in counted.items() if chosen}
         scored[task] = _score(counted, metric, [runs[i] for i in members])
     return Study(metric, scored), warnings
+
+
+def _require_room(tasks: list[str], methods: list[str]) -> None:
+    """Each list has a label for every run."""
+    advice = "name fewer folders"
+    for kind, labels, most in [("tasks", tasks, _MOST_TASKS), ("methods", methods, _MOST_METHODS)]:
+        if (count := len(set(labels))) > most:
+            raise ValueError(f"a report takes at most {most:,} {kind}, not {count:,}; {advice}")
+    ((method, runs),) = collections.Counter(methods).most_common(1)
+    if runs * BYTES_PER_RUN > free_memory():
+        raise ValueError(
+            f"the {runs:,} runs of {method} are too many for the free memory; {advice}"
+        )
 
 
 def _has(record: Record, key: str) -> bool:

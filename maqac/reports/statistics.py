@@ -4,6 +4,7 @@ Scores come as one array per task. Shapes: N runs, R resamples, G points of a cu
 a row of counts, how often each run was drawn, so scores are sorted once and not once per resample.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,6 +16,7 @@ Floats = NDArray[np.float64]
 
 CONFIDENCE = 0.95
 RESAMPLES = 10_000
+BYTES_PER_RUN = 6 * 8 * RESAMPLES  # `iqm` holds this many arrays [R, N] of float64 at once
 
 
 class Estimate(NamedTuple):
@@ -35,9 +37,9 @@ def iqm_curve(scores: Sequence[Floats], *, resamples: int) -> list[Estimate]:
 
     Tasks weigh the same: each is repeated until all have equally many runs.
     """
-    sizes = [len(task) for task in scores]
+    sizes = tuple(len(task) for task in scores)
     common = math.lcm(*sizes)
-    counts = _resample(np.random.default_rng(0), sizes, resamples)
+    counts = _resample(sizes, resamples)
     weights = np.hstack([part * float(common // part.shape[1]) for part in counts])
     total = common * len(sizes)
     first, last = float(total // 4), float(total - total // 4)  # as `scipy.stats.trim_mean` cuts
@@ -45,32 +47,37 @@ def iqm_curve(scores: Sequence[Floats], *, resamples: int) -> list[Estimate]:
     for column in np.concatenate(scores).T:
         order = np.argsort(column)
         kept = np.diff(weights[:, order].cumsum(axis=1).clip(first, last), prepend=first)
-        estimates.append(_estimate((kept * column[order]).sum(axis=1) / (last - first), sizes))
+        estimates.append(_estimate((kept * column[order]).sum(axis=1) / (last - first)))
     return estimates
 
 
 def improvement(ours: Sequence[Floats], theirs: Sequence[Floats]) -> Estimate:
     """The mean over tasks of P(X > Y) + P(X = Y) / 2, for a run X of ours and Y of theirs."""
-    generator = np.random.default_rng(0)
-    total = np.zeros(1 + RESAMPLES)
-    for x, y in zip(ours, theirs, strict=True):
+    sizes = tuple(len(task) for pair in zip(ours, theirs, strict=True) for task in pair)
+    counts = _resample(sizes, RESAMPLES)
+    total = np.zeros(len(counts[0]))
+    for x, y, x_counts, y_counts in zip(ours, theirs, counts[::2], counts[1::2], strict=True):
         wins = (np.sign(x[:, None] - y) + 1) / 2
-        x_counts, y_counts = _resample(generator, wins.shape, RESAMPLES)
         total += (x_counts @ wins * y_counts).sum(axis=1) / wins.size
-    return _estimate(total / len(ours), [len(task) for task in (*ours, *theirs)])
+    return _estimate(total / len(ours))
 
 
-def _resample(generator: np.random.Generator, sizes: Sequence[int], resamples: int) -> list[Floats]:
-    """For each size N, counts [1 + R, N] of N draws. Row 0 is the sample itself."""
+@functools.lru_cache(maxsize=1)  # most pairs of methods have the same numbers of seeds
+def _resample(sizes: tuple[int, ...], resamples: int) -> list[Floats]:
+    """For each size N, counts [1 + R, N] of N draws. Row 0 is the sample itself.
+
+    With one run on some task R is 0: every resample would repeat that run, as if it were certain.
+    """
+    generator, resamples = np.random.default_rng(0), resamples * (min(sizes) > 1)
     return [
         np.vstack([np.ones(size), generator.multinomial(size, np.ones(size) / size, resamples)])
         for size in sizes
     ]
 
 
-def _estimate(values: Floats, sizes: Sequence[int]) -> Estimate:
+def _estimate(values: Floats) -> Estimate:
     """From the statistic [1 + R] of the sample and of its resamples."""
-    if min(sizes) < 2:  # every resample would repeat that run, as if it were certain
+    if len(values) == 1:
         return Estimate(float(values[0]))
     low, high = np.quantile(values[1:], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     return Estimate(float(values[0]), float(low), float(high))

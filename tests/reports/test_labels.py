@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -5,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from maqac.reports.labels import method_labels, task_labels
+from maqac.reports.reading import read_runs
 from maqac.runs.migrations import migrate
 from tests.reports.folders import DATA, study_of, write_run, write_sweep
 
@@ -104,3 +107,55 @@ def test_the_same_experiment_in_formats_1_and_2_is_one_method_on_one_task():
     config["env"]["options"] |= {"partition": None, "obs": "state", "render_size": 64}
     Path("new/config.json").write_text(json.dumps(config))
     assert labels() == {"mamujoco-halfcheetah-2x3": ["masac"]}
+
+
+def relabelled(label, *identities, **config):
+    """The labels of runs that differ only in their fingerprints and in their `config`'s lists."""
+    for seed in range(len(identities)):
+        write_run(str(seed), seed=seed, **{key: values[seed] for key, values in config.items()})
+    runs = read_runs([Path()])[0]
+    for run, own in zip(runs, identities, strict=True):
+        run.setup = dataclasses.replace(run.setup, env_identity=own, method_identity=own)
+    return task_labels(runs) if label == "task" else method_labels(runs, ["one"] * len(runs))
+
+
+A, B = "a" * 12, "b" * 12
+
+
+@pytest.mark.parametrize(("label", "name"), [("task", "smax-3m"), ("method", "masac")])
+@pytest.mark.parametrize(
+    ("digests", "endings"),
+    [
+        ([A, A, None], ["", "", ""]),
+        ([A, B, A, None], [" #aaaaaa", " #bbbbbb", " #aaaaaa", ""]),
+    ],
+)
+def test_only_unlike_code_under_one_name_gets_a_hash(label, name, digests, endings):
+    identities = [{"(code)": x} if x else {} for x in digests]
+    assert relabelled(label, *identities) == [name + ending for ending in endings]
+
+
+def test_data_is_known_by_its_contents_and_named_by_its_path():
+    identities = {"data": A}, {"data": A}, {"data": B}, {}
+    found = relabelled("method", *identities, data=["/x", "/copy", "/x", None])
+    assert found == [f"masac data={x}" for x in ("/x#aaaaaa", "/x#aaaaaa", "/x#bbbbbb", "null")]
+
+
+def test_an_option_that_only_one_run_was_given_names_a_task():
+    write_run("a", env="gymnasium:Pendulum-v1")
+    write_run("b", env="gymnasium:Pendulum-v1", options={"g": 5})
+    assert [name.partition("Pendulum-v1")[2] for name in labels()] == ["", " g=5"]
+
+
+def test_floats_that_float32_tells_apart_are_two_methods():
+    for gamma in (0.9999991, 0.9999993):
+        write_run(str(gamma), settings={"gamma": gamma})
+    assert labels() == {"smax-3m": ["masac gamma=0.9999991", "masac gamma=0.9999993"]}
+
+
+def test_two_rows_of_tuned_settings_on_one_task_are_not_both_called_tuned():
+    for num_envs, updates in [(64, 8), (32, 4)]:
+        trainer = {"num_envs": num_envs, "updates_per_step": updates}
+        own = {"actor_average": 2000, "critic_bins": 51} if num_envs == 64 else {}
+        write_run(str(num_envs), env="my-robot", settings=own, trainer=trainer)
+    assert len(labels()["my-robot"]) == 2
