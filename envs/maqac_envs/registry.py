@@ -9,7 +9,6 @@ from typing import Any
 from maqac_envs import factories, plugins
 from maqac_envs.adapters import jaxmarl_tasks
 from maqac_envs.adapters.jaxmarl import make_built_in
-from maqac_envs.adapters.jaxmarl_tasks import SIMULATOR
 from maqac_envs.factories import Factory
 from maqac_envs.hosted import tasks as hosted
 from maqac_envs.mujoco import newt
@@ -27,7 +26,7 @@ from maqac_envs.mujoco.walker import Walker
 from maqac_envs.physics import resolve_engine
 from maqac_envs.rendering.camera import require_size
 from maqac_envs.rendering.pixels import Pixels
-from maqac_envs.tasks import Task as Task
+from maqac_envs.tasks import Task
 from maqac_envs.traffic import task as traffic
 from maqac_envs.types import Env
 from maqac_envs.validation import require_known
@@ -219,19 +218,6 @@ def make_given(name: str, engine: str, options: dict[str, Any]) -> Task:
     if name in TASKS or hosted.is_name(name):
         return make(name, engine=engine, **options)
     return factories.build(*look_up(name), engine, options)
-
-
-def make_for_training(name: str, engine: str, options: dict[str, Any]) -> Task:
-    """`make_given`, on the faster simulator where there is a choice."""
-    return make_given(name, engine, options | training_options(name, options))
-
-
-def training_options(id: str | None, options: dict[str, Any]) -> dict[str, Any]:
-    """What training adds to a task's `options`: a standard SMAX battle is played by our own."""
-    if id not in TASKS or SIMULATOR not in (known := TASKS[id].defaults):
-        return {}
-    is_standard = options.keys() <= known.keys() and not jaxmarl_tasks.recorded(id, options)
-    return {SIMULATOR: "maqac"} if is_standard else {}
 
 
 def _refuse_in_family(name: str, known: list[str]) -> None:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import jax
 
 from maqac_envs.records import source_of
-from maqac_envs.registry import TASKS, Task, make, registered
+from maqac_envs.registry import TASKS, make, registered
 from maqac_envs.smax import MAPS
+from maqac_envs.tasks import Task
 from maqac_envs.types import ArrayTree
 
 _HEADER = ("Task", "Agents", "Actions", "Kind", "Obs", "State", "Steps", "Opt")

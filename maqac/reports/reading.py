@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from maqac.runs.config.reading import contents, field, json_object, parsing
+from maqac.runs.config.files import contents, field, json_object, parsing
 from maqac.runs.config.setup import Setup, has_config, read_setup
 from maqac_envs.cores import free_memory
 

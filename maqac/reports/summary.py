@@ -50,7 +50,7 @@ def _over_tasks(study: Study) -> Iterator[Row]:
 def _improvements(study: Study) -> Iterator[Row]:
     """Each pair once, over the tasks that both have. Only order matters, so scale does not."""
     for method, other in itertools.combinations(study.methods, 2):
-        shared = [task for task in study.tasks.values() if {method, other} <= set(task.trials)]
+        shared = [x for x in study.tasks.values() if method in x.trials and other in x.trials]
         if shared:
             ours, theirs = ([task.scores(name) for task in shared] for name in (method, other))
             estimate = _named("probability", statistics.improvement(ours, theirs))

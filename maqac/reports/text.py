@@ -1,5 +1,6 @@
 """The summary as tables for a terminal. Lines are never wrapped or cut, so they can be searched."""
 
+import collections
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -53,10 +54,10 @@ def _improvement(pairs: list[Row]) -> str:
     footer = ""
     if len(pairs) > _MOST_PAIRS:
         both = [*pairs, *map(_reversed, pairs)]
-        leader = max(
-            dict.fromkeys(pair["method"] for pair in both),
-            key=lambda name: sum(p["probability"] - 0.5 for p in both if p["method"] == name),
-        )
+        leads: dict[str, float] = collections.defaultdict(float)
+        for pair in both:
+            leads[pair["method"]] += pair["probability"] - 0.5
+        leader = max(leads, key=leads.__getitem__)
         shown = [pair for pair in both if pair["method"] == leader]
         footer = f"\nimprovement.csv has all {len(pairs)} pairs"
     title = "Probability of improvement, on the tasks that both have"

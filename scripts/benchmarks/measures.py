@@ -17,11 +17,15 @@ _BATTLES = "smax-3m", "smax-10m_vs_11m"
 _ON_HOST = "gymnasium:CartPole-v1", "gymnasium:Hopper-v5"
 _STEPS = 100_000
 _FEWEST_STEPS = 512
+_FEW_ROLLOUTS = 32_768  # steps, for a learner that collects a whole rollout before it learns
 
 
-def train(bench: Bench, *flags: Any, tasks: tuple[str, str] = _ROBOTS, out: str = "run") -> Timing:
-    steps = bench.scaled(_STEPS, _FEWEST_STEPS)
-    return _train(bench, out, "--env", bench.pick(*tasks), "--steps", steps, *flags)
+def train(*flags: Any, tasks: tuple[str, str] = _ROBOTS, fewest: int = _FEWEST_STEPS) -> Measure:
+    def measure(bench: Bench) -> Timing:
+        steps = bench.scaled(_STEPS, fewest)
+        return _train(bench, "run", "--env", bench.pick(*tasks), "--steps", steps, *flags)
+
+    return measure
 
 
 def _train(bench: Bench, out: str, *flags: Any) -> Timing:
@@ -114,24 +118,17 @@ _JAXMARLS_SIZES = (
 FEATURES: dict[str, Measure] = {
     "start-cold": partial(start, cached=False),
     "start-cached": partial(start, cached=True),
+    **{f"train-{x}": train("--algo", x) for x in ("masac", "hasac", "isac", "matd3", "maddpg")},
+    **{f"train-{x}": train("--algo", x, fewest=_FEW_ROLLOUTS) for x in ("mappo", "ippo")},
+    **{f"train-{x}": train("--algo", x, tasks=_BATTLES) for x in ("vdn", "qmix")},
+    **{f"train-{x}": partial(imitate, learner=x) for x in ("bc", "gail")},
     **{
-        f"train-{name}": lambda bench, name=name: train(bench, "--algo", name)
-        for name in ("masac", "hasac", "isac", "matd3", "maddpg", "mappo", "ippo")
+        f"recurrent-{x}": train("--algo", x, *_JAXMARLS_SIZES, tasks=_BATTLES, fewest=_FEW_ROLLOUTS)
+        for x in ("mappo", "ippo")
     },
-    **{
-        f"train-{name}": lambda bench, name=name: train(bench, "--algo", name, tasks=_BATTLES)
-        for name in ("vdn", "qmix")
-    },
-    **{f"train-{name}": partial(imitate, learner=name) for name in ("bc", "gail")},
-    **{
-        f"recurrent-{name}": lambda bench, name=name: train(
-            bench, "--algo", name, *_JAXMARLS_SIZES, tasks=_BATTLES
-        )
-        for name in ("mappo", "ippo")
-    },
-    "sweep": lambda bench: train(bench, "--seeds", 8),
-    "views": lambda bench: train(bench, "--history", 4),
-    "host": partial(train, tasks=_ON_HOST),
+    "sweep": train("--seeds", 8),
+    "views": train("--history", 4),
+    "host": train(tasks=_ON_HOST),
     "replay": replay,
     "python-train": program("train", *_ROBOTS, _STEPS),
     "python-trainer": program("trainer", *_ROBOTS, _STEPS),

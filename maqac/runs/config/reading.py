@@ -10,11 +10,7 @@ from maqac import settings
 from maqac.learners import Algorithm, registry
 from maqac.runs.cells import Cell
 from maqac.runs.config.env import StoredEnv, observation_of
-from maqac.runs.config.files import contents as contents
-from maqac.runs.config.files import field as field
-from maqac.runs.config.files import json_object as json_object
-from maqac.runs.config.files import parsing as parsing
-from maqac.runs.config.files import whole
+from maqac.runs.config.files import parsing, whole
 from maqac.runs.config.learner import StoredLearner
 from maqac.runs.config.record import FILENAME, StoredRun
 from maqac_envs import Env, EnvSpec, Observation, layouts, records
