@@ -54,6 +54,14 @@ def test_the_cores_are_those_of_the_cpu_quota(container, own, files, expected):
     assert cores.usable_cores() == expected
 
 
+@pytest.mark.parametrize(("given", "expected"), [({}, "2"), ({"PJRT_NPROC": "5"}, "5")])
+def test_xla_is_told_the_quota_unless_the_user_has_chosen(container, monkeypatch, given, expected):
+    container("0::/", {"cpu.max": "200000 100000"})
+    monkeypatch.setattr(cores.os, "environ", variables := dict(given))
+    cores.limit_xla_threads()
+    assert variables == {"PJRT_NPROC": expected}
+
+
 @pytest.mark.parametrize(
     ("own", "file"),
     [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")],

@@ -9,8 +9,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 
@@ -24,8 +22,16 @@ def usable_cores() -> int:
     return min([_visible_cores(), *(math.ceil(x / period) for x, period in quotas if x > 0)])
 
 
+def limit_xla_threads() -> None:
+    """XLA sizes its threads by the affinity alone. This must come before JAX first computes."""
+    if (cores := usable_cores()) < _visible_cores() and "NPROC" not in os.environ:
+        os.environ.setdefault("PJRT_NPROC", str(cores))
+
+
 def free_memory() -> int:
     """The bytes that this process can still take, given its cgroups' limits and `ulimit -v`."""
+    import psutil  # which `import maqac` need not wait for
+
     process = psutil.Process()
     held = process.memory_info()
     limits = [
@@ -57,8 +63,3 @@ def _cgroup_numbers(controller: str, *filenames: str) -> Iterator[list[int]]:
             with contextlib.suppress(OSError, ValueError):  # absent, or "max"
                 texts = [(root / folder / filename).read_text() for filename in filenames]
                 yield [int(word) for text in texts for word in text.split()]
-
-
-# XLA sizes its threads by the affinity alone, unless this is set before JAX first computes.
-if usable_cores() < _visible_cores() and "NPROC" not in os.environ:
-    os.environ.setdefault("PJRT_NPROC", str(usable_cores()))

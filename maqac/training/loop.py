@@ -1,24 +1,17 @@
 """The order of training: the one warm-up and the one loop, over steps that a driver supplies.
 
-`OneProgram` traces them, for `Trainer.run`. The drivers of `maqac train` on a CPU call them as
-programs of their own, on two threads.
+The driver of `Trainer.run` traces them into one program. Those of `maqac train` on a CPU call
+them as programs of their own, on two threads.
 """
 
-import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-import jax
-import optax
 from jax import Array
 
-from maqac.training import sharding
 from maqac.training.metrics import Metrics
-from maqac.training.state import Drawn, TrainState, placed
+from maqac.training.state import Drawn, TrainState
 from maqac_envs.types import ArrayTree
-
-if TYPE_CHECKING:
-    from maqac.training.trainer import Trainer
 
 Carry = TypeVar("Carry")
 Learned = tuple[ArrayTree, Metrics]
@@ -75,32 +68,3 @@ def train(driver: Driver, state: TrainState, iterations: int | Array) -> tuple[T
     carry = state, drawn, learner, driver.no_sums(learner, drawn)
     state, _, learner, sums = driver.repeat(iterations, iterate, carry)
     return state.replace(learner=learner), sums
-
-
-@dataclasses.dataclass(frozen=True)
-class OneProgram:
-    """The driver that is traced."""
-
-    trainer: "Trainer"
-
-    def repeat(self, times: Any, body: Callable[[Any, Any], Any], carry: Any) -> Any:
-        return jax.lax.fori_loop(0, times, body, carry)
-
-    def collect(self, state: TrainState, learner: ArrayTree, warming_up: bool) -> TrainState:
-        state = self.trainer.collect(state.replace(learner=learner), warming_up=warming_up)
-        return placed(self.trainer, state).replace(learner=None)
-
-    def draw(self, state: TrainState) -> Drawn:
-        drawn: Drawn = self.trainer.draw(state)
-        return drawn
-
-    def learn(self, learner: ArrayTree, drawn: Drawn, sums: Metrics) -> Callable[[], Learned]:
-        learner, metrics = self.trainer.learn(learner, drawn)
-        if (devices := self.trainer.devices) is not None:
-            learner = jax.lax.with_sharding_constraint(learner, sharding.replicated(devices))
-        return lambda: (learner, optax.tree.add(sums, metrics))
-
-    def no_sums(self, learner: ArrayTree, drawn: Drawn) -> Metrics:
-        shapes = jax.eval_shape(type(self.trainer).learn, self.trainer, learner, drawn)[1]
-        zeros: Metrics = optax.tree.zeros_like(shapes)
-        return zeros

@@ -2,24 +2,19 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
-import flax.struct
 import jax
 import optax
-from flax.core import FrozenDict
 from jax import Array
 from jax.typing import ArrayLike
 
-from maqac import settings
-from maqac.experience import Experience, Sizes
-from maqac.learners import Algorithm
-from maqac.learners.subclassing import Node, require_overrides
 from maqac.training import loop, sharding, warm_start
 from maqac.training.metrics import Metrics, episode_totals, learners_means, report
 from maqac.training.normalization import Normalizer
 from maqac.training.policy import Policy
+from maqac.training.setup import Setup, input_views
 from maqac.training.state import (
     Drawn,
     TrainState,
@@ -28,19 +23,17 @@ from maqac.training.state import (
     learners_obs,
     placed,
 )
-from maqac_envs import Env, keys
+from maqac_envs import keys
 from maqac_envs.hosted.env import interface_of
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
 from maqac_rollout import Row, row_checks, streams
 from maqac_rollout.collection import CollectorState, Turn
-from maqac_rollout.history import last_steps, team_views
 from maqac_rollout.packing import Packed
-from maqac_rollout.stepping import Answer, stepper_of
-from maqac_rollout.views import Views
+from maqac_rollout.stepping import Answer
 
 
-class Trainer(Node):
+class Trainer(Setup):
     """Trains `algorithm` on `env`. `init` and `run` are pure: jit them, vmap them.
 
     An iteration has three steps: `collect`, `draw` and `learn`. The algorithm's `experience`
@@ -56,60 +49,6 @@ class Trainer(Node):
     `devices`, such as `jax.devices()`, share the envs, the replay and each batch. Each samples
     from its own envs' rows, and all hold the same weights, moved by the whole batch's gradient.
     """
-
-    env: Env = flax.struct.field(pytree_node=False)
-    algorithm: Algorithm
-    _: dataclasses.KW_ONLY
-    num_envs: int = settings.count(32, "how many copies of the env are stepped side by side")
-    updates_per_step: int = settings.count(
-        4, "how many updates are made each time that all the envs have made one step"
-    )
-    batch_size: int = settings.count(128, "how many transitions each update learns from")
-    n_step: int = settings.count(
-        3,
-        "how many real rewards a target adds up before it uses the critic's estimate for the rest",
-        maximum=10_000,
-    )
-    replay_size: int = settings.count(
-        100_000, "how many env steps the replay buffer holds, over all envs together"
-    )
-    warmup_steps: int = settings.count(
-        6400, "env steps with random actions that fill the replay before learning starts", minimum=0
-    )
-    stagger_episodes: bool = settings.switch(
-        True,
-        "cut each env's first episode short at a different step, so that the envs do not all reset "
-        "at the same time",
-    )
-    ramp_steps: int = settings.count(
-        0,
-        "start with training episodes of a twentieth of the time limit, and let them grow to the "
-        "full limit over this many env steps; 0 turns this off",
-        minimum=0,
-    )
-    normalize_observations: bool = settings.switch(
-        True, "scale each observed feature to mean 0 and standard deviation 1"
-    )
-    normalize_rewards: bool = settings.switch(
-        True,
-        "learn from rewards divided by their root mean square; reported returns are not scaled",
-    )
-    history: int = settings.count(
-        1,
-        "how many of its latest observations an agent sees: with 4, it sees the last four and the "
-        "three actions between them",
-        maximum=1000,
-    )
-    views: Views | None = flax.struct.field(pytree_node=False, default=None)
-    data: Row | Packed | None = None  # `maqac.train` checks its rows and packs them
-    initial_policy: Policy | None = None
-    devices: sharding.Devices | None = flax.struct.field(pytree_node=False, default=None)
-
-    def __post_init__(self) -> None:
-        if isinstance(self.views, Mapping) and not isinstance(self.views, FrozenDict):
-            object.__setattr__(self, "views", FrozenDict(self.views))  # part of jit's cache key
-        if isinstance(self.devices, list):
-            object.__setattr__(self, "devices", tuple(self.devices))
 
     def init(self, key: Array) -> TrainState:
         """Reset the envs, make the networks and collect the warm-up."""
@@ -174,57 +113,6 @@ class Trainer(Node):
         )
         return learner, learners_means(metrics)
 
-    def validate(self) -> None:
-        """Raise ValueError for a setting out of range. `init` and `run` call this."""
-        if not isinstance(self.env, Env):
-            raise ValueError(f"env must be an Env, such as envs.make(id) gives, not {self.env!r}")
-        if not isinstance(self.algorithm, Algorithm):
-            raise ValueError(f"algorithm must be one like maqac.MASAC(), not {self.algorithm!r}")
-        settings.validate(self)
-        settings.validate(self.algorithm)
-        require_overrides(self.algorithm)
-        self.algorithm.require_env(self.env)
-        if not isinstance(self.experience, Experience):
-            raise ValueError(
-                f"experience() must return one like maqac.experience.Transitions(), "
-                f"not {self.experience!r}"
-            )
-        if self.views is not None and self.history != 1:
-            raise ValueError("history is short for a set of views: give history or views, not both")
-        if self.algorithm.reads_entities and input_views(self) is not None:
-            raise ValueError(
-                "an entity network reads the env's own observation, and no history or views; "
-                "use memory=gru for the past, or network=mlp"
-            )
-        if self.data is not None and not isinstance(self.data, Packed):
-            streams.require_rows(self.data)
-        if self.initial_policy is not None:
-            warm_start.require_source(self.initial_policy, input_views(self))
-        stepper_of(self.env)  # which refuses wrappers that it cannot apply
-        if self.env.on_host and self.devices is not None:
-            raise ValueError("an env that runs on the host serves one device; leave devices out")
-        if self.devices is not None:
-            sharding.validate(self.devices, num_envs=self.num_envs)
-        rows = self.data.rows if isinstance(self.data, Packed) else self.data
-        self.experience.validate(self.sizes, rows)
-
-    @property
-    def experience(self) -> Experience:
-        """How the algorithm wants its rows collected and read."""
-        return self.algorithm.experience()
-
-    @property
-    def sizes(self) -> Sizes:
-        """The settings that `experience` reads."""
-        names = {field.name for field in dataclasses.fields(Sizes)} - {"views", "devices"}
-        own = {name: getattr(self, name) for name in names}
-        return Sizes(**own, views=input_views(self), devices=len(self.devices or [0]))
-
-    @property
-    def warmup_iterations(self) -> int:
-        """How often `init` calls `collect`."""
-        return self.experience.warmup_iterations(self.sizes)
-
     def _ready(self) -> "Trainer":
         """Checked, and with `data` in the env's own layout."""
         self.validate()
@@ -237,12 +125,12 @@ class Trainer(Node):
 
     @jax.jit
     def _init(self, key: Array) -> TrainState:
-        state = loop.warm_up(loop.OneProgram(self), self._start(key), self.warmup_iterations)
+        state = loop.warm_up(_OneProgram(self), self._start(key), self.warmup_iterations)
         return placed(self, state)
 
     @jax.jit
     def _run(self, state: TrainState, iterations: Array) -> tuple[TrainState, Metrics]:
-        state, sums = loop.train(loop.OneProgram(self), state, iterations)
+        state, sums = loop.train(_OneProgram(self), state, iterations)
         ended, metrics = report(state.ended, sums, iterations)
         return placed(self, state.replace(ended=ended)), metrics
 
@@ -281,6 +169,35 @@ class Trainer(Node):
         )
 
 
+@dataclasses.dataclass(frozen=True)
+class _OneProgram:
+    """The `loop.Driver` that is traced."""
+
+    trainer: Trainer
+
+    def repeat(self, times: Any, body: Callable[[Any, Any], Any], carry: Any) -> Any:
+        return jax.lax.fori_loop(0, times, body, carry)
+
+    def collect(self, state: TrainState, learner: ArrayTree, warming_up: bool) -> TrainState:
+        state = self.trainer.collect(state.replace(learner=learner), warming_up=warming_up)
+        return placed(self.trainer, state).replace(learner=None)
+
+    def draw(self, state: TrainState) -> Drawn:
+        drawn: Drawn = self.trainer.draw(state)
+        return drawn
+
+    def learn(self, learner: ArrayTree, drawn: Drawn, sums: Metrics) -> Callable[[], loop.Learned]:
+        learner, metrics = self.trainer.learn(learner, drawn)
+        if (devices := self.trainer.devices) is not None:
+            learner = jax.lax.with_sharding_constraint(learner, sharding.replicated(devices))
+        return lambda: (learner, optax.tree.add(sums, metrics))
+
+    def no_sums(self, learner: ArrayTree, drawn: Drawn) -> Metrics:
+        shapes = jax.eval_shape(Trainer.learn, self.trainer, learner, drawn)[1]
+        zeros: Metrics = optax.tree.zeros_like(shapes)
+        return zeros
+
+
 def policy_of(trainer: Trainer, learner: ArrayTree, normalizer: Normalizer) -> Policy:
     views, interface = input_views(trainer), interface_of(trainer.env)
     return Policy(trainer.algorithm, learner, normalizer, views=views, interface=interface)
@@ -298,12 +215,6 @@ def after_envs(
     """The rest of that step, which reads no weights."""
     stepped = collector_of(trainer).record(state.collector, turn, answer, first_memory)
     return trainer._store(state, *stepped)
-
-
-def input_views(trainer: Trainer) -> Views | None:
-    """The views that the learner gets; None if it gets the env's observation as it is."""
-    views = last_steps(trainer.history) if trainer.views is None else trainer.views
-    return None if views is None else team_views(views)
 
 
 def starts_at_random(trainer: Trainer) -> bool:

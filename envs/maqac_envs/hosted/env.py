@@ -118,13 +118,9 @@ class HostEnv(Env):
         return answer
 
 
-def host_of(env: Env) -> HostEnv | None:
-    """The env on the host that `env` is, or wraps."""
-    return next((x for x in layers(env) if isinstance(x, HostEnv)), None)
-
-
 def interface_of(env: Env) -> Interface | None:
-    return host.blueprint.interface if (host := host_of(env)) else None
+    """That of the outside env that `env` is, or wraps."""
+    return next((x.blueprint.interface for x in layers(env) if isinstance(x, HostEnv)), None)
 
 
 def new_seed(key: Array) -> Array:

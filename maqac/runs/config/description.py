@@ -17,7 +17,7 @@ from maqac.runs.config.learner import StoredLearner
 from maqac.runs.config.record import FILENAME, StoredRun, read_written
 from maqac.runs.options import LIMITS
 from maqac.runs.plan import Plan
-from maqac.training.trainer import input_views
+from maqac.training.setup import input_views
 from maqac.version import __version__
 from maqac_envs.files import write_atomically
 from maqac_rollout import views

@@ -1,0 +1,135 @@
+"""What is to be trained, with which settings, and whether they fit together."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import flax.struct
+from flax.core import FrozenDict
+
+from maqac import settings
+from maqac.experience import Experience, Sizes
+from maqac.learners import Algorithm
+from maqac.learners.subclassing import Node, require_overrides
+from maqac.training import sharding, warm_start
+from maqac.training.policy import Policy
+from maqac_envs import Env
+from maqac_rollout import Row, streams
+from maqac_rollout.history import last_steps, team_views
+from maqac_rollout.packing import Packed
+from maqac_rollout.stepping import stepper_of
+from maqac_rollout.views import Views
+
+
+class Setup(Node):
+    """The fields of a `Trainer`, which describes them."""
+
+    env: Env = flax.struct.field(pytree_node=False)
+    algorithm: Algorithm
+    _: dataclasses.KW_ONLY
+    num_envs: int = settings.count(32, "how many copies of the env are stepped side by side")
+    updates_per_step: int = settings.count(
+        4, "how many updates are made each time that all the envs have made one step"
+    )
+    batch_size: int = settings.count(128, "how many transitions each update learns from")
+    n_step: int = settings.count(
+        3,
+        "how many real rewards a target adds up before it uses the critic's estimate for the rest",
+        maximum=10_000,
+    )
+    replay_size: int = settings.count(
+        100_000, "how many env steps the replay buffer holds, over all envs together"
+    )
+    warmup_steps: int = settings.count(
+        6400, "env steps with random actions that fill the replay before learning starts", minimum=0
+    )
+    stagger_episodes: bool = settings.switch(
+        True,
+        "cut each env's first episode short at a different step, so that the envs do not all reset "
+        "at the same time",
+    )
+    ramp_steps: int = settings.count(
+        0,
+        "start with training episodes of a twentieth of the time limit, and let them grow to the "
+        "full limit over this many env steps; 0 turns this off",
+        minimum=0,
+    )
+    normalize_observations: bool = settings.switch(
+        True, "scale each observed feature to mean 0 and standard deviation 1"
+    )
+    normalize_rewards: bool = settings.switch(
+        True,
+        "learn from rewards divided by their root mean square; reported returns are not scaled",
+    )
+    history: int = settings.count(
+        1,
+        "how many of its latest observations an agent sees: with 4, it sees the last four and the "
+        "three actions between them",
+        maximum=1000,
+    )
+    views: Views | None = flax.struct.field(pytree_node=False, default=None)
+    data: Row | Packed | None = None  # `maqac.train` checks its rows and packs them
+    initial_policy: Policy | None = None
+    devices: sharding.Devices | None = flax.struct.field(pytree_node=False, default=None)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.views, Mapping) and not isinstance(self.views, FrozenDict):
+            object.__setattr__(self, "views", FrozenDict(self.views))  # part of jit's cache key
+        if isinstance(self.devices, list):
+            object.__setattr__(self, "devices", tuple(self.devices))
+
+    def validate(self) -> None:
+        """Raise ValueError for a setting out of range. `init` and `run` call this."""
+        if not isinstance(self.env, Env):
+            raise ValueError(f"env must be an Env, such as envs.make(id) gives, not {self.env!r}")
+        if not isinstance(self.algorithm, Algorithm):
+            raise ValueError(f"algorithm must be one like maqac.MASAC(), not {self.algorithm!r}")
+        settings.validate(self)
+        settings.validate(self.algorithm)
+        require_overrides(self.algorithm)
+        self.algorithm.require_env(self.env)
+        if not isinstance(self.experience, Experience):
+            raise ValueError(
+                f"experience() must return one like maqac.experience.Transitions(), "
+                f"not {self.experience!r}"
+            )
+        if self.views is not None and self.history != 1:
+            raise ValueError("history is short for a set of views: give history or views, not both")
+        if self.algorithm.reads_entities and input_views(self) is not None:
+            raise ValueError(
+                "an entity network reads the env's own observation, and no history or views; "
+                "use memory=gru for the past, or network=mlp"
+            )
+        if self.data is not None and not isinstance(self.data, Packed):
+            streams.require_rows(self.data)
+        if self.initial_policy is not None:
+            warm_start.require_source(self.initial_policy, input_views(self))
+        stepper_of(self.env)  # which refuses wrappers that it cannot apply
+        if self.env.on_host and self.devices is not None:
+            raise ValueError("an env that runs on the host serves one device; leave devices out")
+        if self.devices is not None:
+            sharding.validate(self.devices, num_envs=self.num_envs)
+        rows = self.data.rows if isinstance(self.data, Packed) else self.data
+        self.experience.validate(self.sizes, rows)
+
+    @property
+    def experience(self) -> Experience:
+        """How the algorithm wants its rows collected and read."""
+        return self.algorithm.experience()
+
+    @property
+    def sizes(self) -> Sizes:
+        """The settings that `experience` reads."""
+        names = {field.name for field in dataclasses.fields(Sizes)} - {"views", "devices"}
+        own = {name: getattr(self, name) for name in names}
+        return Sizes(**own, views=input_views(self), devices=len(self.devices or [0]))
+
+    @property
+    def warmup_iterations(self) -> int:
+        """How often `init` calls `collect`."""
+        return self.experience.warmup_iterations(self.sizes)
+
+
+def input_views(trainer: Setup) -> Views | None:
+    """The views that the learner gets; None if it gets the env's observation as it is."""
+    views = last_steps(trainer.history) if trainer.views is None else trainer.views
+    return None if views is None else team_views(views)
