@@ -179,6 +179,13 @@ def test_rivals_are_known_by_their_rewards_and_not_by_their_names(make, are_riva
     assert (rivals_in(make()) is not None) == are_rivals
 
 
+@pytest.mark.parametrize("name", ["vdn", "qmix"])
+def test_one_value_is_refused_for_rivals_alone(name):
+    with pytest.raises(ValueError, match="team_reward"):
+        maqac.make_trainer(paying(lambda _, a, b: (a - b, b - a)), name)
+    assert maqac.make_trainer(paying(lambda _, a, b: (a, b)), name).env.spec.num_agents == 2
+
+
 BOXES = [
     spaces.Box(-0.1, 0.3, (1,), np.float64),
     spaces.Box(0.1, np.inf, (2,), np.float64),
