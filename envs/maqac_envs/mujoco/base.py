@@ -114,6 +114,11 @@ class Robot(Env):
     def spec(self) -> EnvSpec:
         return EnvSpec(num_agents=1, action_size=self.model.nu)
 
+    def require_deterministic(self) -> None:
+        """Refuse an engine that may round differently from one run to the next."""
+        if not self._physics.is_deterministic:
+            raise ValueError("on Warp, a deterministic run needs deterministic=True in the env")
+
     def reset(self, key: Array) -> tuple[RobotState, TimeStep]:
         return self.reset_to(*self.initial_joints(key))
 

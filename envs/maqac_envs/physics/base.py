@@ -51,6 +51,8 @@ class PhysicsState(PyTreeNode):
 class Physics(abc.ABC):
     """Unbatched, pure `reset` and `step` that work under jit, nested vmap and scan."""
 
+    is_deterministic = True  # as far as XLA is
+
     def __init__(self, model: mujoco.MjModel, substeps: int, derived: Sequence[str]) -> None:
         require_integer("substeps", substeps, maximum=_MOST_SUBSTEPS)
         if isinstance(derived, str):

@@ -35,6 +35,7 @@ class WarpPhysics(Physics):
     ) -> None:
         super().__init__(model, substeps, derived)
         self._options = max_contacts, max_constraints, deterministic
+        self.is_deterministic = deterministic
         if importlib.util.find_spec("warp") is None:
             raise ValueError('engine "warp" needs an extra: pip install "maqac[warp]"')
         if model.nhistory or model.nplugin or model.nplastic:

@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 import pytest
 
+import maqac
 from maqac import envs
 from tests.envs.mujoco.references import KEY, our_episode
 
@@ -187,6 +188,11 @@ def step_once(env):
         (lambda: Bare(MODEL, max_contacts=10**9), "max_contacts must be at most"),
         (lambda: Bare(MODEL, max_constraints=10**9), "max_constraints must be at most"),
         (lambda: envs.make("mujoco-hopper", render_size=10**9), "render_size must be at most"),
+        pytest.param(
+            lambda: maqac.train(envs.TimeLimit(Bare(MODEL, engine="warp"), 5), deterministic=True),
+            "needs deterministic=True in the env",
+            marks=pytest.mark.slow,
+        ),
         (lambda: Bare(MODEL, derived=["xposs"]), "did you mean 'xpos'"),
         (lambda: Bare(MODEL, derived="xpos"), r"derived must be a list"),
         (lambda: step_once(Bare(MODEL)), r"reward must have shape \(\)"),
