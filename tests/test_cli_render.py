@@ -89,7 +89,7 @@ def test_a_fast_task_drops_frames_and_keeps_real_time(monkeypatch):
     require_gl()
     collect = mock.Mock(wraps=episode_frames.collect)
     monkeypatch.setattr(episode_frames, "collect", collect)
-    monkeypatch.setattr(run_folder, "load", lambda folder, **_: jax.tree_util.Partial(kick))
+    monkeypatch.setattr(run_folder, "open_policy", lambda *_: jax.tree_util.Partial(kick))
     arguments = ["--size", "48", "--seconds", "0.24", "--out", "new/hop.GIF"]
     assert main(["render", run_on("mujoco-hopper"), *arguments]) == 0
     assert collect.call_args.kwargs["steps"] == 13  # a step takes 16 ms, and every third is drawn
@@ -120,7 +120,7 @@ def has_colour(frames, colour):
 def test_a_battle_is_filmed_between_its_steps(simulator, monkeypatch, capsys):
     if simulator == "auto":
         monkeypatch.setitem(sys.modules, "jaxmarl", None)
-    monkeypatch.setattr(run_folder, "load", lambda folder, **_: jax.tree_util.Partial(charge))
+    monkeypatch.setattr(run_folder, "open_policy", lambda *_: jax.tree_util.Partial(charge))
     monkeypatch.setattr(battles, "BattleView", view := mock.Mock(wraps=battles.BattleView))
     run = planned("run", "smax-3m", "masac")
     flags = ["--seconds", "5", "--size", "160", "--env-option", f"simulator={simulator}"]

@@ -96,6 +96,7 @@ def two_gigabytes(monkeypatch):
         ({"critic_width": 20_000}, {}, {}, "the networks need"),
         ({"critic_width": 512}, {"batch_size": 10**6}, {}, "batch_size 1,000,000 needs"),
         ({}, {"n_step": 10_000, "batch_size": 10**5}, {}, "n_step 10,000 needs"),
+        ({}, {"updates_per_step": 10**8}, {}, "updates_per_step 100,000,000 needs"),
         ({}, {"num_envs": 10**8}, {}, "num_envs 100,000,000 needs"),
         ({"actor_width": 2000}, {}, {"eval_episodes": 10**6}, "eval_episodes 1,000,000 needs"),
         ({}, {}, {"eval_episodes": 10**10}, "eval_episodes must be at most 1,000,000"),

@@ -29,6 +29,7 @@ from maqac_envs.validation import require_shape
 
 _ALONE = "reset and step"  # the purpose of the copy that those methods play
 _FEW_COPIES, _MEASURED_COPIES = 256, 8
+_SMALLEST_COPY = 10_000  # bytes, which are too few to show in a process's size
 
 
 class HostEnv(Env):
@@ -88,8 +89,9 @@ class HostEnv(Env):
         if count > _FEW_COPIES:  # for fewer, making some more would only delay the run
             before = psutil.Process().memory_info().rss
             with contextlib.closing(call_env(Copies, self.blueprint, _MEASURED_COPIES)):
-                grown = max(psutil.Process().memory_info().rss - before, 0)
-        return {"num_envs": (count, grown // _MEASURED_COPIES), "workers": (workers, WORKER_BYTES)}
+                grown = psutil.Process().memory_info().rss - before
+        each = max(grown // _MEASURED_COPIES, _SMALLEST_COPY)
+        return {"num_envs": (count, each), "workers": (workers, WORKER_BYTES)}
 
     def close(self) -> None:
         """Close every copy and end the workers. The env can be used again afterwards."""

@@ -77,6 +77,8 @@ def _parts(trainer: Trainer, eval_episodes: int) -> list[_Part]:
     matrices = [x for x in jax.tree.leaves(state.learner) if x.ndim > 1 and x.size]
     outputs = [_bytes(x) / x.shape[-2] for x in matrices]
     learning, acting = sum(outputs) / 4, max(outputs, default=0)
+    if drawn == "batch_size" and sizes.updates_per_step > sizes.batch_size:
+        drawn = "updates_per_step"  # a draw is as large as their product
     values = vars(sizes) | {"eval_episodes": eval_episodes}
     return [
         _Part(None, 1, networks, True),
