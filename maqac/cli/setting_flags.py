@@ -39,6 +39,9 @@ HEADINGS = {
         *("value_per", "critic_width", "critic_depth", "critic_layer_norm", "twin_critic"),
         *("critic_action", "critic_sees_agent_state", "critic_bins", "value_limit", "mixer_width"),
     ),
+    "settings for what a soft critic sees and aims at": (
+        *("critic_sees_global_state", "team_value", "pessimism", "entropy_in_target"),
+    ),
     "settings for remembering earlier steps": (
         *("history", "memory", "memory_width", "burn_in", "sequence_length"),
     ),

@@ -100,13 +100,6 @@ def default_algorithm(env: Env) -> str:
     return recipes.BEST_LEARNER.get(env.id if env.spec.discrete else "", DEFAULT_ALGORITHM)
 
 
-def refused_settings(learner: Algorithm) -> set[str]:
-    """The trainer's settings that it is a mistake to give to `learner`."""
-    experience = learner.experience()
-    is_on_policy = isinstance(getattr(experience, "own", experience), Rollouts)
-    return set(experience.unused) if is_on_policy else set()
-
-
 def fit_warmup(trainer: Trainer, steps: int, overrides: dict[str, Any]) -> Trainer:
     """`trainer` with a warm-up that leaves some of `steps` for learning; else ValueError."""
     on_policy = "warmup_steps" in trainer.experience.unused

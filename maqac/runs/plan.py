@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from maqac import settings
 from maqac.defaults import presets
-from maqac.defaults.tuned import default_algorithm, fit_warmup, make_trainer
-from maqac.learners import plain_fields, registry
+from maqac.defaults.tuned import build_trainer, default_algorithm, fit_warmup
+from maqac.defaults.unused import unused_settings
+from maqac.learners import ALGORITHMS, Algorithm, plain_fields, registry
 from maqac.runs import sources
 from maqac.runs.cells import checked_sweep, swept_defaults
 from maqac.runs.config import env as stored_env
@@ -120,12 +122,14 @@ def make_plan(
     chosen = (stored or {}) | overrides
     inherited = sources.init_settings(asked.init, algorithm, chosen)
     inherited |= swept_defaults(algorithm, asked.sweep)
-    trainer = make_trainer(env, algorithm, preset=preset, steps=expected, **inherited | chosen)
+    trainer = build_trainer(env, algorithm, preset=preset, steps=expected, **inherited | chosen)
     for name in plain_fields.others(trainer.algorithm):
         if np.ndim(getattr(trainer.algorithm, name)):
             raise ValueError(f"{name} must be one number; to sweep it, give it in sweep")
     stepper_of(env).longest_episode()  # which refuses episodes that never end
     sweep = checked_sweep(asked.sweep, trainer.algorithm)
+    if not is_resumed:
+        _require_effect(trainer, algorithm, overrides, sweep)
     grow = "replay_size" not in chosen
     trainer = sources.with_data(trainer, asked, grow=grow, check=not is_resumed)
 
@@ -159,3 +163,19 @@ def make_plan(
         "devices": devices,
     }
     return Plan(trainer=trainer, asked_devices=asked.devices, **asked.options() | decided)
+
+
+def _require_effect(
+    trainer: Trainer, chosen: registry.Resolved, overrides: dict[str, Any], sweep: dict[str, Any]
+) -> None:
+    """Refuse a setting that the user has given or swept, if nothing would read it."""
+    kind = type(trainer.algorithm)
+    if isinstance(chosen, Algorithm) and kind not in ALGORITHMS.values():
+        overrides = settings.values(chosen) | overrides
+    for name, reason in unused_settings(trainer).items():
+        # A learner's default asks for nothing, so that one set of settings can serve many runs.
+        is_asked = name in overrides and (
+            name not in settings.declared(kind) or overrides[name] != registry.default(kind, name)
+        )
+        if is_asked or name in sweep:
+            raise ValueError(f"{name} would change nothing: {reason}")

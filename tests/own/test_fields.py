@@ -150,7 +150,7 @@ def test_a_field_may_not_take_the_name_of_another_flag(name):
 @pytest.mark.parametrize("name", maqac.experience.Rollouts.unused)
 def test_an_on_policy_learner_refuses_the_settings_of_a_replay(name, capsys, compilations):
     line = refusal(f"train --env mine:matching --algo mappo --{name.replace('_', '-')} 64", capsys)
-    assert f"mappo is on-policy and has no replay, so {name} would" in line and not compilations
+    assert f"{name} would change nothing: mappo is on-policy" in line and not compilations
 
 
 @pytest.mark.parametrize("value", [1, -0.5, math.inf, True, None, "a", (1, (2.0,)), {"a": (1,)}])

@@ -115,7 +115,8 @@ def test_a_count_may_be_written_as_a_float(rerun):
         ({}, {"data": 5}, "data: expected 'str"),
         ({"history": 2}, {"views": {}}, "views"),
         ({"swept": True}, {"algorithm.settings.tau": 0.7}, "sweep.tau overrules it"),
-        ({"algorithm": "mappo"}, {"trainer.batch_size": 7}, "trainer.batch_size 7"),
+        ({"algorithm": "mappo"}, {"trainer.batch_size": 7}, "batch_size 7, which would change"),
+        ({}, {"algorithm.settings.memory_width": 7}, "it goes with memory=gru"),
     ],
 )
 def test_an_edit_that_can_have_no_effect_is_refused(rerun, options, edits, message):

@@ -9,7 +9,10 @@ import pytest
 import maqac
 from maqac import settings
 from maqac.cli import main
+from maqac.runs.config import reruns
+from maqac.runs.config.description import describe
 from maqac.runs.options import DECLARED, Options
+from maqac.runs.plan import make_plan
 from tests.probes import Matching
 from tests.runs.test_edits import edited, written
 
@@ -100,3 +103,29 @@ def test_an_impossible_config_gets_one_line(text, message, capsys):
 def test_an_impossible_keyword_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         maqac.train(Matching(), **options)
+
+
+class Narrow(maqac.MASAC):
+    def make_model(self, spec, obs):
+        return maqac.MASAC().make_model(spec, obs)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("memory_width", {"memory_width": 8}),
+        ("target_entropy_fraction", {"sweep": {"target_entropy_fraction": [0.1, 0.2]}}),
+        ("critic_width", {"algorithm": Narrow, "critic_width": 512}),
+        ("critic_width", {"algorithm": Narrow(critic_width=512)}),
+    ],
+)
+def test_a_setting_that_nothing_would_read_is_refused(name, options):
+    with pytest.raises(ValueError, match=f"{name} would change nothing"):
+        maqac.train(Matching(), **options)
+
+
+def test_a_flag_may_leave_a_stored_setting_idle():
+    path, memory = Path("config.json"), {"memory": "gru", "memory_width": 8}
+    path.write_bytes(describe(make_plan("mujoco-reacher", overrides=memory)))
+    plan = reruns.repeated(path, {"overrides": {"memory": "none"}})
+    assert plan.trainer.algorithm.memory == "none"

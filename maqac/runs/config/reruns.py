@@ -4,16 +4,20 @@ import json
 from pathlib import Path
 from typing import Any
 
+from maqac import settings
 from maqac.defaults import presets
-from maqac.defaults.tuned import refused_settings
+from maqac.defaults.tuned import build_trainer
+from maqac.defaults.unused import unused_settings
 from maqac.learners import Algorithm, registry
 from maqac.learners.model_checks import MODEL_SETTINGS
 from maqac.runs.cells import swept_defaults
 from maqac.runs.config import files
 from maqac.runs.config.description import record_of
+from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.record import FILENAME, StoredRun
 from maqac.runs.options import LIMITS
 from maqac.runs.plan import Plan, make_plan
+from maqac.training.trainer import Trainer
 from maqac_envs import Env, TimeLimit, records
 from maqac_rollout import views
 
@@ -38,8 +42,13 @@ def config_file(path: Path) -> Path:
 
 def repeated(path: Path, given: dict[str, Any]) -> Plan:
     """The run that `path` describes, overruled by the arguments of `make_plan` that are `given`."""
-    plan = make_plan(**arguments_in(path, given))
-    require_effect(config_file(path), plan, given)
+    path = config_file(path)
+    plan = make_plan(**(arguments := arguments_in(path, given)))
+    require_effect(path, plan, given)
+    stored = StoredRun.read(path)
+    is_same_env = "env" not in given or stored.env.title == StoredEnv.of(plan.trainer.env).title
+    if is_same_env and stored.algorithm.is_of(type(plan.trainer.algorithm)):
+        _require_read(path, plan, arguments)
     return plan
 
 
@@ -84,7 +93,8 @@ def stored_arguments(
         if is_fresh and stored.algorithm.given_initial_params and params is None:
             raise _not_stored(path, "initial_params")
     example = registry.build(learner, swept_defaults(learner, arguments["sweep"]) | own | overrides)
-    own = {name: value for name, value in own.items() if name not in refused_settings(example)}
+    if not stored.algorithm.is_of(type(example)):
+        own = {name: x for name, x in own.items() if name not in example.experience().unused}
     # The checksum covers the views if they followed from a history, which may since be edited.
     are_derived = stored.has_history or stored.checksum == stored.checksum_of(views=True)
     if "views" in overrides:
@@ -122,12 +132,32 @@ def require_effect(path: Path, plan: Plan, given: dict[str, Any]) -> None:
             refuse(f"algorithm.settings.{name}", value, values, reason)
     if "env" not in given and not planned.env.source and planned.env.id == stored.env.id:
         refuse("env.source", stored.env.source, None, "a built-in env has none")
-    if "algorithm" not in given:
-        if not planned.algorithm.source:
-            refuse("algorithm.source", stored.algorithm.source, None, "a built-in one has none")
-        for name in sorted(refused_settings(plan.trainer.algorithm)):
-            reason = "an on-policy learner has no use for it"
-            refuse(f"trainer.{name}", stored.trainer.get(name), planned.trainer[name], reason)
+    if "algorithm" not in given and not planned.algorithm.source:
+        refuse("algorithm.source", stored.algorithm.source, None, "a built-in one has none")
+
+
+def _require_read(path: Path, plan: Plan, arguments: dict[str, Any]) -> None:
+    """Refuse a stored setting that nothing reads, unless it has a value that maqac gave it."""
+    own, learner, trainer = arguments["stored"], arguments["algorithm"], plan.trainer
+    defaults = settings.declared(trainer) | settings.declared(learner)
+    unused = unused_settings(trainer)
+    changed = [k for k in unused if k in own and own[k] != defaults[k].default]
+    if not changed:
+        return
+
+    def built(values: dict[str, Any]) -> Trainer:
+        values = swept_defaults(learner, plan.sweep) | values
+        return build_trainer(trainer.env, learner, preset=plan.preset, steps=None, **values)
+
+    if arguments["overrides"]:  # which may be what leaves a setting idle, and are no edit
+        changed = [name for name in changed if name in unused_settings(built(own))]
+    usual = built({name: x for name, x in own.items() if name not in changed})
+    tuned = settings.values(usual) | settings.values(usual.algorithm)
+    for name in (name for name in changed if own[name] != tuned[name]):
+        raise ValueError(
+            f"{path} has {name} {files.shown(own[name])}, which would change nothing: "
+            f"{unused[name]}; remove it"
+        )
 
 
 def _edited_facts(
