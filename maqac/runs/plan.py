@@ -25,7 +25,8 @@ from maqac.runs.options import DECLARED, DEFAULT_MINUTES, DEFAULT_UPDATES, Optio
 from maqac.training.trainer import Trainer
 from maqac_envs import Env
 from maqac_envs.checker import check_structure
-from maqac_envs.tasks import name_of
+from maqac_envs.mujoco.base import Robot
+from maqac_envs.tasks import layers, name_of
 from maqac_rollout.stepping import stepper_of
 
 
@@ -113,6 +114,9 @@ def make_plan(
     elif engine != "auto" or env_options:
         name = "env_options" if env_options else "engine"
         raise ValueError(f"{name} goes with an env id; for an env object, pass it to envs.make")
+    for layer in layers(env) if asked.deterministic else ():
+        if isinstance(layer, Robot):
+            layer.require_deterministic()
     algorithm = registry.resolve(default_algorithm(env)) if algorithm is None else algorithm
     sources.require_same_actions(env, asked.data, asked.init)
 

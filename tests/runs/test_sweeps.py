@@ -36,7 +36,7 @@ def test_cells_equal_their_single_runs_and_outlive_one_that_diverges(compilation
     finals = [own[-1]["eval_return"] for own in by_cell[4:]]
     assert len(set(finals)) == 4
     assert result.eval_return == pytest.approx(np.mean(finals))
-    with pytest.raises(ValueError, match=r"cell 1 \(critic_lr=1e\+30, gamma=0.5, seed 6\) has no"):
+    with pytest.raises(ValueError, match="cell 1 has no policy"):
         maqac.load("all", cell=1)
     obs = Matching().reset(jax.random.key(0))[1].obs
     assert jax.vmap(lambda policy: policy(jax.random.key(0), obs))(result.policy).shape == (8, 2, 1)

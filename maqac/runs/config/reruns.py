@@ -48,7 +48,7 @@ def repeated(path: Path, given: dict[str, Any]) -> Plan:
     stored = StoredRun.read(path)
     is_same_env = "env" not in given or stored.env.title == StoredEnv.of(plan.trainer.env).title
     if is_same_env and stored.algorithm.is_of(type(plan.trainer.algorithm)):
-        _require_read(path, plan, arguments)
+        _require_read(path, stored, plan, arguments)
     return plan
 
 
@@ -136,7 +136,7 @@ def require_effect(path: Path, plan: Plan, given: dict[str, Any]) -> None:
         refuse("algorithm.source", stored.algorithm.source, None, "a built-in one has none")
 
 
-def _require_read(path: Path, plan: Plan, arguments: dict[str, Any]) -> None:
+def _require_read(path: Path, stored: StoredRun, plan: Plan, arguments: dict[str, Any]) -> None:
     """Refuse a stored setting that nothing reads, unless it has a value that maqac gave it."""
     own, learner, trainer = arguments["stored"], arguments["algorithm"], plan.trainer
     defaults = settings.declared(trainer) | settings.declared(learner)
@@ -150,7 +150,11 @@ def _require_read(path: Path, plan: Plan, arguments: dict[str, Any]) -> None:
         return build_trainer(trainer.env, learner, preset=plan.preset, steps=None, **values)
 
     if arguments["overrides"]:  # which may be what leaves a setting idle, and are no edit
-        changed = [name for name in changed if name in unused_settings(built(own))]
+        plain = {k: x for k, x in stored.algorithm.settings.items() if records.is_whole(x)}
+        unused = unused_settings(
+            built({k: plain[k] for k in arguments["overrides"] if k in plain} | own)
+        )
+        changed = [name for name in changed if name in unused]
     usual = built({name: x for name, x in own.items() if name not in changed})
     tuned = settings.values(usual) | settings.values(usual.algorithm)
     for name in (name for name in changed if own[name] != tuned[name]):
