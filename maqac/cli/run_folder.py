@@ -12,7 +12,7 @@ from maqac.runs.storage import policies
 from maqac.training.policy import Policy
 from maqac_envs import Env
 from maqac_envs.files import user_path
-from maqac_envs.traffic.simulation.reopening import reopened
+from maqac_envs.registry import TASKS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -76,8 +76,9 @@ def open_env(config: Config, arguments: dict[str, Any], engine: str | None) -> E
 
     task = name or config.env.id
     is_usual = not engine and not arguments["env_option"] and config.env.is_bare_task
-    if task == "traffic" and (recordings is not None or is_usual):
-        env = reopened(make, recordings, config.spec.num_agents)
+    reopen = TASKS[task].reopen if task in TASKS else None
+    if reopen and (recordings is not None or is_usual):
+        env = reopen(make, recordings, config.spec.num_agents)
     elif recordings is not None:
         raise ValueError(f"data gives traffic its recordings; {task or 'this env'} takes none")
     else:

@@ -31,7 +31,7 @@ class Drifting(Trivial):
         return {"action": jnp.float32(-1)}
 
     def act(self, key, state, obs, *, explore=False):
-        return jnp.full(obs.action_mask.shape, jnp.tanh(state["action"]))
+        return jnp.tanh(state["action"] + 0 * obs.agent_state)
 
     def update(self, key, state, batch):
         action = state["action"] + self.gamma / 75

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from maqac.deployment.signature import Signature, require_single
+from maqac.deployment.signature import Signature, require_finite, require_single
 from maqac.runs.cells import Cell
 from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.files import field, json_object, parsing
@@ -52,6 +52,7 @@ def save(policy: Policy, path: str | os.PathLike[str], *, env: Env | None = None
     require_single(policy)
     signature = Signature.of(policy, env)
     _require_rebuildable(policy, signature)
+    require_finite(policy, signature)
     meta = {
         "kind": _KIND,
         "format_version": FORMAT_VERSION,
