@@ -17,6 +17,8 @@ from maqac_envs import Env, Observation
 from maqac_envs.files import user_path
 from maqac_rollout.history import History
 
+_MAX_ACTIONS, _MAX_OBSERVED = 10**7, 10**8  # of all agents together, and numbers in one array
+
 
 def read_config(path: Path) -> Config:
     """That of a run folder, or of a file that `maqac.save` wrote."""
@@ -49,6 +51,7 @@ def load(
     folder = user_path(run_dir)
     saved = SavedPolicy.read(folder) if folder.is_file() else None
     config = saved.config if saved else Config.read(folder)
+    _require_possible(config)
     index = cells.pick(config.cells, cell)
     chosen = config.make_learner(algorithm)
     if config.flat_images and "encoder_width" in plain_fields.built_in(chosen):
@@ -83,3 +86,14 @@ def load(
     like = jax.tree.map(lambda x: x.update(shape=(len(config.cells), *x.shape)), like)
     weights = jax.tree.map(lambda x: x[index], checkpoints.restore(path, like))
     return Policy(chosen, **weights, **reading)
+
+
+def _require_possible(config: Config) -> None:
+    """The learner is built for these shapes before its arrays can be compared with it."""
+    obs, damaged = config.observation, f"{config.run_dir} is damaged"
+    if obs.action_mask.size > _MAX_ACTIONS:
+        raise ValueError(f"{damaged}: its agents have more than {_MAX_ACTIONS:,} actions")
+    if any(x.size > _MAX_OBSERVED for x in jax.tree.leaves(obs)):
+        raise ValueError(f"{damaged}: an observation has more than {_MAX_OBSERVED:,} numbers")
+    if any(x.shape[:1] != obs.active.shape for x in jax.tree.leaves(obs.agent_state)):
+        raise ValueError(f"{damaged}: its observations are not those of {obs.active.size:,} agents")

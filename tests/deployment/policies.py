@@ -25,7 +25,9 @@ def random_policy(env, algorithm, **options):
         if isinstance(x, Moments):
             shape = x.mean.shape
             parts = np.full(shape, 9), random.normal(size=shape), random.uniform(0.5, 2, shape)
-            return Moments(*(part.astype(np.float32) for part in parts))
+            count, mean, deviation = (part.astype(np.float32) for part in parts)
+            blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), x)
+            return blank.replace(count=count, mean=mean, deviation=deviation)
         scale = x.shape[-2] ** -0.5 if x.ndim > 1 else 0.3
         return random.normal(0, scale, x.shape).astype(x.dtype)
 

@@ -1,4 +1,4 @@
-"""How the frozen policy file of format 1 was made, and how its actions are read."""
+"""How the frozen policy files were made, and how their actions are read."""
 
 import json
 import sys

@@ -52,9 +52,11 @@ def test_a_policy_comes_back_whole(env, algorithm, options):
     assert_same(maqac.load("new/policy"), policy)
 
 
-def test_the_frozen_sample_still_acts_as_it_did():
-    expected = json.loads((FROZEN / "actions.json").read_text())
-    np.testing.assert_allclose(sample.actions(FROZEN / "policy.npz"), expected, atol=1e-5)
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_frozen_samples_still_act_as_they_did(version):
+    folder = FROZEN.with_name(f"policy_v{version}")
+    expected = json.loads((folder / "actions.json").read_text())
+    np.testing.assert_allclose(sample.actions(folder / "policy.npz"), expected, atol=1e-5)
 
 
 def test_a_learner_of_ones_own_is_never_imported(monkeypatch):
@@ -93,9 +95,12 @@ def test_nothing_is_overwritten_or_left_behind():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda meta, _: meta.update(format_version=2), "upgrade maqac"),
+        (lambda meta, _: meta.update(format_version=99), "upgrade maqac"),
         (lambda meta, _: meta.pop("kind"), "nor a policy that maqac.save wrote"),
         (lambda meta, _: meta.pop("spec"), "is damaged: it lacks 'spec'"),
+        (lambda meta, _: meta["spec"].update(action_size=2 * 10**9), "more than .* actions"),
+        (lambda meta, _: meta["spec"].update(num_agents=1000), "not those of 1,000 agents"),
+        (lambda meta, _: meta.update(agent_state=f"float32[1, {10**11}]"), "more than .* numbers"),
         (lambda _, arrays: arrays.pop("learner.updates"), "learner.updates is absent"),
         (lambda _, arrays: arrays.update(code=np.array([print])), "damaged or not a saved policy"),
     ],

@@ -7,7 +7,6 @@ from maqac.learners import BC
 from maqac.learners.actor_learner import ActorLearner
 from maqac.networks.models import MAQAC
 from maqac.runs.plan import Plan
-from maqac.training.trainer import Trainer
 from maqac_envs.smax import Battle
 from maqac_envs.tasks import layers, tuned_task
 
@@ -30,7 +29,7 @@ def announcement(plan: Plan) -> str:
         stepped_by = f"simulator: {'maqac' if is_ours else 'jaxmarl'}"
     parts = [f"Device: {kind}", stepped_by, f"preset: {plan.preset}{envs}"]
     parts += [f"precision: {_precision(plan)}", *(["deterministic"] * plan.deterministic)]
-    return "; ".join(parts) + _unused(plan)
+    return "; ".join(parts)
 
 
 def recommendation(plan: Plan) -> str:
@@ -40,13 +39,6 @@ def recommendation(plan: Plan) -> str:
         f"Learner: {plan.algorithm_name} with network={network} and this task's tuned settings, "
         "the best that we measured on it or on similar maps; --algo names another"
     )
-
-
-def _unused(plan: Plan) -> str:
-    """A second line, for settings that were given and mean nothing to this learner."""
-    trainer = plan.trainer
-    names = [x for x in trainer.experience.unused if getattr(trainer, x) != getattr(Trainer, x)]
-    return f"\nNote: {plan.algorithm_name} makes no use of {', '.join(names)}" if names else ""
 
 
 def _precision(plan: Plan) -> str:

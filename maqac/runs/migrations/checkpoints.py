@@ -1,4 +1,4 @@
-"""Read the checkpoints of older formats, and lift their arrays to the names of today.
+"""Read older checkpoints, and lift their arrays and those of saved policies to the form of today.
 
 Up to format 5, Orbax wrote them: Zarr arrays in OCDBT databases, which TensorStore reads.
 """
@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from maqac.runs.migrations import learners
 from maqac.runs.storage import arrays
 from maqac.runs.storage.arrays import Stored
 from maqac_envs.types import ArrayTree
@@ -45,6 +46,12 @@ def lift(stored: Stored, like: ArrayTree) -> Stored:
         elif any(fnmatch.fnmatchcase(name, pattern) for pattern in _START_AT_ZERO):
             lifted[name] = np.zeros(template.shape, template.dtype)
     return lifted
+
+
+def lift_policy_meta(meta: dict[str, Any]) -> None:
+    """A saved policy of version 1 describes its learner as a run of format 5 does."""
+    if meta["format_version"] == 1:
+        learners.from_5(meta)
 
 
 def is_orbax(checkpoint: Path) -> bool:

@@ -16,7 +16,7 @@ from maqac.runs.config.env import StoredEnv
 from maqac.runs.config.files import field, json_object, parsing
 from maqac.runs.config.learner import StoredLearner
 from maqac.runs.config.reading import Config
-from maqac.runs.migrations.checkpoints import lift
+from maqac.runs.migrations.checkpoints import lift, lift_policy_meta
 from maqac.runs.storage import arrays
 from maqac.runs.storage.arrays import Tree
 from maqac.training.policy import Policy
@@ -29,7 +29,7 @@ from maqac_envs.validation import require_integer
 from maqac_rollout import views
 from maqac_rollout.history import History, team_views
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _KIND = "maqac policy"
 _META = "meta"
@@ -93,6 +93,7 @@ class SavedPolicy:
             raise ValueError(f"{path} is not a run folder, nor a policy that maqac.save wrote")
         with parsing(path):
             if (version := field(meta, "format_version", int, "an integer")) <= FORMAT_VERSION:
+                lift_policy_meta(meta)
                 return cls(_config(path, meta), bool(meta["explore"]), weights)
         raise ValueError(
             f"{path} has format version {version}, and this maqac reads up to {FORMAT_VERSION}; "
