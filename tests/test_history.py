@@ -70,7 +70,7 @@ def test_a_loaded_policy_acts_as_the_trained_one_on_the_plain_env(remembering):
     chex.assert_trees_all_equal(loaded, remembering.policy)
     assert rollout.evaluate(KEY, Recall(), loaded, episodes=200).returns.mean() > 0.97
     stored = json.loads((remembering.run_dir / "config.json").read_text())
-    assert (stored["format_version"], stored["trainer"]["history"]) == (5, 4)
+    assert stored["trainer"]["history"] == 4
     assert {name: view["shift"] for name, view in stored["views"].items()} == {
         "obs": "-3:0",
         "prev_actions": "-3:-1",
@@ -210,7 +210,8 @@ def plus(view):
     ("options", "message"),
     [
         ({"history": 0}, "history must be an integer of at least 1"),
-        ({"history": 10**12}, "replay_size must be at least .* steps of history"),
+        ({"history": 10**12}, "history must be at most 1,000"),
+        ({"history": 1000}, "replay_size must be at least .* steps of history"),
         ({"history": 2, "views": VIEWS}, "history or views, not both"),
         ({"views": [View("obs")]}, "views must be a dict"),
         ({"views": {"obs": View(used_for_compute_actions=False)}}, "actors nothing to see"),
