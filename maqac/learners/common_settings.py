@@ -5,7 +5,7 @@ from typing import Any
 import flax.struct
 
 from maqac import settings
-from maqac.networks.model_base import MAX_DEPTH
+from maqac.networks.model_base import MAX_BINS, MAX_DEPTH
 
 
 def common(name: str, default: Any) -> Any:
@@ -47,6 +47,7 @@ class _Common(flax.struct.PyTreeNode):
         "for continuous actions: let each critic give probabilities for this many values, such as "
         "101, and train it by cross-entropy; 0 trains one number by its squared error",
         minimum=0,
+        maximum=MAX_BINS,
     )
     value_limit: int = settings.count(
         0,

@@ -11,6 +11,7 @@ from jax import Array
 from maqac.networks import heads
 from maqac.networks.inputs import Inputs, for_each_agent, joint_actions
 from maqac.networks.model_base import MAQAC as MAQAC
+from maqac.networks.model_base import MAX_BINS
 from maqac.networks.torsos import Critics
 from maqac_envs.entities import Layout
 from maqac_envs.validation import require_integer, require_known
@@ -72,7 +73,7 @@ class ContinuousMAQAC(MAQAC):
 
     def __post_init__(self) -> None:
         require_integer("value_limit", self.value_limit)
-        require_integer("critic_bins", self.critic_bins, minimum=0)
+        require_integer("critic_bins", self.critic_bins, minimum=0, maximum=MAX_BINS)
         if self.critic_bins == 1:
             raise ValueError("critic_bins must be 0, or else at least 2, such as 101")
         require_known("action_space", self.action_space, ("regression", "reparameterization"))
