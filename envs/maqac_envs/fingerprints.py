@@ -242,9 +242,13 @@ def _instructions(
     scopes = {"LOAD_GLOBAL": globals, "LOAD_NAME": globals, "LOAD_DEREF": closure}
     assigned = _assigned([code], ("STORE_GLOBAL", "STORE_DEREF"))  # as a count of calls is
     found: list[tuple[str, Any]] = [("", None)] * 2
+    filled = set()  # the ids of logs and caches, which hold whatever has happened so far
     for step in dis.get_instructions(code):
         action, name = step.opname, step.argval
         (kind_before, before), (kind, last) = found[-2:]
+        is_store = action == "STORE_SUBSCR" or (action, step.arg) == ("COPY", 2)  # as in `+=`
+        if is_store and isinstance(before, dict | list):
+            filled.add(id(before))
         if step.opcode in dis.hasconst or action == "LOAD_SMALL_INT":
             value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else name
             is_code = isinstance(value, types.CodeType)
@@ -254,8 +258,8 @@ def _instructions(
             is_place = name == "__file__" or (scopes[action] is globals and _is_folder(value))
             found.append((_VALUE, None if name == "seed" or is_place else value))
         elif action in ("LOAD_ATTR", "LOAD_METHOD") and kind == _VALUE:
-            if name in ("append", "add") and isinstance(last, list | set):  # a log
-                found[-1] = name, None
+            if name in ("append", "add") and isinstance(last, list | set):
+                filled.add(id(last))
             elif _has_plain_attribute(last, name):
                 found[-1] = _VALUE, None if name == "seed" else vars(last)[name]
             else:
@@ -269,7 +273,7 @@ def _instructions(
             found[-2:] = [(_VALUE, None if last == "seed" else before[last])]
         elif action not in _BOOKKEEPING:
             found.append((action, name))
-    return found
+    return [(kind, None if id(value) in filled else value) for kind, value in found]
 
 
 def _has_plain_attribute(owner: Any, name: str) -> bool:

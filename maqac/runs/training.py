@@ -15,6 +15,7 @@ from maqac import settings
 from maqac.defaults.tuned import DEFAULT_ALGORITHM
 from maqac.learners import plain_fields
 from maqac.learners.registry import Learner
+from maqac.runs.cells import require_few_cells
 from maqac.runs.config import reruns, resuming
 from maqac.runs.config.reading import not_a_run
 from maqac.runs.config.record import FILENAME
@@ -24,7 +25,7 @@ from maqac.runs.execution.loop import Loop
 from maqac.runs.logging import tensorboard
 from maqac.runs.logging.announcement import announcement, recommendation
 from maqac.runs.logging.progress import Progress
-from maqac.runs.options import DECLARED, LIMITS, Launch, Options
+from maqac.runs.options import DECLARED, LIMITS, Launch
 from maqac.runs.plan import Plan, make_plan
 from maqac.runs.storage import checkpoints
 from maqac.runs.storage.checkpoint_notes import Position
@@ -101,10 +102,8 @@ def launch(
     given = {name: value for name, value in options.items() if value is not None}
     how = Launch(**{name: given[name] for name in settings.declared(Launch) if name in given})
     settings.validate(how)
-    Options(
-        **{name: given[name] for name in settings.declared(Options) if name in given}
-    ).validate()
-    for name in overrides.keys() & given.get("sweep", ()):
+    require_few_cells(1, sweep := given.get("sweep", {}))
+    for name in overrides.keys() & sweep:
         raise ValueError(f"{name} is swept, and given a second time")
     given = {name: value for name, value in given.items() if name not in _NOT_PLANNED}
     with contextlib.ExitStack() as stack:

@@ -24,6 +24,8 @@ from maqac.runs.config.description import describe
 from maqac.runs.config.setup import read_setup
 from maqac.runs.plan import make_plan
 from maqac_envs.fingerprints import fingerprint
+from tests.envs.traffic.handmade import drive
+from tests.envs.traffic.handmade import recording as track
 from tests.probes import Matching
 from tests.trivial import Trivial
 
@@ -134,6 +136,16 @@ def test_a_fingerprint_ignores_clocks_seeds_logs_and_options_that_are_not_read()
     def logging(log, seed):
         return lambda: log.append(seed)
 
+    def caching(cache, calls):
+        def make(name):
+            calls[0] += 1
+            if name not in cache:
+                cache[name] = Matching()
+            return cache[name]
+
+        return make
+
+    assert fingerprint(caching({}, [0])) == fingerprint(caching({"a": Matching()}, [3]))
     assert fingerprint(Stamped(Matching())) == fingerprint(Stamped(Matching()))
     assert fingerprint(from_options(1, out="a")) == fingerprint(from_options(1, out="b"))
     assert fingerprint(logging([], 0)) == fingerprint(logging([0], 1))
@@ -200,7 +212,7 @@ def test_unlike_runs_are_told_apart_and_not_resumed_as_one(arguments):
     assert write("a", **arguments(1)) == write("b", **arguments(1), seed=1)
     assert write("c", **arguments(2)) != write("d", **arguments(1))
     assert resume("a", **arguments(1)).steps == 10_000
-    with pytest.raises(ValueError, match="is not the one that it was trained with"):
+    with pytest.raises(ValueError, match="changed since it was trained"):
         resume("a", **arguments(2))
 
 
@@ -234,10 +246,23 @@ def test_data_and_a_first_policy_are_known_by_their_contents_when_a_run_is_resum
     shutil.move("data", "moved")
     assert train("run", data="moved").steps == train("run", data="data").steps == 20
     shutil.move("other", "data")
-    with pytest.raises(ValueError, match="its data is not the one"):
+    with pytest.raises(ValueError, match="its data changed"):
         train("run", data="data")
 
     other = policy.replace(learner={"action": policy.learner["action"] + 1})
     plan = make_plan(Matching(), trivial, overrides={})
     found = [sources.fingerprints(None, x, plan.trainer.algorithm) for x in (policy, "run", other)]
     assert found[0] == found[1] != found[2]
+
+
+def test_recordings_are_known_by_their_contents_wherever_they_lie():
+    def on(name, speed):
+        rollout.generate_expert_data([track(drive(1, 1, [speed] * 60))], out=name)
+        return envs.make("traffic", recordings=name)
+
+    first = write("first", on("a", 5))
+    assert write("moved", envs.make("traffic", recordings=str(shutil.copytree("a", "b")))) == first
+    assert resume("first", envs.make("traffic", recordings="b")).steps == 10_000
+    shutil.rmtree("a")
+    with pytest.raises(ValueError, match="its recordings changed since it was trained"):
+        resume("first", on("a", 6))

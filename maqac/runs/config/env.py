@@ -32,7 +32,7 @@ CODE = "(code)"  # the name of a fingerprint of all that has no name of its own
 SHAPES = ("spec", "layout", "agent_state", "global_state", "interface")
 
 _MOST_WRAPPERS = 50
-_RECORDINGS = (".npz", ".csv", ".osm")  # the files in a folder that traffic may read
+_INPUTS = (".npz", ".csv", ".osm")  # the files in a folder that a built-in task may read
 # Those whose attributes are their arguments.
 _WRAPPERS = {records.source_of(x): x for x in (ActionRepeat, EpisodeStatistics, TimeLimit)}
 
@@ -225,12 +225,13 @@ def identity_of(env: Env) -> dict[str, str]:
     """Fingerprints of the options that JSON cannot hold, and of whatever is the user's own."""
     inner, stored = core(env), StoredEnv.of(env)
     if isinstance(inner, Task) and inner.source is None:
-        recordings = inner.options.get("recordings")
-        paths = [
-            x for x in jax.tree.leaves(stored.options.get("recordings")) if records.is_whole(x)
-        ]
-        recordings = [_recordings_in(x) for x in paths] or recordings
-        found = {} if recordings is None else {"recordings": fingerprint(recordings)}
+        found = {}
+        for name, value in stored.options.items():
+            parts = jax.tree.leaves(value)
+            if not records.is_whole(value):
+                found[name] = fingerprint(inner.options[name])
+            elif any(isinstance(part, str) and Path(part).is_absolute() for part in parts):
+                found[name] = fingerprint([_files_in(part) for part in parts])
         if all(wrapper["source"] in _WRAPPERS for wrapper in stored.wrappers):
             return found
     else:
@@ -238,10 +239,10 @@ def identity_of(env: Env) -> dict[str, str]:
     return found | {CODE: fingerprint(env)}
 
 
-def _recordings_in(source: Any) -> Any:
+def _files_in(source: Any) -> Any:
     if not isinstance(source, str) or not Path(source).is_dir():
         return source
-    return sorted(path for path in Path(source).rglob("*") if path.suffix in _RECORDINGS)
+    return sorted(path for path in Path(source).rglob("*") if path.suffix in _INPUTS)
 
 
 def observation_of(env: Env) -> Observation:

@@ -130,7 +130,7 @@ def _require_same(run_dir: Path, stored: StoredRun, plan: Plan) -> None:
     for part, name in unlike:
         what = f"{part}, or code or a value that it reads," if name == CODE else name
         raise ValueError(
-            f"cannot resume {run_dir}: its {what} is not the one that it was trained with; put "
+            f"cannot resume {run_dir}: its {what} changed since it was trained; put "
             f"that back or start a new run, or if the change is harmless, remove {name!r} from "
             f"identity.{part} in its {FILENAME}"
         )
