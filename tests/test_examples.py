@@ -45,7 +45,7 @@ def test_the_docs_list_every_setting_with_its_default():
 def test_the_docs_list_the_tuned_settings():
     page = (ROOT / "docs" / "tuned-settings.md").read_text("utf-8")
     tables = re.findall(r"\| Tasks \| Settings \|\n(.*?)\n\n", page, re.S)
-    names = ["", "_WITH_ENTITIES", "_CONTINUOUS", "_FOR_VALUES", "_ON_POLICY"]
+    names = ["", "_FOR_SOFT", "_CONTINUOUS", "_FOR_VALUES", "_ON_POLICY"]
     names += ["_FOR_GAIL", "_WITH_MEMORY"]
     for table, name in zip(tables, names, strict=True):
         tuned, rows = (

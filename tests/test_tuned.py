@@ -44,7 +44,7 @@ def used(trainer):
     ("table", "given"),
     [
         (TUNED, {"algorithm": "masac", "network": "mlp"}),
-        (recipes.TUNED_WITH_ENTITIES, {"algorithm": "masac", "network": "entities"}),
+        (recipes.TUNED_FOR_SOFT, {"algorithm": "masac"}),
         (recipes.TUNED_FOR_VALUES, {"algorithm": "qmix"}),
         (recipes.TUNED_ON_POLICY, {"algorithm": "mappo"}),
         (recipes.TUNED_FOR_GAIL, {"algorithm": "gail"}),
@@ -131,14 +131,14 @@ def test_a_clone_starts_qmix_and_only_its_like_start_from_that():
         make_plan("smax-3m", "masac", overrides={}, init=values)
 
 
-def test_a_new_map_gets_its_best_learner_and_a_released_one_keeps_masac():
+def test_a_map_gets_its_best_learner():
     def learner(*arguments, **options):
         plan = make_plan(*arguments, overrides={}, env_options=options)
         return plan.algorithm_name, plan.trainer.algorithm.network
 
     assert learner("smax-6h_vs_8z") == ("qmix", "entities")
     assert learner("smax-6h_vs_8z", "ippo")[0] == "ippo"
-    assert learner("smax-5m_vs_6m") == ("masac", "mlp")
+    assert learner("smax-5m_vs_6m") == ("masac", "entities")
     assert learner("smax-8m", "masac") == ("masac", "entities")
     continuous = envs.make("smax-3s_vs_5z", action_type="continuous")
     assert type(maqac.make_trainer(continuous).algorithm) is maqac.MASAC

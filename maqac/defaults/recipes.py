@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from maqac_envs.adapters.jaxmarl_tasks import RECIPES
 from maqac_envs.smax import MAPS
 
 _BATTLES = [f"smax-{name}" for name in MAPS]
-# These have had defaults, masac and an MLP, on which programs rely.
-FIRST_BATTLES = ("smax-3m", "smax-2s3z", "smax-3s5z", "smax-5m_vs_6m")
+_KITCHENS = [id for id in RECIPES if id.startswith("overcooked-")]
+_SMALL_BATTLES = ("smax-3m", "smax-2s3z", "smax-3s5z", "smax-5m_vs_6m")
 _CROWDS = ("smax-25m", "smax-27m_vs_30m", "smax-smacv2_20_units")
 _CROWDED: dict[str, Any] = {"replay_size": 10_000}  # since one of their rows has up to 80 kB
 
@@ -149,7 +150,7 @@ TUNED: dict[str, dict[str, Any]] = {
     **{
         id: _LARGE_SMAX | (_CROWDED if id in _CROWDS else {"replay_size": 50_000})
         for id in _BATTLES
-        if id not in FIRST_BATTLES
+        if id not in _SMALL_BATTLES
     },
     "mpe-simple-spread": _DISCRETE | {"gamma": 0.9, "value_per": "team"},
     # Any `Robot` of the user's. What else helped one of our robots hindered another.
@@ -239,21 +240,39 @@ _BATTLE: dict[str, Any] = {
 }
 # Smaller batches make more updates in a minute.
 _CROWD = _CROWDED | {"num_envs": 32, "batch_size": 32}
-_SOFT_BATTLE = _BATTLE | {
+# Each agent values its own actions from what it sees, and the team's value is the sum. The lower
+# of two such sums is far too low, and their mean runs away on maps with random units.
+_SOFT: dict[str, Any] = {
+    "num_envs": 128,
+    "updates_per_step": 1,
+    "n_step": 2,
+    "replay_size": 50_000,
+    "warmup_steps": 1280,
     "gamma": 0.98,
-    "n_step": 3,
-    "actor_lr": 3e-3,
-    "critic_lr": 3e-3,
+    "tau": 0.1,
+    "rate_half_life": 10_000.0,
+    "actor_average": 500,
     "critic_width": 64,
     "critic_action": "own",
-    "twin_critic": False,
-    "initial_temperature": 0.02,
-    "actor_average": 300,
+    "critic_sees_global_state": False,
+    "team_value": "sum",
+    "pessimism": 0.3,
+    "entropy_in_target": False,
+    "target_entropy_fraction": 0.1,
+    "final_epsilon": 0.02,
+    "epsilon_updates": 1000.0,
 }
+_SOFT_BATTLE = _SOFT | {"network": "entities"}
 
-# For an off-policy actor-critic that can read the entities, these take the place of `TUNED`.
-TUNED_WITH_ENTITIES: dict[str, dict[str, Any]] = {
-    id: _SOFT_BATTLE | (_CROWD if id in _CROWDS else {}) for id in _BATTLES
+# For the soft learners, these take the place of `TUNED`, unless they name a network that is unfit.
+TUNED_FOR_SOFT: dict[str, dict[str, Any]] = {
+    **dict.fromkeys(_BATTLES, _SOFT_BATTLE),
+    **dict.fromkeys(
+        ("smax-10m_vs_11m", "smax-smacv2_10_units"),
+        _SOFT_BATTLE | {"num_envs": 64, "batch_size": 64},
+    ),
+    **dict.fromkeys(_CROWDS, _SOFT_BATTLE | _CROWD | {"entity_width": 16}),
+    **dict.fromkeys(_KITCHENS, _SOFT),
 }
 
 # For a task whose discrete actions were swapped for continuous ones, these do.
@@ -303,6 +322,6 @@ def host_discount(max_steps: int | None) -> float:
 
 # The default learner, where that is not masac.
 BEST_LEARNER = {
-    **{id: "qmix" for id in _BATTLES if id not in FIRST_BATTLES},
+    **{id: "qmix" for id in _BATTLES if id not in _SMALL_BATTLES},
     "smax-10m_vs_11m": "vdn",
 }

@@ -124,7 +124,7 @@ def table_entry(
     """The task's settings for a learner of this kind; by default the task decides on `entities`."""
     experience = learner.experience()
     own = getattr(experience, "own", experience)
-    takes_entities = env_id not in recipes.FIRST_BATTLES if entities is None else entities
+    needs_entities = "network" in recipes.TUNED_FOR_SOFT.get(env_id, {})
     tables = [TUNED]
     if isinstance(own, Rollouts):
         tables = [recipes.TUNED_ON_POLICY]
@@ -132,8 +132,10 @@ def table_entry(
         tables.insert(0, recipes.TUNED_FOR_VALUES)
     elif continuous and env_id in recipes.TUNED_CONTINUOUS:
         tables = [recipes.TUNED_CONTINUOUS]
-    elif not continuous and isinstance(learner, MASAC | MADDPG) and takes_entities:
-        tables.insert(0, recipes.TUNED_WITH_ENTITIES)
+    elif (
+        not continuous and isinstance(learner, MASAC) and not (needs_entities and entities is False)
+    ):
+        tables.insert(0, recipes.TUNED_FOR_SOFT)
     entry = next((table[env_id] for table in tables if env_id in table), {})
     if isinstance(learner, GAIL):
         entry = {name: x for name, x in entry.items() if name not in recipes.NOT_FOR_GAIL}
@@ -153,7 +155,7 @@ def _tuned_for(
     # Rounding to bfloat16 saves a CPU arithmetic. Networks this small leave an accelerator idle.
     unfit = [] if preset == "cpu" and hardware.has_bfloat16() else ["precision"]
     if _has_own_model(learner):
-        unfit += MODEL_SETTINGS
+        unfit += [*MODEL_SETTINGS, "critic_sees_global_state"]
     if options.get("obs") == "rgb":  # whose rows are large, and slow to make
         unfit += ["num_envs", "updates_per_step", "replay_size"]
     given = _given_weights(overrides)
