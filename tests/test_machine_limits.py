@@ -12,7 +12,7 @@ import pytest
 from maqac import envs, rollout
 from maqac.cli import video
 from maqac.runs.execution import memory
-from maqac_envs import cores
+from maqac_envs import machine
 from tests.hosted.outside import Aim, aim
 from tests.probes import Probe, small_trainer
 
@@ -27,9 +27,9 @@ def container(tmp_path, monkeypatch):
         for name, text in {"own": own, **files}.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n")
-        monkeypatch.setattr(cores, "_CGROUP_ROOT", tmp_path)
-        monkeypatch.setattr(cores, "_OWN_CGROUPS", tmp_path / "own")
-        monkeypatch.setattr(cores, "_visible_cores", lambda: 64)
+        monkeypatch.setattr(machine, "_CGROUP_ROOT", tmp_path)
+        monkeypatch.setattr(machine, "_OWN_CGROUPS", tmp_path / "own")
+        monkeypatch.setattr(machine, "_visible_cores", lambda: 64)
 
     return enter
 
@@ -51,14 +51,14 @@ def container(tmp_path, monkeypatch):
 )
 def test_the_cores_are_those_of_the_cpu_quota(container, own, files, expected):
     container(own, files)
-    assert cores.usable_cores() == expected
+    assert machine.usable_cores() == expected
 
 
 @pytest.mark.parametrize(("given", "expected"), [({}, "2"), ({"PJRT_NPROC": "5"}, "5")])
 def test_xla_is_told_the_quota_unless_the_user_has_chosen(container, monkeypatch, given, expected):
     container("0::/", {"cpu.max": "200000 100000"})
-    monkeypatch.setattr(cores.os, "environ", variables := dict(given))
-    cores.limit_xla_threads()
+    monkeypatch.setattr(machine.os, "environ", variables := dict(given))
+    machine.limit_xla_threads()
     assert variables == {"PJRT_NPROC": expected}
 
 
@@ -68,13 +68,13 @@ def test_xla_is_told_the_quota_unless_the_user_has_chosen(container, monkeypatch
 )
 def test_a_process_above_its_containers_memory_limit_has_none_free(container, own, file):
     container(own, {file: 2**20})
-    assert cores.free_memory() == 0
+    assert machine.free_memory() == 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces it")
 def test_free_memory_is_within_ulimit():
     code = (
-        "import psutil, resource; from maqac_envs.cores import free_memory;"
+        "import psutil, resource; from maqac_envs.machine import free_memory;"
         "limit = psutil.Process().memory_info().vms + 10**8;"
         "resource.setrlimit(resource.RLIMIT_AS, (limit, limit)); print(free_memory())"
     )

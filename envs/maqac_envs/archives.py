@@ -21,8 +21,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from maqac_envs.cores import free_memory
 from maqac_envs.files import new_file, user_path
+from maqac_envs.machine import free_memory
 
 FORMAT_VERSION = 1
 SUFFIX = ".npz"

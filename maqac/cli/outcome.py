@@ -5,7 +5,7 @@ import shlex
 from maqac.runs.logging.progress import printing
 from maqac.runs.logging.summaries import OVERFLOW, format_return, format_teams
 from maqac.runs.plan import Plan
-from maqac.runs.storage.checkpoint_notes import Position, Record
+from maqac.runs.storage.position import Position, Record
 from maqac.runs.training import TrainResult
 
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from maqac_envs.cores import free_memory, usable_cores
 from maqac_envs.files import new_file, require_new
+from maqac_envs.machine import free_memory, usable_cores
 
 if TYPE_CHECKING:
     from PIL import Image

@@ -10,7 +10,7 @@ import numpy as np
 
 from maqac.diagnosis.findings import Finding, finding
 from maqac.runs.loading import load
-from maqac.runs.storage.checkpoint_notes import Record
+from maqac.runs.storage.position import Record
 from maqac.runs.training import train
 from maqac.training.policy import Policy
 

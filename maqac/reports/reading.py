@@ -8,7 +8,7 @@ from typing import Any
 
 from maqac.runs.config.files import contents, field, json_object, parsing
 from maqac.runs.config.setup import Setup, has_config, read_setup
-from maqac_envs.cores import free_memory
+from maqac_envs.machine import free_memory
 
 _METRICS = "metrics.jsonl"
 _WEIGHTS = ("checkpoints", "policies")  # the folders of a run that need no search

@@ -11,7 +11,7 @@ import numpy as np
 from maqac.reports.labels import group, method_labels, task_labels
 from maqac.reports.reading import Record, Run, number
 from maqac.reports.statistics import BYTES_PER_RUN, Floats
-from maqac_envs.cores import free_memory
+from maqac_envs.machine import free_memory
 from maqac_envs.validation import require_known
 
 RETURN, SCORE = "eval_return", "eval_score"

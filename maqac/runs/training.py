@@ -28,8 +28,8 @@ from maqac.runs.logging.progress import Progress
 from maqac.runs.options import DECLARED, LIMITS, Launch
 from maqac.runs.plan import Plan, make_plan
 from maqac.runs.storage import checkpoints
-from maqac.runs.storage.checkpoint_notes import Position
 from maqac.runs.storage.folder import RunFolder, json_line
+from maqac.runs.storage.position import Position
 from maqac.training.policy import Policy
 from maqac_envs import Env
 from maqac_envs.files import user_path

@@ -14,7 +14,7 @@ import maqac
 from maqac.cli import main
 from maqac.runs.execution import loop, programs
 from maqac.runs.storage import checkpoints
-from maqac.runs.storage.checkpoint_notes import Position
+from maqac.runs.storage.position import Position
 from tests.probes import SMALL, Matching
 from tests.runs.comparing import assert_same_bits, lines
 from tests.trivial import Trivial

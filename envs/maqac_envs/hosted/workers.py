@@ -21,10 +21,10 @@ import cloudpickle
 import jax
 import numpy as np
 
-from maqac_envs.cores import free_memory, usable_cores
 from maqac_envs.hosted.copies import SECONDS_TO_CLOSE, STEP, WAIT, Answer, Blueprint, Copies, Order
 from maqac_envs.hosted.errors import HostEnvError, call_env
 from maqac_envs.hosted.games import Game, Outcome
+from maqac_envs.machine import free_memory, usable_cores
 
 WORKER_BYTES = 200 * 10**6  # its interpreter's own, and that of a second one for evaluations
 # A worker must have this much to do in each step, to earn its messages and the core that it may

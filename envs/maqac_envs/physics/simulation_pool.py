@@ -8,7 +8,7 @@ from typing import Any
 
 from mujoco.batch import Batch
 
-from maqac_envs.cores import usable_cores
+from maqac_envs.machine import usable_cores
 
 
 class SimulationPool:

@@ -15,7 +15,7 @@ from maqac.runs.migrations import resuming as older
 from maqac.runs.options import LIMITS, Options
 from maqac.runs.plan import Plan, make_plan
 from maqac.runs.storage import checkpoints
-from maqac.runs.storage.checkpoint_notes import Position
+from maqac.runs.storage.position import Position
 from maqac.training.trainer import steps_per_iteration
 from maqac_envs import Env, records
 from maqac_envs.files import user_path

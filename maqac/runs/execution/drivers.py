@@ -17,7 +17,7 @@ from maqac.training.metrics import Metrics, report, require_recordable
 from maqac.training.state import Drawn, TrainState
 from maqac.training.trainer import Trainer, after_envs, before_envs, starts_at_random
 from maqac_envs import HostEnvError
-from maqac_envs.cores import usable_cores
+from maqac_envs.machine import usable_cores
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Evaluation, evaluate
 from maqac_rollout.collection import Turn

@@ -25,8 +25,8 @@ from maqac.runs.logging.journal import Listener as Listener
 from maqac.runs.logging.progress import Progress
 from maqac.runs.plan import Plan
 from maqac.runs.storage import checkpoints
-from maqac.runs.storage.checkpoint_notes import Position
 from maqac.runs.storage.folder import RunFolder
+from maqac.runs.storage.position import Position
 from maqac.training.metrics import EPISODE_MEANS
 from maqac.training.policy import Policy
 from maqac.training.trainer import steps_per_iteration

@@ -10,7 +10,7 @@ from maqac.runs.execution import hosts
 from maqac.training.state import smallest_state
 from maqac.training.trainer import Trainer
 from maqac_envs import Env
-from maqac_envs.cores import free_memory
+from maqac_envs.machine import free_memory
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
 from maqac_rollout.evaluation import MOST_EPISODES

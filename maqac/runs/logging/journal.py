@@ -12,8 +12,8 @@ from maqac.runs.execution.stopping import StopTraining
 from maqac.runs.logging.progress import Progress
 from maqac.runs.logging.summaries import OVERFLOW, summarize_chunks, summarize_evaluation
 from maqac.runs.plan import Plan
-from maqac.runs.storage.checkpoint_notes import Chunk, Position, Record
 from maqac.runs.storage.folder import RunFolder
+from maqac.runs.storage.position import Chunk, Position, Record
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Evaluation
 

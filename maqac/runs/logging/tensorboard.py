@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from maqac.runs.storage.checkpoint_notes import Record
+from maqac.runs.storage.position import Record
 
 _NOT_CURVES = ("seed", "cell", "step")
 

@@ -18,7 +18,7 @@ from maqac.runs.execution import hosts
 from maqac.runs.logging.curve import draw_curve
 from maqac.runs.plan import Plan
 from maqac.runs.storage import checkpoints, policies
-from maqac.runs.storage.checkpoint_notes import METRICS, Record, read_metrics
+from maqac.runs.storage.position import METRICS, Record, read_metrics
 from maqac_envs.files import provisional, remove_unfinished, user_path, write_atomically
 from maqac_envs.types import ArrayTree
 

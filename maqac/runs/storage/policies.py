@@ -5,7 +5,7 @@ import numbers
 from pathlib import Path
 
 from maqac.runs.storage import arrays, checkpoints
-from maqac.runs.storage.checkpoint_notes import Record, read_metrics
+from maqac.runs.storage.position import Record, read_metrics
 from maqac_envs.files import replacing
 from maqac_envs.types import ArrayTree
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import mujoco
 from jax import Array
 
-from maqac_envs.cores import free_memory
+from maqac_envs.machine import free_memory
 from maqac_envs.physics import resolve_engine
 from maqac_envs.physics.devices import default_platform
 from maqac_envs.physics.simulation_pool import SimulationPool

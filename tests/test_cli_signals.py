@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from maqac.runs.storage import checkpoints
-from maqac.runs.storage.checkpoint_notes import Position
+from maqac.runs.storage.position import Position
 
 pytestmark = pytest.mark.slow
 
