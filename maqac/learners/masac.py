@@ -88,7 +88,8 @@ class MASAC(ActorLearner, kw_only=True):
         team, params = building.build(self, key, spec, obs, "reparameterization")
         model_checks.require_q(team, params["critic"], as_batch(self.critic_view(obs)))
         alpha = jnp.asarray(self.initial_temperature, jnp.float32)
-        metrics = {"actor_loss": jnp.float32(0), "entropy": jnp.float32(0), "temperature": +alpha}
+        metrics = {name: jnp.float32(0) for name in ("actor_loss", "entropy")}
+        metrics["temperature"] = alpha.copy()
         state = first_state(self, team, params, targets=("critic",))
         return state.replace(
             log_alpha=Trainable.create(jnp.log(alpha), adam(0.0)), actor_metrics=metrics
@@ -117,9 +118,8 @@ class MASAC(ActorLearner, kw_only=True):
 
     def next_value(self, key: Array, state: LearnerState, obs: Observation) -> Array:
         """V [B, V] under the target networks, on which the critics' target is built."""
-        q, bonus, _ = self._expected(
-            key, state.team, state.actor.params, state.targets["critic"], obs
-        )
+        actor, critic = state.actor.params, state.targets["critic"]
+        q, bonus, _ = self._expected(key, state.team, actor, critic, obs)
         value = losses.cautious(q, self.pessimism)
         return value + temperature(state) * bonus if self.entropy_in_target else value
 
@@ -134,11 +134,10 @@ class MASAC(ActorLearner, kw_only=True):
     ) -> tuple[LearnerState, Metrics]:
         """A step of the actor against the new critics, and then one of the temperature."""
         after, metrics = self.step_actor(key, state, batch)
+        team, obs = state.team, batch.obs
         if (entropy := metrics.get("entropy")) is None:  # a subclass's loss has left it out
-            entropy = MASAC.actor_loss(self, state.actor.params, key, state, batch.obs)[1][
-                "entropy"
-            ]
-        target = losses.masked_mean(self._target_entropy(state.team, batch.obs), batch.obs.active)
+            entropy = self._expected(key, team, state.actor.params, state.critic.params, obs)[2]
+        target = losses.masked_mean(self._target_entropy(team, obs), obs.active)
         gradient = jax.grad(losses.temperature_loss)(state.log_alpha.params, entropy, target)
         after = after.replace(log_alpha=state.log_alpha.step(gradient, adam(self.temperature_lr)))
         return after, metrics | {"entropy": entropy, "temperature": temperature(after)}
