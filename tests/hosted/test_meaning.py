@@ -1,6 +1,8 @@
 """An outside env means here what it means in a plain loop."""
 
 import functools
+import random
+import sys
 
 import gymnasium
 import jax
@@ -179,6 +181,23 @@ def test_rivals_are_known_by_their_rewards_and_not_by_their_names(make, are_riva
     assert (rivals_in(make()) is not None) == are_rivals
 
 
+def test_an_env_that_exits_in_a_trial_does_not_end_the_program():
+    assert rivals_in(paying(lambda *_: sys.exit())) is None
+
+
+def test_agents_that_are_paid_alike_are_not_played_for_long():
+    steps = []
+
+    class Team(Shifts):
+        def step(self, actions):
+            steps.append(sum(actions.values()))
+            seen = dict.fromkeys(actions, np.zeros(1))
+            return seen, dict.fromkeys(actions, float(steps[-1])), {}, {}, {}
+
+    assert rivals_in(hosted(Team)) is None
+    assert len(steps) == 2000
+
+
 @pytest.mark.parametrize("name", ["vdn", "qmix"])
 def test_one_value_is_refused_for_rivals_alone(name):
     with pytest.raises(ValueError, match="team_reward"):
@@ -343,12 +362,48 @@ def frozen(env):
     return env
 
 
+class Late(gymnasium.RewardWrapper):
+    """It adds noise of its own, and centres the rewards once it has seen a hundred."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.seen, self.noise = [], np.random.default_rng()
+
+    def reward(self, reward):
+        self.seen.append(reward)
+        return reward + self.noise.normal() - np.mean(self.seen) * (len(self.seen) > 100)
+
+
+class Unseeded(Aim):
+    def reset(self, **options):
+        return super().reset(seed=np.random.randint(999))
+
+
+class Holder(Aim):
+    def __init__(self, *inner):
+        super().__init__()
+        self._inner = inner
+
+
+def with_noise(env, seed):
+    noise = np.random.default_rng(seed)
+    return wrappers.TransformReward(env, lambda x: x + noise.normal())
+
+
 def test_a_wrapper_that_keeps_statistics_is_refused_by_name():
+    shared = wrappers.utils.RunningMeanStd()
+
+    def centred(reward):
+        shared.update(np.array([reward]))
+        return reward - shared.mean
+
     for name, make in {
         "NormalizeObservation": lambda: wrappers.TimeLimit(wrappers.NormalizeObservation(Aim()), 3),
-        "NormalizeReward": lambda: wrappers.NormalizeReward(Aim()),
+        "NormalizeReward": lambda: Holder(wrappers.NormalizeReward(Aim())),
+        "TransformReward": lambda: wrappers.TransformReward(Aim(), centred),
+        "Late": lambda: Late(Aim()),
         "Scaled": lambda: Scaled(wrappers.TransformReward(Aim(), lambda x: 0.0)),
-        "Centred": lambda: Centred(Aim()),
+        "Centred": lambda: Centred(Unseeded()),
         "TransformObservation": lambda: wrappers.TransformObservation(Aim(), Average(), None),
         "observation_lambda": lambda: supersuit.observation_lambda_v0(
             Shifts(), Average(), lambda x: x
@@ -364,8 +419,18 @@ def test_a_wrapper_that_forgets_or_is_frozen_is_taken():
         lambda: Forgetful(Aim()),
         lambda: wrappers.FrameStackObservation(Aim(), 2),
         lambda: wrappers.TransformReward(Aim(), lambda x: x + NOISE.normal()),
+        lambda: with_noise(Aim(), seed=0),
+        lambda: with_noise(Aim(), seed=None),
     ]:
         assert hosted(make).spec.num_agents == 1
+
+
+def test_judging_a_wrapper_leaves_the_users_generators_unseeded():
+    noise, draws = np.random.default_rng(), set()
+    for _ in range(2):
+        hosted(lambda: wrappers.TransformReward(Aim(), lambda x: x + noise.normal()))
+        draws |= {noise.normal(), random.random()}
+    assert len(draws) == 4
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,10 @@ class HostTask(Task):
     def rivals(self) -> tuple[str, str] | None:
         blueprint = self.env.blueprint
         # A failure of the env is for the run to report.
-        with contextlib.suppress(Exception), contextlib.closing(blueprint.factory()) as env:
+        with (
+            contextlib.suppress(Exception, SystemExit),
+            contextlib.closing(blueprint.factory()) as env,
+        ):
             return trials.rivals(blueprint.game(env, blueprint.interface))
         return None
 

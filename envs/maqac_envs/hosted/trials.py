@@ -4,9 +4,11 @@ Shapes: A agents, D actions.
 """
 
 import contextlib
+import gc
+import inspect
 import itertools
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gymnasium
@@ -20,9 +22,9 @@ from maqac_envs.validation import INT32_MAX
 _KNOWN = ("gymnasium", "gymnasium_robotics", "magent2", "mpe2", "pettingzoo", "supersuit")
 _NORMALIZERS = (gymnasium.wrappers.NormalizeObservation, gymnasium.wrappers.NormalizeReward)
 _OF_EVERY_WRAPPER = vars(gymnasium.Wrapper(gymnasium.Env())).keys()
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
-_SHORT, _LONG = 32, 1000  # steps of an episode
+_SHORT, _BETWEEN, _LONG = 32, 200, 1000  # steps
+_MOST_HELD = 10_000  # objects that are looked at in an env
 
 
 def play(game: Game, steps: int, seed: int = 0, streams: Sequence[int] = ()) -> list[Any]:
@@ -46,24 +48,24 @@ def credible_limit(game: Game, claimed: Any) -> int | None:
         return None
     inner = getattr(game.env, "unwrapped", game.env)
     if isinstance(game, PettingZooGame) and not _is_known(inner) and claimed <= _LONG:
-        with contextlib.suppress(Exception):  # a failure is for the run to report
+        with contextlib.suppress(Exception, SystemExit):  # a failure is for the run to report
             return claimed if play(game, claimed)[-1].last else None
     return claimed
 
 
 def require_no_statistics(env: Any, factory: Factory) -> None:
     """Refuse a wrapper in `env` whose output depends on the episodes that it has seen before."""
-    for depth, layer in reversed(list(enumerate(layers(env)[:-1]))):
-        if isinstance(layer, _NORMALIZERS):
-            keeps = layer.update_running_mean
-        else:
-            keeps = _may_remember(layer) and _remembers(factory, depth)
-        if keeps:
-            raise ValueError(
-                f"{type(layer).__name__} keeps statistics across episodes, which would differ in "
-                "each copy of the env and be lost to evaluation and export; drop it, since maqac "
-                "normalises observations and rewards itself"
-            )
+    wrappers = reversed(list(enumerate(layers(env)[:-1])))
+    keeping = itertools.chain(
+        (x for x in _held(env) if isinstance(x, _NORMALIZERS) and x.update_running_mean),
+        (x for depth, x in wrappers if _may_remember(x) and _remembers(factory, depth)),
+    )
+    for layer in keeping:
+        raise ValueError(
+            f"{type(layer).__name__} keeps statistics across episodes, which would differ in each "
+            "copy of the env and be lost to evaluation and export; drop it, since maqac normalises "
+            "observations and rewards itself"
+        )
 
 
 def rivals(game: Game) -> tuple[str, str] | None:
@@ -80,11 +82,13 @@ def rivals(game: Game) -> tuple[str, str] | None:
     deviations = np.sqrt(14 + 4 * np.log(count))  # 4.1 for two agents, and more for more pairs
     changed, opposed = np.zeros((count, 1)), np.zeros((count, count + 1))
     streams, before, trials_of_a_seed = list(range(count)), np.zeros(count), max(count, 4) + 1
+    is_paid_alike = True
     for trial in itertools.count():
         seed, turn = divmod(trial, trials_of_a_seed)
         streams[trial % count] = count + trial
         played = play(game, _LONG, seed, streams)
-        returns = np.sum([x.reward[0] for x in played], axis=0, dtype=float)
+        rewards = np.array([x.reward[0] for x in played], float)
+        returns, is_paid_alike = rewards.sum(axis=0), is_paid_alike and not np.ptp(rewards, 1).any()
         change, before, steps = (returns - before)[:, None], returns, steps + len(played)
         if not turn:  # there is no episode with this seed to compare with
             continue
@@ -96,7 +100,7 @@ def rivals(game: Game) -> tuple[str, str] | None:
         for first, second in np.argwhere(is_suspect & (lead > deviations * np.sqrt(changed))):
             return names[first], names[second]
         fewest_trials, fewest_steps = (64, 20_000) if is_suspect.any() else (8, _LONG)
-        if trial >= fewest_trials and steps >= fewest_steps:
+        if steps >= fewest_steps and (trial >= fewest_trials or (is_paid_alike and changed.any())):
             break
     return None
 
@@ -109,17 +113,18 @@ def _may_remember(layer: Any) -> bool:
     own = [x for name, x in vars(layer).items() if name not in _OF_EVERY_WRAPPER]
     if _is_known(layer):  # only through a function that it was given
         return any(callable(x) and not _is_known(x) for x in own)
-    # Noise from a generator of the wrapper's own would look like a memory.
-    return bool(own) and not any(isinstance(x, _GENERATORS) for x in own)
+    return bool(own)
 
 
 def _remembers(factory: Factory, depth: int) -> bool:
-    """Whether the layer at `depth` is the cause that an episode goes otherwise the second time.
+    """Whether the layer at `depth` is the cause that an episode goes otherwise after other ones.
 
-    Where rewards are sparse or the env ignores its seed, a running count may still give it away.
+    Where rewards are sparse or the copies share their statistics, a running count may still give
+    it away.
     """
 
-    def game(env: Any) -> Game:
+    def fresh(depth: int) -> Game:
+        env = layers(stack.enter_context(contextlib.closing(factory())))[depth]
         if hasattr(type(env), "agent_iter"):
             from pettingzoo.utils import aec_to_parallel
 
@@ -127,24 +132,54 @@ def _remembers(factory: Factory, depth: int) -> bool:
         kind = GymnasiumGame if isinstance(env, gymnasium.Env) else PettingZooGame
         return kind(env, kind.examine(env, False)[0])
 
-    def agree(*games: Game) -> bool:
-        one, other = (jax.tree.leaves(play(x, _SHORT)) for x in games)
-        return len(one) == len(other) and all(map(np.array_equal, one, other))
+    def episode(game: Game, after: int = 0) -> list[bytes]:
+        while after > 0:
+            after -= max(len(play(game, after, seed=after)) - 1, 1)
+        with _without_noise(game.env):
+            return [x.tobytes() for x in jax.tree.leaves(play(game, _SHORT))]
 
-    def samples(played: Game) -> float:
-        played.reset(0)
-        moments = [x for x in vars(played.env).values() if hasattr(x, "var")]
-        return sum(np.sum(getattr(x, "count", 0)) for x in moments)
+    def samples(game: Game) -> float:
+        game.reset(0)
+        own = (getattr(x, "__dict__", {}) for x in _held(game.env, but=layers(game.env)[1]))
+        return sum(np.sum(x["count"]) for x in own if "count" in x and "var" in x)
 
-    with (
-        contextlib.suppress(Exception),  # a layer may not be playable on its own
-        contextlib.closing(factory()) as one,
-        contextlib.closing(factory()) as other,
-    ):
-        outer, inner = map(game, layers(one)[depth : depth + 2])
-        twin = game(layers(other)[depth])
-        differs = agree(inner, inner) and agree(outer, twin) and not agree(outer, outer)
-        before = samples(twin)
-        play(twin, _SHORT)
-        return differs or samples(twin) > before
+    # A layer may not be playable on its own.
+    with contextlib.suppress(Exception, SystemExit), contextlib.ExitStack() as stack:
+        first, counted = episode(outer := fresh(depth)), samples(outer)
+        differs = (
+            first != episode(outer, _BETWEEN)
+            and first == episode(fresh(depth))
+            and episode(inner := fresh(depth + 1)) == episode(inner, _BETWEEN)
+        )
+        return differs or samples(outer) > counted
     return False
+
+
+def _held(thing: Any, but: Any = None) -> list[Any]:
+    """`thing` and the objects that it refers to, nearest first, through its functions too."""
+    found, seen = [thing], {id(thing), id(but)}
+    for x in itertools.islice(found, _MOST_HELD):  # which grows meanwhile
+        parts = [] if inspect.ismodule(x) or inspect.isclass(x) else gc.get_referents(x)
+        if inspect.isfunction(x):  # and not all that its module has
+            parts = [x.__closure__, x.__defaults__, *map(x.__globals__.get, x.__code__.co_names)]
+        new = {id(part): part for part in parts[:_LONG] if id(part) not in seen}
+        seen.update(new)
+        found += new.values()
+    return found
+
+
+@contextlib.contextmanager
+def _without_noise(env: Any) -> Iterator[None]:
+    """Seed every generator that `env` may draw from, for a while. Noise would hide a memory."""
+    with contextlib.ExitStack() as stack:
+        for x in [*_held(env), np.random, random]:
+            if isinstance(x, np.random.Generator):
+                stack.callback(setattr, x.bit_generator, "state", x.bit_generator.state)
+                x.bit_generator.state = type(x.bit_generator)(0).state
+            elif x is np.random or isinstance(x, np.random.RandomState):
+                stack.callback(x.set_state, x.get_state())
+                x.seed(0)
+            elif x is random or isinstance(x, random.Random):
+                stack.callback(x.setstate, x.getstate())
+                x.seed(0)
+        yield
