@@ -80,8 +80,7 @@ class Robot(Env):
         )
         self.model = self._physics.model
         self.dt = self._physics.dt
-        # `ctrllimited` says only whether MuJoCo clamps, and not where the controls make sense.
-        low, high = np.transpose([_action_range(*x) for x in np.sort(model.actuator_ctrlrange)])
+        low, high = np.transpose([_action_range(*x) for x in np.sort(_given_ranges(model))])
         self._centre, self._radius = np.array([high + low, high - low], np.float32) / 2
 
     @abc.abstractmethod
@@ -163,8 +162,35 @@ class Robot(Env):
         )
 
 
+def _given_ranges(model: mujoco.MjModel) -> np.ndarray:
+    """[nu, 2]: each `ctrlrange`, or for a position servo without one, its joint's or tendon's.
+
+    `ctrllimited` and `limited` say only whether MuJoCo enforces a range, so they do not matter.
+    """
+    ranges: np.ndarray = model.actuator_ctrlrange.copy()
+    joints = np.where(model.jnt_type[:, None] == mujoco.mjtJoint.mjJNT_BALL, 0, model.jnt_range)
+    # The compiler turns only an enforced range into radians, and keeps no note of the file's unit.
+    is_free_hinge = (model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE) & (model.jnt_limited == 0)
+    joints[is_free_hinge & (abs(joints) > 7).any(axis=1)] *= np.pi / 180
+    targets = {
+        int(mujoco.mjtTrn.mjTRN_JOINT): joints,
+        int(mujoco.mjtTrn.mjTRN_TENDON): model.tendon_range,
+    }
+    for i, control in enumerate(model.actuator_ctrladr):
+        is_servo = (
+            model.actuator_ctrlnum[i] == 1
+            and model.actuator_biastype[i] == mujoco.mjtBias.mjBIAS_AFFINE
+            and model.actuator_dyntype[i] != mujoco.mjtDyn.mjDYN_INTEGRATOR
+            and model.actuator_gainprm[i, 0] == -model.actuator_biasprm[i, 1] > 0
+        )
+        if is_servo and not ranges[control].any() and model.actuator_trntype[i] in targets:
+            own = targets[model.actuator_trntype[i]][model.actuator_trnid[i, 0]]
+            ranges[control] = own * model.actuator_gear[model.actuator_outadr[i], 0]
+    return ranges
+
+
 def _action_range(low: float, high: float) -> tuple[float, float]:
-    """The controls that actions of -1 and 1 stand for, given an actuator's `ctrlrange`.
+    """The controls that actions of -1 and 1 stand for, given an actuator's range.
 
     MuJoCo compiles a range that the file does not give to (0, 0). An open end is put 2 from the
     given one, or twice that one's size if this is more, so that "-5 inf" gives -5 to 5.

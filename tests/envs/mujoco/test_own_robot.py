@@ -172,6 +172,34 @@ def test_actions_span_the_range_that_the_file_gives(given, controls, engine):
     assert timesteps.reward[:, 0].tolist() == controls
 
 
+@pytest.mark.parametrize(
+    ("actuator", "controls"),
+    [
+        ('<position joint="j" kp="9"/>', [0.5, 2.5]),
+        ('<position joint="j" gear="-2"/>', [-5, -1]),
+        ('<position joint="j" ctrlrange="1 2"/>', [1, 2]),
+        ('<position joint="degrees"/>', [0, np.pi / 2]),
+        ('<position joint="enforced"/>', [0, np.pi / 4]),
+        ('<position tendon="t"/>', [3, 4]),
+        ('<velocity joint="j"/>', [-1, 1]),
+        ('<intvelocity joint="j" actrange="0 9"/>', [-1, 1]),
+        ('<motor joint="j"/>', [-1, 1]),
+    ],
+)
+def test_a_servo_without_a_range_of_controls_spans_that_of_its_joint(actuator, controls):
+    model = mujoco.MjModel.from_xml_string(f"""
+        <mujoco><worldbody><body><geom size=".1"/>
+          <joint name="j" type="slide" range=".5 2.5" limited="false"/>
+          <joint name="degrees" range="0 90" limited="false"/>
+          <joint name="enforced" range="0 45" axis="1 0 0"/>
+        </body></worldbody>
+        <tendon><fixed name="t" range="3 4"><joint joint="j" coef="1"/></fixed></tendon>
+        <actuator>{actuator}</actuator></mujoco>""")
+    robot = Control(model, engine="c")
+    play = jax.jit(jax.vmap(lambda x: robot.step(KEY, robot.reset(KEY)[0], x)[1].reward[0]))
+    assert play(jnp.array([[[-1.0]], [[1.0]]])).tolist() == pytest.approx(controls)
+
+
 def step_once(env):
     return jax.eval_shape(lambda: env.step(KEY, env.reset(KEY)[0], jnp.zeros((1, 2))))
 
