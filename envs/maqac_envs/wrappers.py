@@ -136,10 +136,12 @@ class ActionScale(Wrapper):
             raise ValueError("low and high must be finite, with low <= high")
         self.centre = ((high + low) / 2).astype(np.float32)
         self.radius = ((high - low) / 2).astype(np.float32)
+        self._bounds = np.array([low, high], np.float32)
 
     def step(self, key: Array, state: ArrayTree, action: Array) -> tuple[ArrayTree, TimeStep]:
         require_shape("action", action, self.centre.shape)
-        return self.env.step(key, state, jnp.asarray(action) * self.radius + self.centre)
+        scaled = jnp.asarray(action) * self.radius + self.centre  # which may round past a bound
+        return self.env.step(key, state, jnp.clip(scaled, *self._bounds))
 
 
 class _StatisticsState(PyTreeNode):

@@ -12,6 +12,7 @@ from jax import Array
 
 from maqac_envs import Env, TimeStep, keys
 from maqac_envs.branching import select
+from maqac_envs.machine import free_memory
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
 from maqac_rollout import faults
@@ -184,9 +185,13 @@ def _with_history(state: CollectorState, views: Views | None) -> CollectorState:
 
 
 def collect(key: Array, env: Env, policy: PolicyFn, *, steps: int, num_envs: int = 1) -> Row:
-    """Rows [num_envs, steps, ...] of `policy` acting in freshly reset envs."""
+    """Rows [num_envs, steps, ...] of `policy` acting in freshly reset envs.
+
+    ValueError if they would not fit in the free memory.
+    """
     require_integer("steps", steps)
     collector = Collector(env, num_envs=num_envs)
+    _require_room(collector, steps)
     memory = memory_of(policy, env.spec.num_agents)
     reset_key, step_key = jax.random.split(key)
     _, rows = jax.lax.scan(
@@ -196,3 +201,21 @@ def collect(key: Array, env: Env, policy: PolicyFn, *, steps: int, num_envs: int
     )
     by_env: Row = jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), rows)
     return by_env
+
+
+def _require_room(collector: Collector, steps: int) -> None:
+    """On a CPU, XLA aborts the process if an array does not fit. Accelerators raise an error."""
+    count, stepper = collector.num_envs, collector.stepper
+    needed = sum(number * each for number, each in stepper.memory_needed(count).values())
+    if jax.default_backend() == "cpu":
+        first = jax.eval_shape(lambda: stepper.idle(keys.split(jax.random.key(0), 1)))
+        state, row = (
+            sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(part))
+            for part in (first.state, first.timestep)
+        )
+        needed += 2 * count * (state + steps * row)  # by step, and then by env
+    if needed > (free := free_memory()):
+        raise ValueError(
+            f"{steps:,} steps of {count:,} envs need {needed / 1e9:,.1f} GB of memory, and "
+            f"{free / 1e9:,.1f} GB are free; lower steps or num_envs"
+        )

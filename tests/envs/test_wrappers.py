@@ -70,6 +70,13 @@ def test_action_scale_maps_onto_the_bounds(action, expected):
     assert episode(env, action)[0].reward.tolist() == expected
 
 
+def test_action_scale_never_rounds_past_a_bound():
+    for low, high in np.sort(np.random.default_rng(0).normal(size=(8, 2)).astype(np.float32)):
+        env = envs.ActionScale(Echo(length=1, shared_reward=False), low, high)
+        lowest, highest = (episode(env, action)[0].reward[0] for action in (-1.0, 1.0))
+        assert low <= lowest < highest <= high
+
+
 def test_episode_statistics_count_from_each_reset():
     env = envs.EpisodeStatistics(Echo(length=4))
     for _ in range(2):

@@ -17,6 +17,12 @@ def test_the_final_observation_is_an_ordinary_row():
     assert np.flatnonzero(rows.last[1]).tolist() == [3, 7]
 
 
+@pytest.mark.parametrize(("steps", "num_envs"), [(10**9, 10**4), (10**4, 10**9)])
+def test_rows_that_cannot_fit_in_memory_are_refused(steps, num_envs):
+    with pytest.raises(ValueError, match="lower steps or num_envs"):
+        rollout.collect(KEY, Probe(), zero_policy, steps=steps, num_envs=num_envs)
+
+
 def test_a_row_holds_the_action_chosen_from_its_observation():
     rows = rollout.collect(KEY, Probe(), lambda key, obs: obs.agent_state, steps=20, num_envs=3)
     np.testing.assert_array_equal(rows.action, rows.timestep.obs.agent_state)
