@@ -58,6 +58,8 @@ class Hosted:
                 "this policy's env gives its masks by action_masks(), so act through "
                 'policy.controller(env), or put them in the info as "action_mask"'
             )
+        if self.interface.reads_infos and is_unmasked and infos is None:
+            raise ValueError("this policy's env gives its masks in the info, so pass that too")
         obs = self.interface.observation(observed, masks=masks)
         return obs.replace(global_state=None) if self.interface.state_size else obs
 

@@ -49,6 +49,7 @@ class Interface:
     state_size: int = 0  # the numbers in the env's `state()`; 0 if the observations stand in
     # The env has a method `action_masks`, so its observations and infos may not be enough to act.
     asks_masks: bool = dataclasses.field(default=False, compare=False)
+    reads_infos: bool = dataclasses.field(default=False, compare=False)  # for masks that are there
 
     def __post_init__(self) -> None:
         _require_count(self.agents)
@@ -86,7 +87,7 @@ class Interface:
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = json.loads(json.dumps(dataclasses.asdict(self)))
-        return {name: x for name, x in plain.items() if name != "asks_masks" or x}
+        return {name: x for name, x in plain.items() if x is not False}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Interface":

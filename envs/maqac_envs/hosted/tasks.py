@@ -223,7 +223,8 @@ def _task(
         if own.action_bounds:
             interface = interface.bounded(*own.action_bounds)
         game = _GAMES[api](first, interface)
-        interface = dataclasses.replace(interface, asks_masks=game.masks.method is not None)
+        asks, reads = game.masks.method is not None, trials.has_masks_in_infos(game)
+        interface = dataclasses.replace(interface, asks_masks=asks, reads_infos=reads)
         limits = trials.credible_limit(game, claimed), own.time_limit
     blueprint = Blueprint(factory, _GAMES[api], interface, own.time_limit, own.team_reward)
     env = HostEnv(blueprint, min(filter(None, limits), default=None), own.workers)

@@ -53,6 +53,16 @@ def credible_limit(game: Game, claimed: Any) -> int | None:
     return claimed
 
 
+def has_masks_in_infos(game: Game) -> bool:
+    """Whether an episode starts with a mask that neither an observation nor a method gives."""
+    agents = game.interface.agents
+    if game.interface.spec().discrete and not game.masks.method:
+        with contextlib.suppress(Exception, SystemExit):
+            pairs = zip(agents, game.reset(0).masks, strict=True)
+            return any(mask is not None and not agent.sees_mask for agent, mask in pairs)
+    return False
+
+
 def require_no_statistics(env: Any, factory: Factory) -> None:
     """Refuse a wrapper in `env` whose output depends on the episodes that it has seen before."""
     wrappers = reversed(list(enumerate(layers(env)[:-1])))
