@@ -327,6 +327,26 @@ def test_a_saved_policy_asks_the_env_for_its_masks_and_never_acts_without_them()
         policy(obs, {})
 
 
+def test_a_policy_never_acts_without_the_infos_that_hold_its_masks():
+    maqac.save(random_policy(envs.make("gymnasium:Taxi-v4", workers=0), small()), "policy.npz")
+    policy, (obs, info) = maqac.load("policy.npz"), gymnasium.make("Taxi-v4").reset(seed=0)
+    assert info["action_mask"][policy(obs, info)]
+    with pytest.raises(ValueError, match="masks in the info"):
+        policy(obs)
+
+
+def test_a_refusal_of_far_actions_names_bounds_that_keep_them():
+    class Open(Aim):
+        action_space = spaces.Box(-np.inf, np.inf, (1,))
+
+    arrays = {"observations": [20.0, 20.0], "actions": [3.0, -120.0], "rewards": [0.0, 0.0]}
+    arrays |= {"terminations": [False, True], "truncations": [False, False]}
+    with pytest.raises(ValueError, match=r"action_bounds=\[-120,120\]"):
+        rollout.from_arrays(hosted(Open), **arrays)
+    rows = rollout.from_arrays(hosted(Open, action_bounds=[-120, 120]), **arrays)
+    np.testing.assert_allclose(120 * rows.action[0, :2].ravel(), [3, -120], rtol=1e-5)
+
+
 class Average:
     total, count = 0.0, 0
 

@@ -13,8 +13,6 @@ _ROUNDING = 1e-6  # the share of a bound by which an action may pass it
 # Where a Box lacks a bound, far values crowd at the ends of [-1, 1]. A learner's small error there
 # must not be more than this share of the value, or of 1.
 _LEARNERS_ERROR, _MOST_LOST = 3e-3, 0.05
-_FIX = "give the env bounds, as in --env-option action_bounds=[-50,50]"
-_NEEDS_BOUNDS = f"be nearer to 0 for a learner to repeat it in a Box without bounds; {_FIX}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +36,10 @@ class ActionReader:
         if self.strict and np.isnan(bounds).any():
             near = box.to_env(scaled + _LEARNERS_ERROR * np.array([[-1], [1]])).reshape(2, *x.shape)
             is_kept = abs(near - x).max(axis=0) <= _MOST_LOST * np.maximum(abs(x), 1)
-            field.require(is_kept | np.isfinite(high - low) | ~counts, _NEEDS_BOUNDS)
+            reach = np.ceil(abs(x).max(initial=1, where=counts & np.isfinite(x)))
+            rule = "be nearer to 0 for a learner to repeat it in a Box without bounds"
+            is_kept |= np.isfinite(high - low) | ~counts
+            field.require(is_kept, f"{rule}; {_advice(-reach, reach)}")
         return np.where(counts, scaled.reshape(x.shape), np.float32(0))
 
     def discrete(self, field: Field, own: Choices, counts: ArrayLike) -> NDArray[np.int32]:
@@ -67,9 +68,14 @@ class ActionReader:
         is_scaled = (low == -1).all() and (high == 1).all()
         if self.strict and None in (*own.low, *own.high) and not is_scaled:
             raise ValueError(
-                f"action_bounds stretches actions over the env's, which has none; {_FIX}"
+                "action_bounds stretches actions over the env's, which has none; "
+                + _advice(low.min(), high.max())
             )
         return np.reshape([low, high], (2, -1))
+
+
+def _advice(low: float, high: float) -> str:
+    return f"give the env bounds, as in --env-option action_bounds=[{low:.10g},{high:.10g}]"
 
 
 def _repeated(own: Ranges, bounds: NDArray[np.float64], count: int) -> Ranges:
