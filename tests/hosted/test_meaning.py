@@ -394,6 +394,14 @@ class Late(gymnasium.RewardWrapper):
         return reward + self.noise.normal() - np.mean(self.seen) * (len(self.seen) > 100)
 
 
+class Peak(gymnasium.RewardWrapper):
+    most = 1e-9
+
+    def reward(self, reward):
+        self.most = max(self.most, abs(reward))
+        return reward / self.most
+
+
 class Unseeded(Aim):
     def reset(self, **options):
         return super().reset(seed=np.random.randint(999))
@@ -421,6 +429,7 @@ def test_a_wrapper_that_keeps_statistics_is_refused_by_name():
         "NormalizeObservation": lambda: wrappers.TimeLimit(wrappers.NormalizeObservation(Aim()), 3),
         "NormalizeReward": lambda: Holder(wrappers.NormalizeReward(Aim())),
         "TransformReward": lambda: wrappers.TransformReward(Aim(), centred),
+        "Peak": lambda: Peak(Aim()),
         "Late": lambda: Late(Aim()),
         "Scaled": lambda: Scaled(wrappers.TransformReward(Aim(), lambda x: 0.0)),
         "Centred": lambda: Centred(Unseeded()),

@@ -54,11 +54,15 @@ def credible_limit(game: Game, claimed: Any) -> int | None:
 
 
 def has_masks_in_infos(game: Game) -> bool:
-    """Whether an episode starts with a mask that neither an observation nor a method gives."""
-    agents = game.interface.agents
+    """Whether an episode starts with a mask that neither an observation nor a method gives.
+
+    Gymnasium's wrappers are left out, since one that logs would note an episode without steps.
+    """
+    agents, inner = game.interface.agents, layers(game.env)[-1]
     if game.interface.spec().discrete and not game.masks.method:
         with contextlib.suppress(Exception, SystemExit):
-            pairs = zip(agents, game.reset(0).masks, strict=True)
+            bare = game if isinstance(game, PettingZooGame) else type(game)(inner, game.interface)
+            pairs = zip(agents, bare.reset(0).masks, strict=True)
             return any(mask is not None and not agent.sees_mask for agent, mask in pairs)
     return False
 
@@ -123,7 +127,8 @@ def _may_remember(layer: Any) -> bool:
     own = [x for name, x in vars(layer).items() if name not in _OF_EVERY_WRAPPER]
     if _is_known(layer):  # only through a function that it was given
         return any(callable(x) and not _is_known(x) for x in own)
-    return bool(own)
+    starts = (x for name, x in vars(type(layer)).items() if not name.startswith("__"))
+    return bool(own) or not all(map(callable, starts))  # a value may start as the class's
 
 
 def _remembers(factory: Factory, depth: int) -> bool:
