@@ -6,12 +6,12 @@ read. One of a library is its name and its closure, so that an upgrade changes l
 """
 
 import dataclasses
-import dis
 import enum
 import functools
 import hashlib
 import inspect
 import os
+import re
 import sys
 import sysconfig
 import types
@@ -24,7 +24,7 @@ import jax
 import mujoco
 import numpy as np
 
-from maqac_envs import records
+from maqac_envs import bytecode, records
 from maqac_envs.tasks import Task
 from maqac_envs.types import Env
 
@@ -33,12 +33,15 @@ _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 _OURS = ("maqac", "maqac_envs", "maqac_rollout")
 _SCALARS = (bool, int, float, str, bytes)
 _NOT_INPUTS = ("", ".log", ".jsonl", ".py")  # suffixes of files whose contents do not count
-# A constructor that calls one of these may keep a number that differs in every process.
+# A number that a constructor computes with one of these may differ in every process.
 _NOISE = {
     *("time", "time_ns", "perf_counter", "perf_counter_ns", "monotonic", "now", "random"),
     *("id", "hash", "getpid", "getcwd", "cwd", "uuid4", "tempfile", "mkdtemp"),
 }
-_BOOKKEEPING = {"RESUME", "PUSH_NULL", "PRECALL", "COPY_FREE_VARS", "NOP", "EXTENDED_ARG"}
+_CONVERSIONS = {"float", "int", "bool", "tuple", "list", "dict", "np", "array", "asarray"}
+_OUTPUT = re.compile(r"(^|_)(logs?|logdir|logfile|out|outdir|output|save|videos?)(_|$)", re.I)
+_WRITING = ("w", "a", "wb", "ab", "w+", "a+", "write_text", "write_bytes")  # modes and methods
+_CODE = (types.FunctionType, staticmethod, classmethod, property)
 _VALUE = "value"  # stands for every instruction that loads a known one
 
 
@@ -51,9 +54,7 @@ def fingerprint(value: Any) -> str:
             seen[id(value)] = value, "itself"
             try:
                 parts = _parts(value) if depth < _DEEPEST else "deep"
-            except (
-                Exception
-            ):  # any object may be in a closure, and must not keep a run from starting
+            except Exception:  # a closure may hold anything, and the run must still start
                 parts = type(value).__name__
             if not isinstance(parts, str):
                 digests = [digest(part, depth + 1) for part in parts]
@@ -143,17 +144,23 @@ def _object(value: Any) -> str | Iterable[Any]:
         if isinstance(value, staticmethod | classmethod) or wrapped is not None:
             return _parts(wrapped or value.__func__)
         if callable(value) and isinstance(name := getattr(value, "__name__", None), str):
-            return name
+            return name, getattr(value, "__self__", held.get("pyfunc"))  # as `np.vectorize` has
         if not held:
             return kind.__name__ if " at 0x" in (text := repr(value)) else text
     state = _arguments(value)
     if hasattr(kind, "reset") and hasattr(kind, "step") and not isinstance(value, Env):
         # An env that holds its own state: its other attributes are those of an episode.
-        inner = {k: x for k, x in held.items() if k in ("env", "aec_env")}
-        state |= inner | {k: x for k, x in held.items() if isinstance(x, mujoco.MjModel)}
+        origins = bytecode.origins(_own_code(kind, "__init__"))
+        given = {k for k, read in origins.items() if read - _CONVERSIONS == {bytecode.ARGUMENT}}
+        state |= {
+            name: x
+            for name, x in held.items()
+            if name in {"env", "aec_env", *given} or isinstance(x, mujoco.MjModel)
+        }
+        state["(registered)"] = getattr(held.get("spec"), "kwargs", None)
     elif not _is_library(kind.__module__) or not records.keeps_its_arguments(value):
         state |= _attributes(value)
-    return kind, state
+    return kind, {name: x for name, x in state.items() if not _is_output(name, x)}
 
 
 def _arguments(owner: Any) -> dict[str, Any]:
@@ -170,24 +177,22 @@ def _arguments(owner: Any) -> dict[str, Any]:
 
 def _attributes(owner: Any) -> dict[str, Any]:
     """The public ones, and the private ones that the user's constructor sets."""
-    own = [vars(kind) for kind in type(owner).__mro__ if not _is_library(kind.__module__)]
-
-    def code_of(*names: str) -> list[types.CodeType]:
-        found = (members.get(name) for members in own for name in names)
-        return [method.__code__ for method in found if inspect.isfunction(method)]
-
-    building = code_of("__init__", "__post_init__")
-    private = _assigned(building).difference(*own)
-    found = records.attributes(owner) | {
-        k: x for k, x in records.held(owner).items() if k in private
-    }
-    is_noisy = any(_NOISE.intersection(code.co_names) for code in building)
-    changing = _assigned(code_of("reset", "step", "__call__"))
+    kind = type(owner)
+    origins = bytecode.origins(_own_code(kind, "__init__", "__post_init__"))
+    private = {k: x for k, x in records.held(owner).items() if k in origins}
+    noisy = {name for name, read in origins.items() if read & _NOISE and "jax" not in read}
+    changing = bytecode.assigned(_own_code(kind, "reset", "step", "__call__"))
     return {
-        name: value
-        for name, value in found.items()
-        if name not in changing and not (is_noisy and isinstance(value, (*_SCALARS, os.PathLike)))
+        name: x
+        for name, x in (records.attributes(owner) | private).items()
+        if name not in changing and not (name in noisy and isinstance(x, (*_SCALARS, os.PathLike)))
     }
+
+
+def _own_code(kind: type, *methods: str) -> list[types.CodeType]:
+    own = [vars(parent) for parent in kind.__mro__ if not _is_library(parent.__module__)]
+    found = (members.get(name) for members in own for name in methods)
+    return [method.__code__ for method in found if inspect.isfunction(method)]
 
 
 def _class(kind: type) -> str | Iterable[Any]:
@@ -195,24 +200,27 @@ def _class(kind: type) -> str | Iterable[Any]:
     if _is_library(kind.__module__):
         return kind.__name__
     members = vars(kind)
-    skipped = _assigned(x.__code__ for x in members.values() if inspect.isfunction(x))
+    codes = [x.__code__ for x in members.values() if inspect.isfunction(x)]
+    skipped = bytecode.assigned(codes)
     if dataclasses.is_dataclass(kind):
         skipped |= {*kind.__dataclass_fields__, "__init__", "replace"}
 
     def counts(name: str, member: Any) -> bool:
         if name.startswith("__"):
-            return name in ("__init__", "__post_init__", "__call__")
-        if name.startswith("_"):  # where libraries keep their notes on a class
-            return isinstance(member, (*_SCALARS, types.FunctionType, staticmethod))
-        return not isinstance(member, list | set) or not _is_appended_to(name, members)
+            return name in ("__init__", "__post_init__", "__call__", "__getitem__")
+        if isinstance(member, list | set | dict):
+            return not any(name in code.co_names and _fills(code) for code in codes)
+        # Libraries keep their notes on a class under private names.
+        is_plain = isinstance(member, (*_SCALARS, *_CODE, tuple, np.ndarray, jax.Array))
+        return not _is_output(name, member) and (is_plain or not name.startswith("_"))
 
     own = {k: x for k, x in members.items() if k not in skipped and counts(k, x)}
     return kind.__name__, kind.__bases__, own
 
 
-def _is_appended_to(name: str, members: Mapping[str, Any]) -> bool:
-    codes = [x.__code__ for x in members.values() if inspect.isfunction(x)]
-    return any(name in x.co_names and {"append", "add"} & {*x.co_names} for x in codes)
+def _fills(code: types.CodeType) -> bool:
+    stores = bytecode.assigned([code], ("STORE_SUBSCR",))
+    return bool(stores or {"append", "add"}.intersection(code.co_names))
 
 
 def _function(function: types.FunctionType) -> str | Iterable[Any]:
@@ -222,9 +230,7 @@ def _function(function: types.FunctionType) -> str | Iterable[Any]:
             closure[name] = cell.cell_contents
     names = reversed(code.co_varnames[: code.co_argcount])
     defaults = dict(zip(names, reversed(function.__defaults__ or ()), strict=False))
-    defaults = {
-        k: x for k, x in (defaults | (function.__kwdefaults__ or {})).items() if k != "seed"
-    }
+    defaults = {k: _read(k, x) for k, x in (defaults | (function.__kwdefaults__ or {})).items()}
     if code.co_name == "<lambda>" or not _is_library(function.__globals__.get("__name__", "")):
         return list(_instructions(code, function.__globals__, closure)), defaults
     if hasattr(function, "__wrapped__"):
@@ -235,45 +241,55 @@ def _function(function: types.FunctionType) -> str | Iterable[Any]:
 def _instructions(
     code: types.CodeType, globals: Mapping[str, Any], closure: Mapping[str, Any]
 ) -> list[tuple[str, Any]]:
-    """Each one with the value that it reads: of `options.pay`, that number and not all options.
-
-    What is called `seed` is left out, or else no two seeds of one experiment would be alike.
-    """
+    """Each one with the value that it reads: of `options.pay`, that number and not all options."""
     scopes = {"LOAD_GLOBAL": globals, "LOAD_NAME": globals, "LOAD_DEREF": closure}
-    assigned = _assigned([code], ("STORE_GLOBAL", "STORE_DEREF"))  # as a count of calls is
+    assigned = bytecode.assigned([code], ("STORE_GLOBAL", "STORE_DEREF"))  # as a count of calls is
     found: list[tuple[str, Any]] = [("", None)] * 2
     filled = set()  # the ids of logs and caches, which hold whatever has happened so far
-    for step in dis.get_instructions(code):
-        action, name = step.opname, step.argval
+    for action, name in bytecode.steps(code):
         (kind_before, before), (kind, last) = found[-2:]
-        is_store = action == "STORE_SUBSCR" or (action, step.arg) == ("COPY", 2)  # as in `+=`
+        is_store = action == "STORE_SUBSCR" or (action, name) == ("COPY", 2)  # as in `+=`
         if is_store and isinstance(before, dict | list):
             filled.add(id(before))
-        if step.opcode in dis.hasconst or action == "LOAD_SMALL_INT":
-            value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else name
-            is_code = isinstance(value, types.CodeType)
-            found.append((_VALUE, _instructions(value, globals, closure) if is_code else value))
+        if isinstance(name, str) and name in _WRITING and "FAST" not in action:
+            filled |= {id(x) for _, x in found[-3:] if _is_path(x)}
+        if action == bytecode.CONSTANT:
+            is_code = isinstance(name, types.CodeType)
+            found.append((_VALUE, _instructions(name, globals, closure) if is_code else name))
         elif action in scopes and name in scopes[action] and name not in assigned:
             value = scopes[action][name]
             is_place = name == "__file__" or (scopes[action] is globals and _is_folder(value))
-            found.append((_VALUE, None if name == "seed" or is_place else value))
+            found.append((_VALUE, None if is_place else _read(name, value)))
         elif action in ("LOAD_ATTR", "LOAD_METHOD") and kind == _VALUE:
-            if name in ("append", "add") and isinstance(last, list | set):
+            if name in ("append", "add") and isinstance(last, list | set | deque):
                 filled.add(id(last))
             elif _has_plain_attribute(last, name):
-                found[-1] = _VALUE, None if name == "seed" else vars(last)[name]
+                found[-1] = _VALUE, _read(name, vars(last)[name])
             else:
                 found.append(("attribute", name))
-        elif (action == "BINARY_SUBSCR" or step.argrepr == "[]") and (
+        elif action == "BINARY_SUBSCR" and (
             kind_before == kind == _VALUE
             and isinstance(before, dict)
             and isinstance(last, str)
             and last in before
         ):
-            found[-2:] = [(_VALUE, None if last == "seed" else before[last])]
-        elif action not in _BOOKKEEPING:
+            found[-2:] = [(_VALUE, _read(last, before[last]))]
+        else:
             found.append((action, name))
     return [(kind, None if id(value) in filled else value) for kind, value in found]
+
+
+def _read(name: str, value: Any) -> Any:
+    """None for a variable in which two seeds of one experiment differ."""
+    return None if name == "seed" or _is_output(name, value) else value
+
+
+def _is_output(name: str, value: Any) -> bool:
+    return _is_path(value) and _OUTPUT.search(name) is not None
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, os.PathLike) or (isinstance(value, str) and bool({*"./"} & {*value}))
 
 
 def _has_plain_attribute(owner: Any, name: str) -> bool:
@@ -284,10 +300,6 @@ def _has_plain_attribute(owner: Any, name: str) -> bool:
 def _is_folder(value: Any) -> bool:
     is_absolute = isinstance(value, str | os.PathLike) and Path(value).is_absolute()
     return is_absolute and os.path.isdir(value)  # noqa: PTH112 (pathlib's raises for a long text)
-
-
-def _assigned(codes: Iterable[types.CodeType], by: tuple[str, ...] = ("STORE_ATTR",)) -> set[str]:
-    return {x.argval for code in codes for x in dis.get_instructions(code) if x.opname in by}
 
 
 def _is_library(module: str) -> bool:
