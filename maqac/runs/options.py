@@ -244,6 +244,12 @@ class Launch:
         "--resume",
         "continue the run in out from its newest checkpoint; steps and minutes are then totals",
     )
+    changed_code: bool = _switch(
+        EXPERIMENTS,
+        "--changed-code",
+        "with resume: go on although the code of your env or learner has changed, as when you "
+        "have mended a bug in it",
+    )
     config: Location | None = _option(
         EXPERIMENTS,
         "--config FILE",

@@ -35,7 +35,7 @@ from maqac_envs import Env
 from maqac_envs.files import user_path
 from maqac_rollout.stepping import stepper_of
 
-_NOT_PLANNED = ("out", "resume", "config", "progress", "callback")
+_NOT_PLANNED = ("out", "resume", "changed_code", "config", "progress", "callback")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,6 +138,8 @@ def _open(folder: RunFolder, how: Launch, given: dict[str, Any]) -> tuple[Plan, 
     """The plan, and where its run stands if it has a checkpoint."""
     if how.resume and how.out is None:
         raise ValueError("resume needs out, the folder of the run to go on with")
+    if how.changed_code and not how.resume:
+        raise ValueError("changed_code goes with resume; a new run may have any code")
     path = user_path(how.out or "")
     saved = None if how.config is None else reruns.config_file(user_path(how.config))
     if how.resume and hosts.on_first((path / FILENAME).is_file):
@@ -145,9 +147,8 @@ def _open(folder: RunFolder, how: Launch, given: dict[str, Any]) -> tuple[Plan, 
         folder.reopen(path)
         found = checkpoints.complete(path)
         position = Position.read(found[-1]) if found else None
-        plan = resuming.resumed(
-            path, position, reruns.arguments_in(saved, given) if saved else given
-        )
+        arguments = reruns.arguments_in(saved, given) if saved else given
+        plan = resuming.resumed(path, position, arguments, changed_code=how.changed_code)
         if saved:
             reruns.require_effect(saved, plan, given)
         if position is None:

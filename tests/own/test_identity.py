@@ -180,9 +180,9 @@ def write(folder, env=None, algorithm=Trivial, **arguments):
     return setup.env_identity, setup.method_identity
 
 
-def resume(folder, env=None, algorithm=Trivial, **arguments):
+def resume(folder, env=None, algorithm=Trivial, changed_code=False, **arguments):
     given = {"env": env or Matching(), "algorithm": algorithm, "overrides": {}} | arguments
-    return resuming.resumed(Path(folder), None, given)
+    return resuming.resumed(Path(folder), None, given, changed_code=changed_code)
 
 
 def recording(action):
@@ -220,12 +220,45 @@ def test_the_number_of_workers_is_no_part_of_an_env():
     assert write("a", pendulum(1, workers=0)) == write("b", pendulum(1, workers=1))
 
 
-def test_a_change_that_the_user_declares_harmless_is_resumed():
+def test_changed_code_excuses_code_and_no_data():
     write("run", Forgetful(1))
-    config = json.loads(Path("run/config.json").read_text())
-    del config["identity"]["env"]["(code)"]
-    Path("run/config.json").write_text(json.dumps(config))
-    assert resume("run", Forgetful(2)).trainer.env._twice == 4
+    assert resume("run", Forgetful(2), changed_code=True).trainer.env._twice == 4
+    write("clone", **RUNS["data"](1))
+    with pytest.raises(ValueError, match="its data changed"):
+        resume("clone", **RUNS["data"](2), changed_code=True)
+
+
+BRITTLE = """
+import gymnasium
+
+class Brittle(gymnasium.Wrapper):
+    calls = 0
+
+    def step(self, action):
+        self.calls += 1
+        assert self.calls < LIMIT
+        return super().step(action)
+
+def make():
+    return maqac.envs.from_gymnasium(lambda: Brittle(gymnasium.make("Pendulum-v1")), time_limit=5)
+"""
+
+
+def test_a_run_whose_env_failed_goes_on_once_the_env_is_mended(capsys):
+    def train(limit, **options):
+        exec(BRITTLE, code := {"__name__": "__main__", "maqac": maqac, "LIMIT": limit})
+        tiny = {"num_envs": 2, "warmup_steps": 8, "batch_size": 4, "eval_episodes": 2}
+        return maqac.train(code["make"](), Trivial, out="run", resume=True, **tiny, **options)
+
+    with pytest.raises(envs.HostEnvError):
+        train(20, steps=80)
+    assert "--changed-code" in capsys.readouterr().out
+    with pytest.raises(ValueError, match="--changed-code"):
+        train(1000)
+    assert train(1000, changed_code=True).steps == 80
+    assert train(1000).steps == 80  # for the run has recorded the new code
+    with pytest.raises(ValueError, match="changed_code goes with resume"):
+        maqac.train(changed_code=True)
 
 
 def test_a_rerun_does_not_put_a_default_in_place_of_what_it_could_not_store():
@@ -266,3 +299,16 @@ def test_recordings_are_known_by_their_contents_wherever_they_lie():
     shutil.rmtree("a")
     with pytest.raises(ValueError, match="its recordings changed since it was trained"):
         resume("first", on("a", 6))
+
+
+def test_held_out_cannot_be_edited_into_what_the_run_trains_on():
+    for name, speed in [("a", 5), ("b", 6)]:
+        rollout.generate_expert_data([track(drive(1, 1, [speed] * 60))], out=name)
+    write("run", env := envs.make("traffic", recordings="a"), held_out="b")
+    assert resume("run", env).held_out
+    config = json.loads(Path("run/config.json").read_text())
+    Path("run/config.json").write_text(
+        json.dumps(config | {"held_out": [str(Path("a").resolve())]})
+    )
+    with pytest.raises(ValueError, match="also trained on"):
+        resume("run", env)

@@ -67,7 +67,7 @@ def write_limits(run_dir: Path, plan: Plan) -> None:
     if "identity" in written:
         amended["data"] = plan.data
         amended["identity"] = {
-            part: found | written["identity"].get(part, {})
+            part: written["identity"].get(part, {}) | found
             for part, found in vars(plan.identity).items()
         }
     if amended != written:

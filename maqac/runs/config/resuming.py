@@ -11,6 +11,7 @@ from maqac.runs.config import files, reruns
 from maqac.runs.config.description import record_of
 from maqac.runs.config.env import CODE, StoredEnv
 from maqac.runs.config.record import FILENAME, StoredRun, read_written
+from maqac.runs.held_out import HeldOut
 from maqac.runs.migrations import resuming as older
 from maqac.runs.options import LIMITS, Options
 from maqac.runs.plan import Plan, make_plan
@@ -27,6 +28,7 @@ _MAY_BE_EDITED = (
     *("steps", "minutes", "eval_every", "eval_episodes", "checkpoint_every", "tensorboard"),
     *("held_out", "devices", "identity", "checksum", "env.source", "algorithm.source"),
 )
+_NOT_CODE = ("data", "init", "given_initial_params", "recordings")  # among the fingerprints
 
 
 def require_resumable(run_dir: Path) -> None:
@@ -34,7 +36,9 @@ def require_resumable(run_dir: Path) -> None:
     older.require_resumable(run_dir, read_written(run_dir / FILENAME))
 
 
-def resumed(run_dir: Path, position: Position | None, given: dict[str, Any]) -> Plan:
+def resumed(
+    run_dir: Path, position: Position | None, given: dict[str, Any], *, changed_code: bool = False
+) -> Plan:
     """The run's own plan, with any new limit in `given`; ValueError for any other change."""
     stored = StoredRun.read(path := run_dir / FILENAME, strict=True)
     trained = stored if position is None else _as_trained(run_dir, stored, position)
@@ -57,7 +61,9 @@ def resumed(run_dir: Path, position: Position | None, given: dict[str, Any]) -> 
         moved = {"data": stored.data} if stored.data != trained.data else {}
         plan.identity.algorithm.update(_starting_points(plan, trained, moved | given))
 
-    _require_same(run_dir, stored, plan)
+    _require_same(run_dir, stored, plan, changed_code)
+    if plan.held_out and (position is None or stored.held_out != trained.held_out):
+        HeldOut(trainer.env, arguments["held_out"], sources.trained_on(data, init))  # or refuses
     if position is None:
         reruns.require_effect(path, plan, given)
         return plan
@@ -100,7 +106,7 @@ def _starting_points(plan: Plan, trained: StoredRun, given: dict[str, Any]) -> d
     return sources.fingerprints(data, again.get("init"), plan.trainer.algorithm)
 
 
-def _require_same(run_dir: Path, stored: StoredRun, plan: Plan) -> None:
+def _require_same(run_dir: Path, stored: StoredRun, plan: Plan, changed_code: bool) -> None:
     planned, learner = record_of(plan), type(plan.trainer.algorithm)
     env = _same_kind(run_dir, stored.env, plan.trainer.env)
     old, new = _compared(stored, stored.env), _compared(planned, env or stored.env)
@@ -129,11 +135,14 @@ def _require_same(run_dir: Path, stored: StoredRun, plan: Plan) -> None:
                     raise _changed(run_dir, leaf, ours, theirs)
     for part, name in unlike:
         what = f"{part}, or code or a value that it reads," if name == CODE else name
-        raise ValueError(
-            f"cannot resume {run_dir}: its {what} changed since it was trained; put "
-            f"that back or start a new run, or if the change is harmless, remove {name!r} from "
-            f"identity.{part} in its {FILENAME}"
-        )
+        problem = f"cannot resume {run_dir}: its {what} changed since it was trained"
+        if name in _NOT_CODE:
+            raise ValueError(f"{problem}; put that back, or start a new run")
+        if not changed_code:
+            raise ValueError(
+                f"{problem}; if you have mended a bug or the change is harmless, add "
+                "--changed-code (in Python, changed_code=True), and otherwise start a new run"
+            )
 
 
 def _compared(stored: StoredRun, env: StoredEnv) -> dict[str, dict[str, Any]]:

@@ -155,6 +155,8 @@ class Loop:
         why = "Stopped without waiting for the env" if self.signals.held else "The env failed"
         where = f"step {position.steps:,} in {self.folder.path}"
         self.display.say(f"{why}; saved {where}, from which the run can resume")
+        if not self.signals.held:
+            self.display.say("If you mend the env's code, resume with --changed-code")
 
     def _rescue(self) -> bool:
         """On another thread: save, if the env holds the main one in spite of `abandon_call`."""

@@ -79,7 +79,9 @@ def _parts(trainer: Trainer, eval_episodes: int) -> list[_Part]:
     learning, acting = sum(outputs) / 4, max(outputs, default=0)
     if drawn == "batch_size" and sizes.updates_per_step > sizes.batch_size:
         drawn = "updates_per_step"  # a draw is as large as their product
-    values = vars(sizes) | {"eval_episodes": eval_episodes}
+    if stored == "num_envs" and experience.steps > 100 * sizes.num_envs:
+        stored = drawn = "rollout_steps"  # likewise
+    values = vars(sizes) | {"eval_episodes": eval_episodes, "rollout_steps": experience.steps}
     return [
         _Part(None, 1, networks, True),
         _Part(None, 1, _WORKING_COPIES * networks, False),
