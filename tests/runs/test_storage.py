@@ -24,7 +24,7 @@ from maqac.runs.plan import Plan
 from maqac.runs.storage import arrays, checkpoints
 from maqac_envs.files import write_atomically
 from tests.probes import Probe, small_trainer
-from tests.runs import samples, samples_v3, samples_v5
+from tests.runs import samples, samples_v3, samples_v5, samples_v6
 
 DATA = Path(__file__).parent.parent / "data"
 
@@ -79,6 +79,15 @@ def test_format_5_acts_as_it_did_and_resumes():
     folder = Path(shutil.copytree(DATA / "run_v5" / "run", "run"))
     np.testing.assert_allclose(samples_v5.values(folder), frozen, atol=1e-5)
     assert maqac.train(out=folder, resume=True, steps=220, progress=False).steps == 220
+
+
+def test_format_6_acts_as_it_did_at_each_evaluation_and_resumes():
+    frozen = json.loads((DATA / "run_v6" / "actions.json").read_text())
+    folder = Path(shutil.copytree(DATA / "run_v6" / "run", "run"))
+    assert maqac.train(out=folder, resume=True, steps=220, progress=False).steps == 220
+    assert len(frozen) == 3
+    for step, action in frozen.items():
+        np.testing.assert_allclose(samples_v6.action(folder, int(step)), action, atol=1e-5)
 
 
 def test_a_checkpoint_from_before_overflows_were_counted_starts_them_at_zero():
