@@ -159,6 +159,16 @@ def test_closing_the_terminal_saves_and_evaluates(command, monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_schedulers_warning_saves_before_it_ends_the_run(command):
+    process = command(*FLAGS, "--env=tests.probes:Matching", output=subprocess.PIPE)
+    next(line for line in process.stdout if b"steps/s" in line)
+    process.send_signal(signal.SIGUSR1)
+    process.communicate(timeout=120)
+    assert process.returncode == -signal.SIGUSR1
+    assert lines("run")[-1]["step"] == saved_step() > 16
+
+
+@pytest.mark.slow
 def test_a_run_whose_output_is_not_read_succeeds(command):
     reader, writer = os.pipe()
     os.close(reader)

@@ -11,6 +11,8 @@ from typing import Any
 
 # Ctrl-C, a scheduler's request, and the closing of the terminal, which Windows does not signal.
 SIGNALS = [x for x in signal.Signals if x.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+# What some schedulers send before the time is up. A program may have its own use for these.
+_WARNINGS = [x for x in signal.Signals if x.name in ("SIGUSR1", "SIGUSR2", "SIGXCPU")]
 _SECONDS_OF_PATIENCE = 5.0  # Docker kills a process 10 seconds after its SIGTERM, and SLURM 30
 
 # For the command line's thread that watches signals.
@@ -56,7 +58,7 @@ class DeferredSignals:
     def defer(self) -> None:
         if self._usual or threading.current_thread() is not threading.main_thread():
             return  # no other thread may set handlers
-        for number in SIGNALS:
+        for number in [*SIGNALS, *(x for x in _WARNINGS if signal.getsignal(x) is signal.SIG_DFL)]:
             if signal.getsignal(number) not in (signal.SIG_IGN, None):
                 self._usual[number] = signal.signal(number, self._hold)
         saved.clear()
