@@ -5,6 +5,7 @@ what a value is made of. A function of the user's is its instructions and the va
 read. One of a library is its name and its closure, so that an upgrade changes little.
 """
 
+import argparse
 import dataclasses
 import enum
 import functools
@@ -91,6 +92,8 @@ def _parts(value: Any) -> str | Iterable[Any]:
             return list(value.items())
         case list() | tuple() | deque() | Set():
             return list(value)
+        case argparse.Namespace() | types.SimpleNamespace():  # all of a script's options
+            return [{name: _read(name, x) for name, x in vars(value).items()}]
         case types.ModuleType():
             return value.__name__
         case type():

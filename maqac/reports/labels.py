@@ -13,6 +13,7 @@ from maqac.defaults.tuned import table_entry
 from maqac.learners import ALGORITHMS
 from maqac.learners.model_checks import MODEL_SETTINGS
 from maqac.reports.reading import Run
+from maqac.runs.config.env import CODE
 from maqac.training.trainer import Trainer
 from maqac_envs import records
 from maqac_envs.adapters.jaxmarl_tasks import SIMULATOR
@@ -24,7 +25,6 @@ Key = TypeVar("Key", bound=Hashable)
 
 _LONGEST_VALUE = 24
 _HASH_DIGITS = 6
-_CODE = "(code)"  # among the fingerprints, that of all which has no name of its own
 _FOLDERS = ("data", "init")
 
 
@@ -48,7 +48,7 @@ def task_labels(runs: Sequence[Run]) -> list[str]:
         if len({tuple(runs[i].setup.env.wrapping) for i in members}) > 1:
             for i in members:
                 labels[i] += "".join(f" {_short_call(x)}" for x in runs[i].setup.env.wrapping)
-    return _told_apart(labels, [x.get(_CODE) for x in identities], " #")
+    return _told_apart(labels, [x.get(CODE) for x in identities], " #")
 
 
 def method_labels(runs: Sequence[Run], tasks: Sequence[str]) -> list[str]:
@@ -83,7 +83,7 @@ def method_labels(runs: Sequence[Run], tasks: Sequence[str]) -> list[str]:
         pools = any(len({brief[i] for i in x}) < len({exact[i] for i in x}) for x in by_task)
         for i, suffix in (exact if pools else brief).items():
             labels[i] += suffix
-    return _told_apart(labels, [x.get(_CODE) for x in identities], " #")
+    return _told_apart(labels, [x.get(CODE) for x in identities], " #")
 
 
 def show(value: Any) -> str:

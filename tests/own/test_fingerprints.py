@@ -10,7 +10,7 @@ import pytest
 from maqac_envs.fingerprints import fingerprint
 
 HEAD = """
-import collections, dataclasses, functools, logging, os, random, time, uuid
+import argparse, collections, dataclasses, functools, logging, os, random, time, uuid
 import gymnasium, jax, numpy as np
 from pathlib import Path
 """
@@ -79,6 +79,7 @@ UNLIKE = {
     "a built-in method": "made = {0: X}.get",
     "a cached function": "made = functools.cache(lambda: X)",
     "a vectorised function": "made = np.vectorize(lambda a: a * X)",
+    "an option": "made = argparse.Namespace(pay=X)",
     "a named tuple": 'made = collections.namedtuple("Options", "pay")(X)',
     "a frozen record": """
         @dataclasses.dataclass(frozen=True, slots=True)
@@ -106,6 +107,7 @@ ALIKE = {
             def __init__(self, scale):
                 self.goal = scale * self.np_random.uniform()
         made = Dial(1)""",
+    "the seed among all options": 'made = argparse.Namespace(pay=1, seed=X, out="runs/X")',
     "the place of a log": """
         class Dial(gymnasium.Env):
             def __init__(self, log_file):
