@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 
-from maqac import envs, rollout
+from maqac import envs, make_trainer, rollout
 from maqac.cli import video
 from maqac.runs.execution import memory
 from maqac_envs import machine
@@ -108,6 +108,11 @@ def test_a_size_that_cannot_fit_is_named(two_gigabytes, learner, trainer, run, s
     large = usual.replace(algorithm=usual.algorithm.replace(**learner), **trainer)
     with pytest.raises(ValueError, match=said):
         memory.require_memory(large, **run)
+
+
+def test_a_rollout_that_cannot_fit_is_named(two_gigabytes):
+    with pytest.raises(ValueError, match="rollout_steps 100,000,000 needs"):
+        memory.require_memory(make_trainer(Probe(), "mappo", rollout_steps=10**8))
 
 
 class Heavy(Aim):

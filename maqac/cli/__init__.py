@@ -68,9 +68,8 @@ def _users_line(error: BaseException) -> str:
     """Where the error passed through a learner or an env of the user's, if it did."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         path, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
-        if not module.startswith("maqac") and not path.startswith(
-            (sys.prefix, sys.base_prefix, "<")
-        ):
+        is_library = path.startswith((sys.prefix, sys.base_prefix, "<")) or "site-packages" in path
+        if not module.startswith("maqac") and not is_library:
             return f" (at {path}, line {line})"
     return ""
 
