@@ -51,7 +51,8 @@ def test_a_model_of_the_users_is_said_to_get_jaxs_rounding(gpu):
         def act(self, key, state, obs, *, explore=False):
             return 0.0 * obs.action_mask
 
-        update = None
+        def update(self, key, state, batch):
+            return state, {}
 
     plan = make_plan(Probe(), Mine(), overrides={})
     assert announcement(plan).endswith("precision: JAX's default, tensorfloat32")

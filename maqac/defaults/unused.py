@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import jax
 import optax
 
 from maqac import settings
-from maqac.learners import ALGORITHMS, IPPO, ISAC, plain_fields, registry
+from maqac.learners import ALGORITHMS, BC, IPPO, ISAC, plain_fields, registry
 from maqac.learners.actor_learner import ActorLearner
+from maqac.learners.building import has_one_value
 from maqac.learners.model_checks import MODEL_SETTINGS
+from maqac.networks.torsos import is_image
 from maqac.training.state import smallest_state
 from maqac.training.trainer import Trainer
 
@@ -20,15 +23,18 @@ def unused_settings(trainer: Trainer) -> dict[str, str]:
         unused = dict.fromkeys(unused, f"{label} is on-policy and has no replay")
     unused = {name: x for name, x in unused.items() if name not in settings.declared(learner)}
     if type(learner) in ALGORITHMS.values():  # a subclass may read any of them
-        unused |= _switched_off(learner, trainer.env.spec.discrete)
+        unused |= _switched_off(trainer, learner)
     if isinstance(learner, ActorLearner) and not registry.is_ours(learner, "make_model"):
         reason = f"{type(learner).__name__}.make_model does not use it"
         unused |= dict.fromkeys(_left_out_of_the_model(trainer, learner), reason)
     return unused
 
 
-def _switched_off(learner: Any, discrete: bool) -> dict[str, str]:
-    has = settings.values(learner)
+def _switched_off(trainer: Trainer, learner: Any) -> dict[str, str]:
+    has, spec = settings.values(trainer) | settings.values(learner), trainer.env.spec
+    discrete, has_own_model = spec.discrete, learner.model is not None
+    is_mixed = "team_value" in has and has_one_value(learner, spec) and spec.num_agents > 1
+    is_mixed &= discrete or has_own_model or has.get("critic_action") == "own"
     is_local = isinstance(learner, ISAC | IPPO) or has.get("critic_sees_global_state") is False
     rules = [
         (has.get("memory") == "none", "memory=gru", "memory_width burn_in sequence_length"),
@@ -37,6 +43,12 @@ def _switched_off(learner: Any, discrete: bool) -> dict[str, str]:
         (not getattr(learner.model or learner, "twin_critic", True), "twin critics", "pessimism"),
         (isinstance(learner, ISAC), "masac", "critic_sees_global_state"),
         (is_local, "a critic of the global state", "critic_sees_agent_state"),
+        (not is_mixed, "a team's value that is made of its agents'", "team_value"),
+        (has.get("critic_depth") == 1, "a critic_depth of 2 or more", "critic_layer_norm"),
+        (has["actor_depth"] == 1, "an actor_depth of 2 or more", "actor_layer_norm"),
+        (_has_idle_encoder(trainer, learner), "images in the observation", "encoder_width"),
+        (isinstance(learner, BC), "rewards", "gamma n_step normalize_rewards"),
+        (isinstance(learner, BC), "a learner that steps its env", "ramp_steps"),
         (discrete, "continuous actions", "target_entropy_per_dim"),
         (not discrete, "discrete actions", "target_entropy_fraction final_epsilon epsilon_updates"),
     ]
@@ -48,6 +60,13 @@ def _switched_off(learner: Any, discrete: bool) -> dict[str, str]:
     }
 
 
+def _has_idle_encoder(trainer: Trainer, learner: Any) -> bool:
+    if learner.encoder_width in (0, type(learner).encoder_width):
+        return False
+    example = smallest_state(trainer).learner.team.example
+    return not any(is_image(x, 1) for x in jax.tree.leaves(example))
+
+
 def _left_out_of_the_model(trainer: Trainer, learner: ActorLearner) -> list[str]:
     """The changed settings of the networks, of those without which the model would be the same."""
     declared, ours = settings.declared(learner), plain_fields.built_in(learner)
@@ -56,11 +75,8 @@ def _left_out_of_the_model(trainer: Trainer, learner: ActorLearner) -> list[str]
     if not changed:
         return []
     obs = learner.critic_view(optax.tree.zeros_like(smallest_state(trainer).learner.team.example))
-    made = repr(learner.make_model(trainer.env.spec, obs))
 
-    def is_same_without(name: str) -> bool:
-        return (
-            repr(learner.replace(**{name: usual[name]}).make_model(trainer.env.spec, obs)) == made
-        )
+    def model(**changes: Any) -> str:
+        return repr(learner.replace(**changes).make_model(trainer.env.spec, obs))
 
-    return list(filter(is_same_without, changed))
+    return [name for name in changed if model(**{name: usual[name]}) == model()]

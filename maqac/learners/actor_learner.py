@@ -15,7 +15,7 @@ from maqac.learners import building
 from maqac.learners.base import Algorithm
 from maqac.learners.updates import adam, playing
 from maqac.networks.kernels import PRECISIONS
-from maqac.networks.model_base import MAQAC, MAX_DEPTH
+from maqac.networks.model_base import MAQAC, MAX_DEPTH, MAX_WIDTH
 from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 
@@ -35,7 +35,9 @@ class ActorLearner(Algorithm, kw_only=True):
         "team learns one value for the whole team, and agent learns one for each agent; auto is "
         "team if the agents share their reward",
     )
-    actor_width: int = settings.count(64, "units in each of the actor's hidden layers")
+    actor_width: int = settings.count(
+        64, "units in each of the actor's hidden layers", maximum=MAX_WIDTH
+    )
     actor_depth: int = settings.count(2, "how many hidden layers the actor has", maximum=MAX_DEPTH)
     share_actor: bool = settings.switch(
         True, "let all agents use the same actor weights; without this, each agent has its own"
@@ -51,13 +53,14 @@ class ActorLearner(Algorithm, kw_only=True):
         "things of one kind, such as every enemy, if the env declares them",
     )
     entity_width: int = settings.count(
-        32, "with --network entities: units in the embedding of each entity"
+        32, "with --network entities: units in the embedding of each entity", maximum=MAX_WIDTH
     )
     encoder_width: int = settings.count(
         16,
         "channels of the convolutions that read image observations; 0 reads an image as a flat "
         "vector",
         minimum=0,
+        maximum=MAX_WIDTH,
     )
     precision: str = settings.choice(
         PRECISIONS,
@@ -70,7 +73,9 @@ class ActorLearner(Algorithm, kw_only=True):
         "gru gives the actor and the critics a recurrent memory of the episode so far; none does "
         "not",
     )
-    memory_width: int = settings.count(64, "with --memory gru: units in each GRU")
+    memory_width: int = settings.count(
+        64, "with --memory gru: units in each GRU", maximum=MAX_WIDTH
+    )
     burn_in: int = settings.count(
         8,
         "with --memory gru: how many earlier steps are run through the GRU, without a gradient, "

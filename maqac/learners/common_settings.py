@@ -5,7 +5,7 @@ from typing import Any
 import flax.struct
 
 from maqac import settings
-from maqac.networks.model_base import MAX_BINS, MAX_DEPTH
+from maqac.networks.model_base import MAX_BINS, MAX_DEPTH, MAX_WIDTH
 
 
 def common(name: str, default: Any) -> Any:
@@ -17,7 +17,9 @@ class _Common(flax.struct.PyTreeNode):
     """Only the ranges and the texts count, and not these defaults."""
 
     critic_lr: float = settings.real(0, settings.NON_NEGATIVE, "the critics' learning rate")
-    critic_width: int = settings.count(1, "units in each of a critic's hidden layers")
+    critic_width: int = settings.count(
+        1, "units in each of a critic's hidden layers", maximum=MAX_WIDTH
+    )
     critic_depth: int = settings.count(
         1, "how many hidden layers each critic has", maximum=MAX_DEPTH
     )

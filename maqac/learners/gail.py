@@ -16,6 +16,7 @@ from maqac.learners.observations import as_batch, local, masked, merged
 from maqac.learners.team import Team
 from maqac.learners.updates import LearnerState, Trainable, descend, optimizer_of
 from maqac.networks import ContinuousMAQAC, DiscreteMAQAC
+from maqac.networks.model_base import MAX_WIDTH
 from maqac_envs import EnvSpec, Observation, keys, random_action
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Batch, Replay, SequenceBatch
@@ -45,7 +46,7 @@ class GAIL(MASAC, kw_only=True):
         3e-4, settings.NON_NEGATIVE, "the discriminator's learning rate"
     )
     discriminator_width: int = settings.count(
-        64, "units in each of the discriminator's two hidden layers"
+        64, "units in each of the discriminator's two hidden layers", maximum=MAX_WIDTH
     )
     gradient_penalty: float = settings.real(
         0.0,

@@ -7,6 +7,7 @@ from maqac import settings
 from maqac.learners.common_settings import common
 from maqac.learners.updates import LearnerState
 from maqac.learners.vdn import VDN, Weights
+from maqac.networks.model_base import MAX_WIDTH
 from maqac_envs import EnvSpec, Observation
 
 
@@ -24,7 +25,9 @@ class QMIX(VDN, kw_only=True):
     critic_width: int = common("critic_width", 64)
     critic_depth: int = common("critic_depth", 1)
     mixer_width: int = settings.count(
-        16, "hidden units of the network that combines the agents' values into the team's"
+        16,
+        "hidden units of the network that combines the agents' values into the team's",
+        maximum=MAX_WIDTH,
     )
 
     _parts = ("actor", "critic")

@@ -21,6 +21,7 @@ Shape = int | tuple[int]
 Views = tuple[list[Array], Layout]  # a critic's features, and the entities among them
 
 MAX_BINS = 10_000
+MAX_WIDTH = 100_000
 MAX_DEPTH = 64  # hidden layers, each of which is traced and compiled by itself
 
 

@@ -12,6 +12,7 @@ import pytest
 
 import maqac
 from maqac import settings
+from maqac.learners import ALGORITHMS
 from tests.learners.batches import made_up, update
 from tests.probes import Matching, small_trainer
 
@@ -131,6 +132,10 @@ class Fixed(maqac.MASAC):
         ("masac", {"entity_width": 8}, "it goes with network=entities"),
         ("masac", {"target_entropy_fraction": 0.5}, "it goes with discrete actions"),
         ("matd3", {"value_limit": 9}, "it goes with critic_bins"),
+        ("masac", {"team_value": "sum"}, "it goes with a team's value"),
+        ("masac", {"critic_layer_norm": False, "critic_depth": 1}, "it goes with a critic_depth"),
+        ("masac", {"encoder_width": 7}, "it goes with images"),
+        ("bc", {"gamma": 0.5}, "it goes with rewards"),
         ("mappo", {"n_step": 2}, "mappo is on-policy"),
         ("gail", {"n_step": 2}, "gail does not use it"),
     ],
@@ -138,6 +143,14 @@ class Fixed(maqac.MASAC):
 def test_a_setting_that_would_change_nothing_is_refused(learner, given, cause):
     with pytest.raises(ValueError, match=f"{next(iter(given))} would change nothing: {cause}"):
         maqac.make_trainer(Matching(), learner, **given)
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_every_width_and_depth_has_a_limit(name):
+    kind = ALGORITHMS[name]
+    for size in (x for x in settings.declared(kind) if x.endswith(("_width", "_depth", "_bins"))):
+        with pytest.raises(ValueError, match=f"{size} must be"):
+            settings.validate(kind(**{size: 10**6}))
 
 
 def test_a_size_that_an_overridden_model_reads_takes_effect_and_none_is_tuned():
