@@ -102,6 +102,7 @@ def test_smax_trains_with_its_tuned_settings_and_reports_wins(capsys):
         "num_envs": 4,
         "batch_size": 16,
         "replay_size": 1000,
+        "warmup_steps": 200,
     }
     assert maqac.load("run").algorithm == maqac.MASAC(**config["algorithm"]["settings"])
     summary = eval_json(capsys, "run")

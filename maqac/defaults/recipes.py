@@ -241,7 +241,7 @@ _BATTLE: dict[str, Any] = {
 # Smaller batches make more updates in a minute.
 _CROWD = _CROWDED | {"num_envs": 32, "batch_size": 32}
 # Each agent values its own actions from what it sees, and the team's value is the sum. The lower
-# of two such sums is far too low, and their mean runs away on maps with random units.
+# of two such sums is far too low.
 _SOFT: dict[str, Any] = {
     "num_envs": 128,
     "updates_per_step": 1,
@@ -273,6 +273,10 @@ TUNED_FOR_SOFT: dict[str, dict[str, Any]] = {
     ),
     **dict.fromkeys(_CROWDS, _SOFT_BATTLE | _CROWD | {"entity_width": 16}),
     **dict.fromkeys(_KITCHENS, _SOFT),
+}
+# With random units, the values often run away at the start, and the actor never recovers.
+TUNED_FOR_SOFT |= {
+    id: x | {"value_limit": 20} for id, x in TUNED_FOR_SOFT.items() if "smacv2" in id
 }
 
 # For a task whose discrete actions were swapped for continuous ones, these do.

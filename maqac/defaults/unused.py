@@ -39,7 +39,6 @@ def _switched_off(trainer: Trainer, learner: Any) -> dict[str, str]:
     rules = [
         (has.get("memory") == "none", "memory=gru", "memory_width burn_in sequence_length"),
         (not learner.reads_entities, "network=entities", "entity_width"),
-        (not has.get("critic_bins"), "critic_bins", "value_limit"),
         (not getattr(learner.model or learner, "twin_critic", True), "twin critics", "pessimism"),
         (isinstance(learner, ISAC), "masac", "critic_sees_global_state"),
         (is_local, "a critic of the global state", "critic_sees_agent_state"),

@@ -50,6 +50,7 @@ def build(
         spec,
         one_value=has_one_value(learner, spec),
         adds_up=getattr(learner, "team_value", "mean") == "sum",
+        target_limit=0 if getattr(learner, "critic_bins", 1) else learner.value_limit,
         memory_width=0 if learner.memory == "none" else learner.memory_width,
         example=example,
     )

@@ -53,8 +53,8 @@ class _Common(flax.struct.PyTreeNode):
     )
     value_limit: int = settings.count(
         0,
-        "with --critic-bins: fix the critics' values between minus this and this; 0 lets that "
-        "range follow gamma and the size of the rewards",
+        "keep the critics' values between minus this and this; with 0, a critic's bins follow "
+        "gamma and the size of the rewards, and one without bins has no limit",
         minimum=0,
     )
     critic_warmup: int = settings.count(

@@ -40,6 +40,7 @@ class Team:
     spec: EnvSpec
     one_value: bool
     adds_up: bool = False  # the team's value is the sum of its agents', and not their mean
+    target_limit: int = 0  # above 0, the largest size of a target
     memory_width: int = 0  # above 0, the networks remember their episode
     # The shapes of the observation that `init` was given, with which a policy can be stored.
     example: Observation | None = dataclasses.field(default=None, compare=False, repr=False)
@@ -173,7 +174,8 @@ class Team:
         # shares the reward is still owed what its teammates go on to earn.
         heritage = _active_mean(next_value, after) if self.spec.shared_reward else 0
         next_value = jnp.where(self.counts(after), next_value, heritage)
-        return losses.td_target(reward, discount, next_value)
+        target = losses.td_target(reward, discount, next_value)
+        return target.clip(-self.target_limit, self.target_limit) if self.target_limit else target
 
     def remembers(self, part: str) -> bool:
         """Whether the "actor" or the "critic" has a memory."""

@@ -131,7 +131,6 @@ class Fixed(maqac.MASAC):
         ("masac", {"memory_width": 8}, "it goes with memory=gru"),
         ("masac", {"entity_width": 8}, "it goes with network=entities"),
         ("masac", {"target_entropy_fraction": 0.5}, "it goes with discrete actions"),
-        ("matd3", {"value_limit": 9}, "it goes with critic_bins"),
         ("masac", {"team_value": "sum"}, "it goes with a team's value"),
         ("masac", {"critic_layer_norm": False, "critic_depth": 1}, "it goes with a critic_depth"),
         ("masac", {"encoder_width": 7}, "it goes with images"),

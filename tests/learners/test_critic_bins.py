@@ -94,6 +94,14 @@ def test_a_limit_that_is_given_stays():
     assert update(algorithm, state, batch)[0].team.bin_values()[-1] == 7
 
 
+def test_without_bins_a_limit_clips_the_targets():
+    _, state, batch = made_up("discrete masac", size=3, value_limit=7)
+    target = state.team.target(
+        batch.replace(reward=0 * batch.reward), jnp.array([[-99.0], [1], [9]])
+    )
+    np.testing.assert_allclose(target[:, 0], [-7, 0.9, 7])
+
+
 def test_each_cell_of_a_sweep_learns_a_value_beyond_the_usual_bins(optimized):
     class Rich(Probe):
         def reward(self, state, action):
