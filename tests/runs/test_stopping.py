@@ -115,6 +115,7 @@ def stop(line):
 
 options = SMALL | {"steps": 2000, "eval_every": 200, "eval_episodes": 4, "progress": False}
 result = maqac.train(Matching(), Trivial(), out="run", callback=stop, **options)
+assert not jax.config.jax_enable_compilation_cache  # from which only the first host would read
 print("ended", result.steps, result.stopped, [line["step"] for line in result.history])
 """
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 _CACHE_BYTES = 2**30
 _DETERMINISTIC = {
@@ -43,6 +44,13 @@ def in_background(function: Callable[[], Any]) -> Future[Any]:
     result = pool.submit(function)
     pool.shutdown(wait=False)
     return result
+
+
+def shun_cache_among_cpu_hosts() -> None:
+    """A cached program makes its exchanges in another order than one that another host compiled."""
+    if jax.process_count() > 1 and jax.default_backend() == "cpu":
+        jax.config.update("jax_enable_compilation_cache", False)
+        compilation_cache.reset_cache()
 
 
 def use_cache() -> None:

@@ -17,7 +17,11 @@ from jax import Array
 
 from maqac.defaults import hardware
 from maqac.runs.execution import scoring
-from maqac.runs.execution.compilation import compile_in_background, in_background
+from maqac.runs.execution.compilation import (
+    compile_in_background,
+    in_background,
+    shun_cache_among_cpu_hosts,
+)
 from maqac.runs.plan import Plan
 from maqac.runs.storage import checkpoints
 from maqac.training import sharding
@@ -68,6 +72,7 @@ class Programs:
     iterations_left = 0  # of that call
 
     def __init__(self, plan: Plan) -> None:
+        shun_cache_among_cpu_hosts()
         self._plan, self._devices = plan, jax.devices()[: plan.devices]
         trainer, cells = jax.device_get(plan.trainer), plan.cells
         self._cells: Any = np.uint32(plan.seed), {}
