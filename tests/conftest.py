@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import hypothesis
 import jax
+import psutil
 import pytest
 
 from maqac import envs
@@ -25,6 +27,21 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_configure(config):
     compiling.configure(config)
+
+
+@pytest.fixture(scope="session")
+def memory_when_cleared():
+    return [0]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def bounded_memory(memory_when_cleared):
+    """JAX keeps every program, which would add up to more than 10 GB in each process."""
+    yield
+    if psutil.Process().memory_info().rss > memory_when_cleared[0] + 2**30:
+        jax.clear_caches()
+        gc.collect()
+        memory_when_cleared[0] = psutil.Process().memory_info().rss
 
 
 @pytest.fixture

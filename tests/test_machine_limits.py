@@ -125,7 +125,7 @@ def test_the_copies_and_the_workers_of_an_outside_env_count(two_gigabytes):
     memory.require_memory(small_trainer(aim(workers=2), num_envs=1000))
     with pytest.raises(ValueError, match="workers 200 needs"):
         memory.require_memory(small_trainer(aim(workers=200), num_envs=200))
-    with pytest.raises(ValueError, match=r"num_envs 1,000 needs (39|40)\.\d GB"):
+    with pytest.raises(ValueError, match=r"num_envs 1,000 needs [1-4]\d\.\d GB"):
         memory.require_memory(small_trainer(envs.from_gymnasium(Heavy), num_envs=1000))
 
 

@@ -79,13 +79,13 @@ def test_float_settings_can_be_vmapped():
 @pytest.mark.parametrize(("num_envs", "updates_per_step", "delay"), [(1, 1, 2), (5, 4, 3)])
 @pytest.mark.slow
 def test_the_actor_steps_once_per_delay_under_vmap(num_envs, updates_per_step, delay, monkeypatch):
-    executed, actor_step = [], maqac.MASAC._actor_step
+    executed, actor_step = [], maqac.MASAC.improve_actor
 
     def watched(*arguments):
         jax.debug.callback(lambda: executed.append(1))
         return actor_step(*arguments)
 
-    monkeypatch.setattr(maqac.MASAC, "_actor_step", watched)
+    monkeypatch.setattr(maqac.MASAC, "improve_actor", watched)
     trainer = small_trainer(
         Probe(),
         small(actor_delay=delay),

@@ -8,6 +8,7 @@ drops, and which `vmap` cannot batch. So callers send one `Order` for all their 
 import contextlib
 import dataclasses
 import functools
+import gc
 import weakref
 from typing import Any
 
@@ -87,6 +88,7 @@ class HostEnv(Env):
         """For `count` copies: the values of "num_envs" and "workers", and the bytes of each."""
         workers, grown = min(self._workers, count) if isinstance(self._workers, int) else 0, 0
         if count > _FEW_COPIES:  # for fewer, making some more would only delay the run
+            gc.collect()  # or else what is freed meanwhile would hide the growth
             before = psutil.Process().memory_info().rss
             with contextlib.closing(call_env(Copies, self.blueprint, _MEASURED_COPIES)):
                 grown = psutil.Process().memory_info().rss - before
