@@ -54,7 +54,7 @@ def build(
         memory_width=0 if learner.memory == "none" else learner.memory_width,
         example=example,
     )
-    if team.has_bins and learner.model is None and not learner.value_limit:
+    if team.has_bins and learner.model is None and learner.critic_bins and not learner.value_limit:
         team = dataclasses.replace(team, value_range=ValueRange.first(learner.gamma))
     key = keys.philox(key) if learner.model is None else key
     params = _random_params(key, team, as_batch(obs), parts, remembering)

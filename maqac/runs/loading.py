@@ -8,6 +8,7 @@ import jax
 
 from maqac.learners import plain_fields, registry
 from maqac.runs import cells
+from maqac.runs.config.files import whole
 from maqac.runs.config.reading import Config
 from maqac.runs.storage import checkpoints, policies
 from maqac.runs.storage.policy_file import SavedPolicy
@@ -54,14 +55,15 @@ def load(
     _require_possible(config)
     index = cells.pick(config.cells, cell)
     chosen = config.make_learner(algorithm)
-    if config.flat_images and "encoder_width" in plain_fields.built_in(chosen):
-        chosen = chosen.replace(encoder_width=0)
-    if "actor_average" in plain_fields.built_in(chosen):
-        chosen = chosen.replace(actor_average=config.actor_average)
+    # These decide which arrays there are, so even an instance takes the run's.
+    stored = {x: whole(config.learner.settings.get(x, 0)) for x in ("actor_average", "value_limit")}
+    stored |= {"encoder_width": 0} if config.learner.settings.get("encoder_width") == 0 else {}
+    ours = plain_fields.built_in(chosen)
+    chosen = chosen.replace(**{name: x for name, x in stored.items() if name in ours})
     chosen = chosen.replace(**config.cells[index].values)
 
-    def fresh(stored: Observation) -> dict[str, Any]:
-        obs = env.reset(jax.random.key(0))[1].obs if env else stored
+    def fresh(example: Observation) -> dict[str, Any]:
+        obs = env.reset(jax.random.key(0))[1].obs if env else example
         obs = History.start(config.views, obs).observation()
         return {
             "learner": chosen.init(jax.random.key(0), config.spec, obs),

@@ -11,7 +11,7 @@ import maqac
 from maqac import envs
 from maqac.learners import losses
 from tests.learners.batches import KEY, made_up, update
-from tests.probes import Probe, small, small_trainer
+from tests.probes import SMALL, Probe, small, small_trainer
 
 VALUES = np.linspace(-10, 10, 21, dtype=np.float32)
 
@@ -94,6 +94,14 @@ def test_a_limit_that_is_given_stays():
     assert update(algorithm, state, batch)[0].team.bin_values()[-1] == 7
 
 
+def test_so_does_that_of_a_model_which_a_subclass_makes():
+    class Own(maqac.MASAC):
+        def make_model(self, spec, obs):
+            return maqac.MASAC(critic_bins=11, value_limit=7).make_model(spec, obs)
+
+    assert small_trainer(Probe(), Own(gamma=0.5)).start(KEY).learner.team.bin_values()[-1] == 7
+
+
 def test_without_bins_a_limit_clips_the_targets():
     _, state, batch = made_up("discrete masac", size=3, value_limit=7)
     target = state.team.target(
@@ -133,3 +141,12 @@ def test_bins_are_refused_where_they_cannot_work():
         jax.eval_shape(small_trainer(Probe(), small(critic_bins=1)).start, KEY)
     with pytest.raises(ValueError, match="critic_bins needs continuous actions"):
         made_up("discrete hasac", critic_bins=11)
+
+
+def test_an_instance_opens_and_resumes_a_run_whose_bins_ended_at_200():
+    options = {"out": "run", "eval_episodes": 1, "progress": False, **SMALL}
+    maqac.train(Probe(), small(critic_bins=11, gamma=0.9, value_limit=200), steps=200, **options)
+    learner = small(critic_bins=11, gamma=0.9)
+    resumed = maqac.train(Probe(), learner, steps=400, resume=True, **options).policy
+    for policy in (resumed, maqac.load("run", algorithm=learner)):
+        assert policy.learner.team.bin_values()[-1] == 200

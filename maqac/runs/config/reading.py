@@ -10,7 +10,7 @@ from maqac import settings
 from maqac.learners import Algorithm, registry
 from maqac.runs.cells import Cell
 from maqac.runs.config.env import StoredEnv, observation_of
-from maqac.runs.config.files import parsing, whole
+from maqac.runs.config.files import parsing
 from maqac.runs.config.learner import StoredLearner
 from maqac.runs.config.record import FILENAME, StoredRun
 from maqac_envs import Env, EnvSpec, Observation, layouts, records
@@ -32,8 +32,6 @@ class Config:
     normalize_observations: bool
     normalize_rewards: bool
     views: Views | None  # None if the learner saw the observation as it is
-    flat_images: bool  # the built-in model had no encoder
-    actor_average: int  # above 0, the checkpoints hold an averaged actor
     cells: list[Cell]
     is_sweep: bool  # its arrays have a leading axis of cells
 
@@ -48,7 +46,7 @@ class Config:
 
     @classmethod
     def _parse(cls, run_dir: Path, stored: StoredRun) -> "Config":
-        env, own = stored.env, stored.algorithm.settings
+        env = stored.env
         if env.spec is None or env.agent_state is None or env.global_state is None:
             raise ValueError("it lacks 'spec', 'agent_state' or 'global_state' under 'env'")
         spec = layouts.spec_from_json(env.spec, env.layout)
@@ -66,8 +64,6 @@ class Config:
             normalize_observations=stored.trainer["normalize_observations"],
             normalize_rewards=stored.trainer["normalize_rewards"],
             views=None if stored.views is None else team_views(views.from_json(stored.views)),
-            flat_images=own.get("encoder_width") == 0,
-            actor_average=whole(own.get("actor_average", 0)),
             cells=stored.cells,
             is_sweep=stored.is_sweep,
         )

@@ -54,7 +54,10 @@ def resumed(
     trainer = plan.trainer
     if isinstance(instance := given.get("algorithm"), Algorithm):
         # The trainer's stored settings must not reach the learner's fields of the same names.
-        trainer = trainer.replace(algorithm=registry.build(instance, given["overrides"]))
+        learner = registry.build(instance, given["overrides"])
+        trainer = trainer.replace(
+            algorithm=older.with_bins_as_saved(learner, stored.algorithm.settings)
+        )
     data, init = (sources.where(given.get(x)) or getattr(stored, x) for x in ("data", "init"))
     plan = dataclasses.replace(plan, trainer=trainer, data=data, init=init)
     if position is not None:

@@ -122,8 +122,6 @@ def _config(path: Path, meta: dict[str, Any]) -> Config:
         normalize_observations=meta["normalize_observations"],
         normalize_rewards=meta["normalize_rewards"],
         views=None if meta["views"] is None else team_views(views.from_json(meta["views"])),
-        flat_images=learner.settings.get("encoder_width") == 0,
-        actor_average=learner.settings.get("actor_average", 0),
         interface=None if meta["interface"] is None else Interface.from_json(meta["interface"]),
         cells=[Cell(0, {})],
         is_sweep=False,
