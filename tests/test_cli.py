@@ -134,7 +134,7 @@ def test_a_non_finite_loss_exits_with_one_line(capsys):
         ("train --algo maddpg --temperature-lr 0", "it is for masac, hasac"),
         ("train --value-per teams", "did you mean 'team'"),
         ("train --target-entropy-per-dim 1", "must be below log 2"),
-        ("train --critic-width 1e6", "the networks need"),
+        ("train --critic-width 1e5", "the networks need"),
         ("train --minutes 0", "minutes must be above 0"),
         ("train --steps -5", "steps must be an integer of at least 1"),
         ("train --steps 1.5", "--steps: invalid integer value"),

@@ -92,7 +92,7 @@ def two_gigabytes(monkeypatch):
 @pytest.mark.parametrize(
     ("learner", "trainer", "run", "said"),
     [
-        ({"actor_width": 10**9}, {}, {}, "GB of memory"),
+        ({"actor_width": 10**5, "actor_depth": 2}, {}, {}, "GB of memory"),
         ({"critic_width": 20_000}, {}, {}, "the networks need"),
         ({"critic_width": 512}, {"batch_size": 10**6}, {}, "batch_size 1,000,000 needs"),
         ({}, {"n_step": 10_000, "batch_size": 10**5}, {}, "n_step 10,000 needs"),
