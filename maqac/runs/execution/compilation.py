@@ -5,6 +5,7 @@ import ctypes
 import functools
 import os
 import platform
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +13,8 @@ from typing import Any
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
+
+from maqac_envs.machine import usable_cores
 
 _CACHE_BYTES = 2**30
 _DETERMINISTIC = {
@@ -40,19 +43,30 @@ def compile_in_background(
     # Before jax 0.11 there is still the older, quicker code generator.
     if (hastily or plainly) and jax.default_backend() == "cpu" and jax.__version_info__ < (0, 11):
         options["xla_cpu_use_fusion_emitters"] = False
-    return in_background(lambda: lowered.compile(options))
+    return in_turn(lambda: lowered.compile(options))
 
 
-def _release_freed_memory() -> None:
-    """glibc keeps what each compiling thread has freed, which comes to a gigabyte."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+def in_turn(compiling: Callable[[], Any]) -> Future[Any]:
+    """In the background, once a core is free. A compiler can take a gigabyte while it works."""
+
+    def run() -> Any:
+        with _free_cores():
+            program = compiling()
+            if platform.libc_ver()[0] == "glibc":  # which would keep what this thread has freed
+                ctypes.CDLL(None).malloc_trim(0)
+        return program
+
+    return in_background(run)
+
+
+@functools.cache
+def _free_cores() -> threading.Semaphore:
+    return threading.Semaphore(usable_cores())
 
 
 def in_background(function: Callable[[], Any]) -> Future[Any]:
     pool = ThreadPoolExecutor(1)
     result = pool.submit(function)
-    pool.submit(_release_freed_memory)
     pool.shutdown(wait=False)
     return result
 

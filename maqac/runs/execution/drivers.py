@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from maqac.runs.execution.compilation import in_background
+from maqac.runs.execution.compilation import in_turn
 from maqac.runs.execution.programs import Programs, Weights, evaluation_key, finished
 from maqac.runs.plan import Plan
 from maqac.training import loop
@@ -108,7 +108,7 @@ class Overlapped(Programs):
         lowered = collect.lower(*self._given, self._flags[False], state, learner)
         # If a program calls back, as for C MuJoCo, a call of what `compile` gives spends a
         # millisecond in Python. The jitted function finds the same program, and does not.
-        self._compiled["collect"] = in_background(lambda: lowered.compile() and collect)
+        self._compiled["collect"] = in_turn(lambda: lowered.compile() and collect)
 
 
 class ScoredOnHost(Programs):
