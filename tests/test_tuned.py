@@ -110,6 +110,23 @@ def test_only_a_robot_that_can_fall_trusts_its_lower_critic():
     assert [x["pessimism"] for x in found] == [0, 1]
 
 
+def test_a_robot_with_many_joints_learns_from_fewer_steps_at_once():
+    found = [used(maqac.make_trainer(f"mamujoco-{x}")) for x in ("walker-2x3", "ant-4x2")]
+    assert [(x["n_step"], x["gamma"]) for x in found] == [(4, 0.993), (2, 0.985)]
+
+
+@pytest.mark.parametrize("algorithm", ["masac", "hasac", "isac", "gail"])
+@pytest.mark.parametrize("given", [{}, {"gamma": 0.99}])
+def test_no_hopeful_critic_starts_far_sighted(algorithm, given):
+    found = used(maqac.make_trainer("smax-smacv2_5_units", algorithm, **given))
+    assert found["pessimism"] >= 0 or (found["horizon_updates"] and found["first_horizon"] < 1)
+
+
+def test_a_critic_of_a_few_agents_with_their_own_rewards_sees_all_their_actions():
+    found = [used(maqac.make_trainer("mpe-simple-reference", x)) for x in ("masac", "isac")]
+    assert [x["critic_action"] for x in found] == ["joint", "own"]
+
+
 def test_bins_are_for_continuous_actions():
     assert used(maqac.make_trainer(own_robot()))["critic_bins"]
     assert not used(maqac.make_trainer(Switches(own_robot())))["critic_bins"]

@@ -18,6 +18,7 @@ _USUAL_BYTES, _REPLAY_BYTES, _FEW_ROWS = 250e6, 800e6, 50_000
 _PICTURE_BYTES = 400e6  # of a replay, since their programs take much memory to compile
 _LARGE_TEAM, _CROWD = 10, 20  # agents
 _SHORT = 200  # steps of an episode
+_FEW_JOINTS = 6  # numbers in the whole team's action
 
 # With other values for these, the learner would be another method.
 _DEFINING: dict[type[Algorithm], tuple[str, ...]] = {
@@ -32,11 +33,6 @@ BY_TASK: dict[str, Settings] = {
     # A good stroke begins by going backwards. With 0.99, a swimmer holds a pose.
     "mamujoco-swimmer-2x1": {"gamma": 0.999},
     "mamujoco-swimmer-10x2": {"gamma": 0.999},
-    # With random units, the values run away at the start. Of the battles of 5 units, 30% were won
-    # without this, and 80% with it. The larger maps take it untried.
-    "smax-smacv2_5_units": {"value_limit": 20},
-    "smax-smacv2_10_units": {"value_limit": 20},
-    "smax-smacv2_20_units": {"value_limit": 20},
 }
 # GAIL's, measured on a real roundabout. Without the fines, it drives no better than a clone.
 FOR_GAIL_BY_TASK: dict[str, Settings] = {
@@ -138,6 +134,10 @@ def _continuous(env: Facts) -> Settings:
         # what a fall costs learns to stand still.
         found |= {"n_step": 4, "gamma": _discount(spec, 5, most=0.993)}
         found |= {"first_horizon": 0.25, "horizon_updates": 20_000}
+        if agents * spec.action_size > _FEW_JOINTS:
+            # The noise of many joints blurs what a first action earns over so many steps.
+            found |= {"n_step": 2, "gamma": _discount(spec, 5, most=0.985)}
+            found |= {"first_horizon": 0.5, "horizon_updates": 10_000}
     elif _is_long(spec):
         # Unless it starts far-sighted and at a high temperature, some seeds settle on a slow gait.
         found |= {"first_horizon": 3.0, "horizon_updates": 45_000, "initial_temperature": 0.3}
@@ -173,14 +173,18 @@ def _discrete(learner: Algorithm, env: Facts) -> Settings:
         found["gamma"] = _discount(spec, 3)
     if not isinstance(learner, MASAC):
         return found
-    # Preconditioned, most seeds of an outnumbered team settle on a tactic that loses half the time.
-    found |= {"critic_width": 64, "target_entropy_fraction": 0.1}
-    # The lower of two critics is so far too low that an outnumbered team never learns to win.
-    found |= {"pessimism": 0.3, "entropy_in_target": False}
+    found |= {"critic_width": 64, "target_entropy_fraction": 0.1, "entropy_in_target": False}
+    # Unless it is hopeful and far-sighted, an outnumbered team mostly settles on a weak tactic.
+    found |= {"pessimism": -0.5, "gamma": _discount(spec, 1), "precondition_every": 128}
+    # Untrained critics that look so far ahead feed on their own errors.
+    found |= {"first_horizon": 0.1, "horizon_updates": 3000}
     if isinstance(learner, HASAC):  # whose agents must see one another's turns
         return found
     if not (spec.shared_reward or spec.shared_within_teams):
-        return found | {"critic_action": "own", "critic_sees_agent_state": True}
+        # What an agent earns may hang on another's action, as a listener's does on a speaker's.
+        is_cheap = agents < _LARGE_TEAM and not spec.entities
+        found["critic_action"] = "joint" if is_cheap else "own"
+        return found | {"critic_sees_agent_state": True}
     # Each agent values its own actions from what it sees, and the team's value is the sum.
     return found | {"critic_action": "own", "critic_sees_global_state": False, "team_value": "sum"}
 
@@ -242,9 +246,11 @@ def _for_imitation(found: Settings, env: Facts) -> Settings:
     own = "gamma n_step tau actor_delay initial_temperature temperature_lr ramp_steps critic_bins"
     own += " first_horizon horizon_updates precondition_every"
     found = {name: x for name, x in found.items() if name not in own.split()}
+    found["normalize_rewards"] = False
+    if env.spec.discrete:  # without a short first horizon, hopeful values would run away
+        return found | {"pessimism": 0.3}
     # A gait is so easy to tell from a stumble that a free discriminator's reward is flat.
-    smooth = {} if env.spec.discrete else {"gradient_penalty": 3.0}
-    return found | smooth | {"normalize_rewards": False}
+    return found | {"gradient_penalty": 3.0}
 
 
 def _discount(spec: EnvSpec, parts: int, most: float = 0.99) -> float:

@@ -126,7 +126,8 @@ def _tuned_for(
         unfit += [*MODEL_SETTINGS, "critic_sees_global_state", "history"]
     if not _keeps_entities(env) or overrides.get("views") or overrides.get("history", 1) != 1:
         unfit += ["network"]
-    if "gamma" in overrides:  # which then holds from the first update on
+    # It then holds from the first update on. Discrete critics need their short start to be stable.
+    if "gamma" in overrides and not env.spec.discrete:
         unfit += ["first_horizon", "horizon_updates"]
     if "views" in overrides or _given_weights(overrides):
         unfit += ["history"]

@@ -37,7 +37,9 @@ class _Common(flax.struct.PyTreeNode):
     )
     twin_critic: bool = settings.switch(True, "train two critics in place of one")
     pessimism: float = settings.real(
-        1, settings.UNIT, "1 uses the lower of the twin critics' estimates, and 0 their mean"
+        1,
+        settings.Range("between -1 and 1", lambda x: (x >= -1) & (x <= 1)),
+        "1 uses the lower of the twin critics' estimates, 0 their mean, and -1 the higher",
     )
     critic_action: str = settings.choice(
         ("joint", "own"),

@@ -23,7 +23,8 @@ def perturbed(action: Array, noise: Array) -> Array:
 def cautious(q: Array, pessimism: Array | float, judged_by: Array | None = None) -> Array:
     """pessimism * min_c Q_c + (1 - pessimism) * mean_c Q_c, for q [C, ...].
 
-    With `judged_by` [C, ...], the lower critic is the one for which that is lower.
+    For twins, a pessimism of -1 gives the higher. With `judged_by` [C, ...], the lower critic is
+    the one for which that is lower.
     """
     if len(q) == 1:
         return q[0]

@@ -136,7 +136,8 @@ def init_settings(
         shared = (*_MEMORY_SETTINGS, *(ACTOR_SETTINGS if overrides.get("model") is None else ()))
         chosen |= {name: source[name] for name in shared if name in source and name in declared}
         suited: dict[str, Any] = {"critic_warmup": _CRITIC_WARMUP, "epsilon_updates": 0.0}
-        suited["horizon_updates"] = 0
+        if not env.spec.discrete:  # new critics of discrete actions need their short start
+            suited["horizon_updates"] = 0
         if overrides.get("model") is None:
             suited["network"] = "entities" if policy.algorithm.reads_entities else "mlp"
             suited["actor_layer_norm"] = source.get("actor_layer_norm", False)

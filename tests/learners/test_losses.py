@@ -25,9 +25,10 @@ def test_a_saturated_action_keeps_its_gradient():
     assert jax.grad(log_prob)(jnp.array([30.0])) == pytest.approx(2)
 
 
-def test_a_cautious_value_lies_between_the_lower_critic_and_the_mean():
+def test_a_cautious_value_lies_between_the_two_critics():
     q = jnp.array([[1.0, 5.0], [3.0, 4.0]])
     assert [losses.cautious(q, x).tolist() for x in (1, 0.5, 0)] == [[1, 4], [1.5, 4.25], [2, 4.5]]
+    assert losses.cautious(q, -1).tolist() == [3, 5]
     assert losses.cautious(q, 1, judged_by=-q).tolist() == [3, 5]
 
 
