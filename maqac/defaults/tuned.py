@@ -19,9 +19,9 @@ from maqac.learners.subclassing import require_overrides
 from maqac.training.trainer import Trainer, steps_per_iteration
 from maqac_envs import Env, EnvSpec
 from maqac_envs.checker import observation_of
+from maqac_envs.copies import without_copies
 from maqac_envs.hosted.env import copies_at_once
 from maqac_envs.registry import make_given
-from maqac_envs.rendering.pixels import without_copies
 from maqac_envs.tasks import layers, task_of
 from maqac_envs.validation import MAX_STEPS, require_integer, require_known
 

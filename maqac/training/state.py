@@ -19,7 +19,7 @@ from maqac.training.self_play import Pool
 from maqac.training.setup import Setup
 from maqac.training.teams import TeamStates, per_team, scaling_each_team
 from maqac_envs import Observation, keys, random_action
-from maqac_envs.rendering.pixels import without_copies
+from maqac_envs.copies import without_copies
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Collector, Replay, Row, faults
 from maqac_rollout.collection import CollectorState, HeldKeys, with_memory

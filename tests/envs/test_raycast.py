@@ -9,9 +9,9 @@ import pytest
 
 from maqac import envs
 from maqac_envs import registry
+from maqac_envs.copies import without_copies
 from maqac_envs.rendering import Camera, Pixels, find_robot
 from maqac_envs.rendering.opengl import painter
-from maqac_envs.rendering.pixels import without_copies
 from maqac_envs.rendering.raycast import RayCamera
 from tests.opengl import require_gl
 

@@ -17,7 +17,7 @@ from maqac.runs.config import resuming
 from maqac.runs.storage import checkpoints
 from maqac_envs.records import FROM_PYTHON
 from tests.probes import SMALL, Matching
-from tests.runs.comparing import assert_same_bits, files, lines
+from tests.runs.comparing import arrays, assert_same_bits, files, lines
 
 DATA = Path(__file__).parent.parent / "data"
 OPTIONS = SMALL | {
@@ -216,3 +216,19 @@ def test_a_mistake_in_the_command_is_named(run, flags, message, capsys):
     assert main(["train", *flags.split()]) == 2
     assert message in capsys.readouterr().err
     assert files(".") == before
+
+
+def test_a_replay_with_a_copy_for_each_agent_goes_on_with_one_and_learns_the_same(monkeypatch):
+    options = SMALL | {"eval_episodes": 2, "progress": False, "seeds": 2, "actor_width": 16}
+    env = maqac.envs.make("mamujoco-reacher-2x1", agent_obsk="full")
+    with monkeypatch.context() as patch:  # as up to format 5
+        patch.setattr("maqac.training.state.without_copies", lambda _, obs: obs)
+        maqac.train(env, out="copies", steps=160, **options)
+        shutil.copytree("copies", "once")
+        maqac.train(out="copies", resume=True, steps=240, progress=False)
+    maqac.train(out="once", resume=True, steps=240, progress=False)
+    copies, once = arrays("copies"), arrays("once")
+    states = "replay.rows.timestep.obs.agent_state"
+    assert (copies[states].shape[3], once[states].shape[3]) == (2, 1)
+    once[states] = once[states].repeat(2, axis=3)
+    chex.assert_trees_all_close(once, copies, atol=1e-4)

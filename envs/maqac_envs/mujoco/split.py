@@ -40,7 +40,7 @@ class Split(Wrapper):
         if type(agent_obsk) not in (int, str) or agent_obsk not in (0, 1, 2, "full"):
             raise ValueError(f"agent_obsk must be 0, 1, 2 or 'full', not {agent_obsk!r}")
         super().__init__(robot)
-        self._robot, self._depth = robot, agent_obsk
+        self._robot, self.agent_obsk = robot, agent_obsk
         self.partition = _indices(robot.model, partition)
         # An actuator such as <pid> takes several controls.
         owners = np.repeat(np.arange(robot.model.nactuator), robot.model.actuator_ctrlnum)
@@ -71,11 +71,11 @@ class Split(Wrapper):
         def to_all(x: Array) -> Array:
             return jnp.repeat(x, self.spec.num_agents, axis=0)
 
-        if isinstance(self._depth, str):
+        if isinstance(self.agent_obsk, str):
             agent_state = to_all(timestep.obs.agent_state)
         else:
             look, parts = self._robot.observe_locally, map(np.array, self.partition)
-            agent_state = _padded([look(state.physics, part, self._depth) for part in parts])
+            agent_state = _padded([look(state.physics, part, self.agent_obsk) for part in parts])
         mask, active = jnp.asarray(self._action_mask), to_all(timestep.obs.active)
         obs = Observation(agent_state, timestep.obs.global_state, mask, active)
         return timestep.replace(

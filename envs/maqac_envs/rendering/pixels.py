@@ -12,10 +12,9 @@ from maqac_envs.jitted import Jitted
 from maqac_envs.rendering.camera import Camera, require_size
 from maqac_envs.rendering.raycast import RayCamera
 from maqac_envs.rendering.robot_lookup import find_qpos, find_robot
-from maqac_envs.tasks import Task, layers
-from maqac_envs.types import ArrayTree, Env, Observation, TimeStep
+from maqac_envs.types import ArrayTree, Env, TimeStep
 from maqac_envs.validation import require_known
-from maqac_envs.wrappers import ActionRepeat, ActionScale, EpisodeStatistics, TimeLimit, Wrapper
+from maqac_envs.wrappers import Wrapper
 
 # The options with which any MuJoCo task gets pictures, and their defaults.
 PICTURE_OPTIONS: dict[str, Any] = {
@@ -93,19 +92,6 @@ class Pixels(Wrapper):
         poses = jax.lax.stop_gradient(jnp.stack([qpos, first_qpos]))
         pictures = {name: camera.picture(poses) for name, camera in self._by_name.items()}
         return jnp.stack([pictures[name] for name in self.cameras])
-
-
-def without_copies(env: Env, obs: Observation) -> Observation:
-    """`obs` [...] with one picture for all the agents, if `env` is sure to give them the same.
-
-    Any wrapper but these might give each agent another. Runs with OpenGL's have stored them all.
-    """
-    plain = (Task, TimeLimit, ActionRepeat, ActionScale, EpisodeStatistics)
-    outer = next(layer for layer in layers(env) if type(layer) not in plain)
-    if type(outer) is not Pixels or outer.renderer == "opengl" or len(set(outer.cameras)) > 1:
-        return obs
-    first = obs.agent_state["rgb"][..., :1, :, :, :]
-    return obs.replace(agent_state=obs.agent_state | {"rgb": first})
 
 
 def with_pictures(env: Env, *, obs: str, **options: Any) -> Env:

@@ -30,6 +30,7 @@ _START_AT_ZERO = (
     *("normalizer.*.strays", "normalizer.*.reach"),
     *("normalizer.reward.endings.*", "normalizer.reward.is_steady"),
 )
+_AGENT_STATES, _ROWS = "replay.rows.timestep.obs.agent_state", "replay.rows.timestep.last"
 _WRITERS = "ocdbt.process_*"
 
 
@@ -38,6 +39,8 @@ def lift(stored: Stored, like: ArrayTree) -> Stored:
     lifted = dict(stored)
     for name, template in arrays.by_name(like).items():
         if name in stored:
+            if name.startswith(_AGENT_STATES):
+                lifted[name] = _without_copies(stored[name], template, stored[_ROWS])
             continue
         owner, _, field = name.rpartition(".")
         if field == "deviation" and f"{owner}.variance" in stored:
@@ -46,6 +49,14 @@ def lift(stored: Stored, like: ArrayTree) -> Stored:
         elif any(fnmatch.fnmatchcase(name, pattern) for pattern in _START_AT_ZERO):
             lifted[name] = np.zeros(template.shape, template.dtype)
     return lifted
+
+
+def _without_copies(states: Any, template: Any, rows: Any) -> Any:
+    """Up to format 5, a replay held a copy for each agent of what they all see alike."""
+    axis = len(rows.shape)
+    if states.shape == template.shape or template.shape[axis : axis + 1] != (1,):
+        return states
+    return states[tuple(slice(0, 1 if i == axis else n) for i, n in enumerate(states.shape))]
 
 
 def lift_policy_meta(meta: dict[str, Any]) -> None:
