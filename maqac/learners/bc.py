@@ -2,7 +2,6 @@
 
 import flax.linen as nn
 import flax.struct
-import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -14,7 +13,7 @@ from maqac.learners.base import Algorithm, Metrics
 from maqac.learners.masac import MASAC
 from maqac.learners.observations import as_batch, live_dimensions, masked, unbatched
 from maqac.learners.team import Team
-from maqac.learners.updates import Trainable, adam
+from maqac.learners.updates import Trainable, adam, loss_and_gradients
 from maqac_envs import EnvSpec, Observation
 from maqac_envs.types import ArrayTree
 from maqac_rollout import Batch
@@ -59,8 +58,8 @@ class BC(Algorithm, kw_only=True):
         return Data()
 
     def update(self, key: Array, state: CloneState, batch: Batch) -> tuple[CloneState, Metrics]:
-        gradients, metrics = jax.grad(self.actor_loss, has_aux=True)(
-            state.actor.params, key, state, batch.replace(obs=masked(batch.obs))
+        (_, metrics), gradients = loss_and_gradients(
+            self.actor_loss, state.actor.params, key, state, batch.replace(obs=masked(batch.obs))
         )
         return state.replace(actor=state.actor.step(gradients, self._optimizer)), metrics
 

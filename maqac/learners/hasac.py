@@ -14,7 +14,7 @@ from maqac.learners import losses, model_checks, one_agent
 from maqac.learners.base import Metrics
 from maqac.learners.masac import MASAC, temperature
 from maqac.learners.observations import live_dimensions
-from maqac.learners.updates import LearnerState, optimizer_of
+from maqac.learners.updates import LearnerState, loss_and_gradients, optimizer_of
 from maqac.networks import heads
 from maqac.networks.models import MAQAC
 from maqac_envs import EnvSpec, Observation, keys
@@ -66,9 +66,9 @@ class HASAC(MASAC, kw_only=True):
 
         def turn(actor: Any, agent: Array) -> tuple[Any, Metrics]:
             """For any model, loss and optimiser: one agent's part of a step of the whole team."""
-            (value, metrics), gradients = jax.value_and_grad(
-                self.actor_loss_on_batch, has_aux=True
-            )(actor.params, noise_key, state, batch)
+            (value, metrics), gradients = loss_and_gradients(
+                self.actor_loss_on_batch, actor.params, noise_key, state, batch
+            )
             # The optimiser keeps agents apart, so one's slice of a step is that agent's own step.
             stepped = state.actor.step(gradients, optimizer_of(self, "actor", state.updates))
             actor = jax.tree.map(

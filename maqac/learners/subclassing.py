@@ -1,5 +1,6 @@
 """What keeps a user's subclass of a learner, a trainer or a policy apart from its parent."""
 
+import difflib
 import inspect
 from collections.abc import Iterator
 from types import CodeType
@@ -56,10 +57,14 @@ def require_overrides(learner: Node) -> None:
         except TypeError:
             listed = ", ".join(p.name for p in parameters) or "no arguments"
             raise ValueError(f"{kind.__name__}.{name} must take {listed}") from None
-    strays = sorted(name for name in _SEAMS.intersection(own) if inspect.isfunction(own[name]))
+    methods = {name for name, x in own.items() if inspect.isfunction(x)}
+    strays = sorted(methods.difference(_names_used_by(kind, ours)))
+    untouched = [x for x in _SEAMS if getattr(kind, x, None) is getattr(ours, x, False)]
     for name in strays if kind.update is ours.update else ():  # type: ignore[attr-defined]
-        if name not in _names_used_by(kind, ours):
+        if name in _SEAMS:
             raise ValueError(f"{kind.__name__}.{name} is never called: {ours.__name__} has none")
+        if meant := difflib.get_close_matches(name, untouched, cutoff=0.85):
+            raise ValueError(f"{kind.__name__}.{name} is never called: did you mean {meant[0]}?")
 
 
 def _names_used_by(kind: type, ours: type) -> Iterator[str]:

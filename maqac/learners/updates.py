@@ -108,14 +108,23 @@ def within_horizon(learner: Any, state: State, batch: Batch) -> tuple[State, Bat
     return state.replace(team=state.team.fitted(batch, gamma, state.updates)), batch
 
 
+def loss_and_gradients(loss: Callable[..., Any], params: ArrayTree, *arguments: Any) -> Any:
+    """The pair that `loss(params, *arguments)` returns, and the gradients for `params`."""
+
+    def checked(params: ArrayTree) -> Any:
+        if not isinstance(pair := loss(params, *arguments), tuple | list) or len(pair) != 2:
+            raise ValueError("a loss must return a pair: the loss, and a dict of scalars to log")
+        return pair
+
+    return jax.value_and_grad(checked, has_aux=True)(params)
+
+
 def descend(
     learner: Any, state: State, part: str, loss: Callable[..., Any], *arguments: Any
 ) -> tuple[State, Metrics]:
     """`state` after one step of its `part` down `loss(params, *arguments)`, and the metrics."""
     trainable: Trainable = getattr(state, part)
-    (value, metrics), gradients = jax.value_and_grad(loss, has_aux=True)(
-        trainable.params, *arguments
-    )
+    (value, metrics), gradients = loss_and_gradients(loss, trainable.params, *arguments)
     stepped = trainable.step(gradients, optimizer_of(learner, part, state.updates))
     return state.replace(**{part: stepped}), {f"{part}_loss": value, **metrics}
 

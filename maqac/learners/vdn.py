@@ -22,6 +22,7 @@ from maqac.learners.updates import (
     falling_epsilon,
     first_state,
     follow,
+    loss_and_gradients,
     optimizer_of,
     playing,
 )
@@ -91,8 +92,8 @@ class VDN(ActorLearner, kw_only=True):
     ) -> tuple[LearnerState, Metrics]:
         steps = transitions(batch, self.gamma, self.critic_view)
         target = state.team.target(steps, self.next_value(key, state, steps.next_obs))
-        (loss, metrics), gradients = jax.value_and_grad(self.critic_loss, has_aux=True)(
-            state.online, state, steps, target
+        (loss, metrics), gradients = loss_and_gradients(
+            self.critic_loss, state.online, state, steps, target
         )
         stepped = {
             part: getattr(state, part).step(x, optimizer_of(self, part, state.updates))

@@ -95,7 +95,7 @@ def pick(cells: list[Cell], cell: int | None) -> int:
     choices += "; ..." if len(cells) > 6 else ""
     if cell is None:
         raise ValueError(
-            f"this run is a sweep of {len(cells)}, so pick a cell with --cell or cell= ({choices})"
+            f"this run has {len(cells)} policies, so pick one with --cell or cell= ({choices})"
         )
     require_integer("cell", cell, minimum=0)
     if cell >= len(cells):

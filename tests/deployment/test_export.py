@@ -187,7 +187,7 @@ def test_the_command_exports_what_load_opens(run, cell, capsys):
         ("missing", "missing does not exist"),
         ("{}/run_v1 --out policy.pt", "must end in .onnx or .stablehlo"),
         ("{}/run_v1 --out taken.onnx", "already exists"),
-        ("{}/run_v2/sweep --out policy.onnx", "pick a cell"),
+        ("{}/run_v2/sweep --out policy.onnx", "pick one with --cell"),
         ("taken.onnx --out policy.onnx", "not a run folder, nor a policy"),
     ],
 )

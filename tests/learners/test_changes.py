@@ -14,7 +14,7 @@ import maqac
 from maqac import settings
 from maqac.learners import ALGORITHMS
 from tests.learners.batches import made_up, update
-from tests.probes import Matching, small_trainer
+from tests.probes import Matching, lane, small_trainer
 
 KEY = jax.random.key(0)
 SIZES = {"actor_width": 8, "critic_width": 8, "actor_depth": 1, "critic_depth": 1}
@@ -99,6 +99,8 @@ def subclass(parent, annotations=None, **members):
         (subclass(maqac.MASAC, experience=3), "experience is a field that hides"),
         (subclass(maqac.MASAC, {"learning_rate": float}, learning_rate=0.5), "learning_rate is a"),
         (subclass(maqac.MAPPO, next_value=lambda *_: 0), "next_value is never called: MAPPO has"),
+        (subclass(maqac.MASAC, critics_loss=lambda *_: 0), "critics_loss .* mean critic_loss"),
+        (subclass(maqac.QMIX, optimiser=lambda *_: 0), "optimiser .* mean optimizer"),
     ],
 )
 def test_an_override_that_would_not_be_called_is_refused(kind, cause):
@@ -108,10 +110,24 @@ def test_an_override_that_would_not_be_called_is_refused(kind, cause):
         small_trainer(Matching(), kind()).start(KEY)
 
 
+@pytest.mark.parametrize(
+    ("parent", "loss"),
+    [(maqac.MASAC, "critic_loss"), (maqac.HASAC, "actor_loss"), (maqac.VDN, "critic_loss")],
+)
+def test_a_loss_without_its_metrics_is_refused(parent, loss):
+    _, state, batch = made_up("discrete masac")
+    bare = subclass(parent, **{loss: lambda self, params, *_: optax.tree.sum(params)})()
+    with pytest.raises(ValueError, match="a loss must return a pair"):
+        update(bare, bare.init(KEY, state.team.spec, lane(batch.obs, 0)), batch)
+
+
 def test_a_helper_may_have_the_name_of_another_learners_method():
     class Mine(maqac.MASAC):
         def reward(self, batch):
             return 2 * batch.reward
+
+        def critic_losses(self):
+            return "for a notebook"
 
         def critic_loss(self, params, state, batch, target):
             return super().critic_loss(params, state, batch, (lambda: self.reward(batch))()[:, :1])
