@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from maqac.experience import Experience, Rollouts, Sequences
-from maqac.learners import BC, FACMAC, GAIL, HAPPO, HASAC, MADDPG, MASAC, QMIX, Algorithm
+from maqac.learners import BC, FACMAC, GAIL, HAPPO, HASAC, ISAC, MADDPG, MASAC, QMIX, Algorithm
 from maqac.networks.images import SMALL_IMAGE, is_image
 from maqac_envs import EnvSpec
 from maqac_envs.types import ArrayTree
@@ -25,6 +25,7 @@ _DEFINING: dict[type[Algorithm], tuple[str, ...]] = {
     FACMAC: ("critic_bins",),
     HAPPO: ("share_actor",),
     HASAC: ("share_actor",),
+    ISAC: ("critic_action",),
     MADDPG: ("actor_delay",),
 }
 

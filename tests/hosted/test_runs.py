@@ -47,7 +47,7 @@ def test_a_diverged_cell_leaves_the_env_to_the_others():
     assert (failed, result.steps) == ([0], 64)
 
 
-@pytest.mark.parametrize(("limit", "gamma"), [(None, 0.99), (25, 0.92), (100, 0.98), (1000, 0.99)])
+@pytest.mark.parametrize(("limit", "gamma"), [(None, 0.99), (25, 0.96), (50, 0.98), (1000, 0.99)])
 def test_the_discount_follows_the_time_limit(limit, gamma):
     env = envs.from_pettingzoo(Relay, time_limit=limit)
     assert maqac.make_trainer(env).algorithm.gamma == pytest.approx(gamma)
