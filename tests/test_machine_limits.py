@@ -59,7 +59,8 @@ def test_xla_is_told_the_quota_unless_the_user_has_chosen(container, monkeypatch
     container("0::/", {"cpu.max": "200000 100000"})
     monkeypatch.setattr(machine.os, "environ", variables := dict(given))
     machine.limit_xla_threads()
-    assert variables == {"PJRT_NPROC": expected, "OPENBLAS_NUM_THREADS": "2"}
+    blas = {"OPENBLAS_NUM_THREADS": "2", "OPENBLAS_THREAD_TIMEOUT": "16"}
+    assert variables == {"PJRT_NPROC": expected, **blas}
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,9 @@ def usable_cores() -> int:
 
 def limit_xla_threads() -> None:
     """XLA sizes its threads by the affinity alone. This must come before JAX first computes."""
+    # After each eigendecomposition, OpenBLAS's threads would spin for 2^28 cycles on cores that
+    # training needs. Now they sleep after 2^16.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     if (cores := usable_cores()) < _visible_cores() and "NPROC" not in os.environ:
         os.environ.setdefault("PJRT_NPROC", str(cores))
         os.environ.setdefault("OPENBLAS_NUM_THREADS", str(cores))  # for its eigenvectors
