@@ -65,7 +65,10 @@ def halves(task: str, rounds: int) -> Figures:
         return state
 
     def learning() -> Any:
-        return [plan.trainer.learn(learner, drawn)[1] for _ in range(CHUNK)]
+        nonlocal learner  # it must go on, since a few updates do far more than the others
+        for _ in range(CHUNK):
+            learner = plan.trainer.learn(learner, drawn)[0]
+        return learner
 
     times = _in_turns(rounds, both=both, collecting=collecting, learning=learning)
     return {name: CHUNK * steps_per_iteration(plan.trainer) / x for name, x in times.items()}

@@ -1,10 +1,8 @@
 """Spend little time on compiling."""
 
 import contextlib
-import ctypes
 import functools
 import os
-import platform
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,6 +12,7 @@ from typing import Any
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
+from maqac.runs.execution.allocator import return_freed_memory
 from maqac_envs.machine import usable_cores
 
 _CACHE_BYTES = 2**30
@@ -52,8 +51,7 @@ def in_turn(compiling: Callable[[], Any]) -> Future[Any]:
     def run() -> Any:
         with _free_cores():
             program = compiling()
-            if platform.libc_ver()[0] == "glibc":  # which would keep what this thread has freed
-                ctypes.CDLL(None).malloc_trim(0)
+            return_freed_memory()
         return program
 
     return in_background(run)

@@ -1,8 +1,7 @@
 """The ways to drive a plan's programs, which all give what `Trainer.run` gives."""
 
-import concurrent.futures
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -10,6 +9,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from maqac.runs.execution.allocator import keeping_freed_memory
 from maqac.runs.execution.compilation import in_turn
 from maqac.runs.execution.programs import Programs, Weights, evaluation_key, finished
 from maqac.runs.plan import Plan
@@ -58,7 +58,7 @@ class Overlapped(Programs):
         self._flags = jax.device_put((np.False_, np.bool_(starts_at_random(self._starter))))
 
     def advance(self, state: TrainState, iterations: int) -> tuple[TrainState, dict[str, Any]]:
-        with concurrent.futures.ThreadPoolExecutor(1) as self._learners_thread:
+        with keeping_freed_memory(), ThreadPoolExecutor(1) as self._learners_thread:
             state, sums = loop.train(self, state, iterations)
         ended, metrics = self._call("report", iterations, state.ended, sums)
         return state.replace(ended=ended), self.by_cell(metrics)
