@@ -23,18 +23,14 @@ _DETERMINISTIC = {
 }
 
 
-def compile_in_background(
-    lowered: jax.stages.Lowered,
-    *,
-    hastily: bool = False,
-    plainly: bool = False,
-    deterministic: bool = False,
-) -> Future[Any]:
-    """XLA compiles without the GIL, so the next program can be traced meanwhile.
+def compiler_options(
+    *, hastily: bool = False, plainly: bool = False, deterministic: bool = False
+) -> dict[str, Any]:
+    """XLA's, for one program.
 
     On a CPU, a program compiled `hastily` takes a quarter of the time, and runs slower. One
-    compiled `plainly` takes two thirds, and runs a little slower. On a GPU, a `deterministic` one
-    sums in a fixed order, in kernels that were not chosen by timing.
+    compiled `plainly` takes about half, and only a learner's updates then run slower. On a GPU, a
+    `deterministic` one sums in a fixed order, in kernels that were not chosen by timing.
     """
     options: dict[str, Any] = dict(_DETERMINISTIC) if deterministic else {}
     if hastily and jax.default_backend() == "cpu":
@@ -42,11 +38,14 @@ def compile_in_background(
     # Before jax 0.11 there is still the older, quicker code generator.
     if (hastily or plainly) and jax.default_backend() == "cpu" and jax.__version_info__ < (0, 11):
         options["xla_cpu_use_fusion_emitters"] = False
-    return in_turn(lambda: lowered.compile(options))
+    return options
 
 
 def in_turn(compiling: Callable[[], Any]) -> Future[Any]:
-    """In the background, once a core is free. A compiler can take a gigabyte while it works."""
+    """In the background, once a core is free. A compiler can take a gigabyte while it works.
+
+    XLA compiles without the GIL, so the next program can be traced meanwhile.
+    """
 
     def run() -> Any:
         with _free_cores():

@@ -10,7 +10,7 @@ import optax
 from jax import Array
 
 from maqac.runs.execution.allocator import keeping_freed_memory
-from maqac.runs.execution.compilation import in_turn
+from maqac.runs.execution.compilation import compiler_options, in_turn
 from maqac.runs.execution.programs import Programs, Weights, evaluation_key, finished
 from maqac.runs.plan import Plan
 from maqac.training import loop
@@ -100,11 +100,12 @@ class Overlapped(Programs):
         self._no_sums = jax.device_put(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), sums))
         self._compile("learn", jax.jit(learn), None, learner, drawn, sums)
         self._compile_collecting(state, learner)
-        self._compile("draw", draw, None, state)
-        self._compile("report", jax.jit(self._lift(_report)), 0, state.ended, sums)
+        self._compile("draw", draw, None, state, plainly=True)
+        self._compile("report", jax.jit(self._lift(_report)), 0, state.ended, sums, hastily=True)
 
     def _compile_collecting(self, state: TrainState, learner: ArrayTree) -> None:
-        collect = jax.jit(self._lift(_collect), donate_argnums=3)
+        options = compiler_options(plainly=True)
+        collect = jax.jit(self._lift(_collect), donate_argnums=3, compiler_options=options)
         lowered = collect.lower(*self._given, self._flags[False], state, learner)
         # If a program calls back, as for C MuJoCo, a call of what `compile` gives spends a
         # millisecond in Python. The jitted function finds the same program, and does not.
@@ -195,9 +196,9 @@ class Hosted(ScoredOnHost, Overlapped):
         turn, memory = before.eval_shape(*self._given, *example)
         timestep = state.collector.timestep
         answer = Answer(state.collector.env_state, timestep, timestep.last, {})
-        self._compile("before", before, *example)
+        self._compile("before", before, *example, plainly=True)
         after = jax.jit(self._lift(_after), donate_argnums=3)
-        self._compile("after", after, None, state, turn, answer, memory)
+        self._compile("after", after, None, state, turn, answer, memory, plainly=True)
 
 
 def _collect(

@@ -18,8 +18,9 @@ from jax import Array
 from maqac.defaults import hardware
 from maqac.runs.execution import scoring
 from maqac.runs.execution.compilation import (
-    compile_in_background,
+    compiler_options,
     in_background,
+    in_turn,
     shun_cache_among_cpu_hosts,
 )
 from maqac.runs.plan import Plan
@@ -107,7 +108,9 @@ class Programs:
         like = self.template()
         if checkpoint is None:
             first = self._init.lower(*self._at_start)
-            compiled = self._begin_compiling(first, hastily=self._is_first_state_cheap)
+            compiled = self._begin_compiling(
+                first, hastily=self._is_first_state_cheap, plainly=True
+            )
         self._compile_training(like)
         self._compile_scoring(like)
         if checkpoint is not None:
@@ -169,14 +172,15 @@ class Programs:
         on_host = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), weights)
         engine = env.options.get("engine") if isinstance(env, Task) else None
         # Evaluations are a small part of a run, and those on the C engine only wait for it.
-        self._compile("score", scorer, 0, on_host, hastily=engine == "c", plainly=engine is None)
+        self._compile("score", scorer, 0, on_host, hastily=engine == "c", plainly=True)
 
     def _compile(self, name: str, function: Any, *example: Any, **haste: bool) -> None:
         lowered = function.lower(*self._given, *example)
         self._compiled[name] = self._begin_compiling(lowered, **haste)
 
     def _begin_compiling(self, lowered: jax.stages.Lowered, **haste: bool) -> Future[Any]:
-        return compile_in_background(lowered, **haste, deterministic=self._plan.deterministic)
+        options = compiler_options(**haste, deterministic=self._plan.deterministic)
+        return in_turn(lambda: lowered.compile(options))
 
     def _call(self, name: str, *arguments: Any) -> Any:
         return self._compiled[name].result()(*self._given, *arguments)
