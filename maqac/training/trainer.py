@@ -26,6 +26,7 @@ from maqac.training.state import (
 )
 from maqac.training.teams import per_team
 from maqac_envs import keys
+from maqac_envs.branching import select
 from maqac_envs.hosted.env import interface_of
 from maqac_envs.types import ArrayTree
 from maqac_envs.validation import require_integer
@@ -210,6 +211,32 @@ class _OneProgram:
         shapes = jax.eval_shape(Trainer.learn, self.trainer, learner, drawn)[1]
         zeros: Metrics = optax.tree.zeros_like(shapes)
         return zeros
+
+
+@dataclasses.dataclass(frozen=True)
+class _EitherPhase(_OneProgram):
+    """Warms up or trains, as traced flags say."""
+
+    warms_up: Array
+    at_random: Array
+
+    def collect(self, state: TrainState, learner: ArrayTree, warming_up: Any) -> TrainState:
+        return super().collect(state, learner, self.at_random)
+
+    def learn(self, learner: ArrayTree, drawn: Drawn, sums: Metrics) -> Callable[[], loop.Learned]:
+        learn, times = super().learn, 1 - self.warms_up.astype(int)
+        # A `cond` would copy the learner.
+        learned = self.repeat(times, lambda _, x: learn(x[0], drawn, x[1])(), (learner, sums))
+        return lambda: learned
+
+
+def run_or_warm_up(
+    trainer: Trainer, state: TrainState, iterations: Array, warms_up: Array, at_random: Array
+) -> tuple[TrainState, Metrics]:
+    """`Trainer.run`, or else iterations of the warm-up. With both, the env is compiled once."""
+    state, sums = loop.train(_EitherPhase(trainer, warms_up, at_random), state, iterations)
+    ended, metrics = report(state.ended, sums, iterations)
+    return placed(trainer, state.replace(ended=select(warms_up, state.ended, ended))), metrics
 
 
 def policy_of(trainer: Trainer, learner: ArrayTree, normalizer: Normalizer) -> Policy:

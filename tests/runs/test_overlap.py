@@ -1,4 +1,4 @@
-"""On a CPU, a run's two threads give what the pure trainer gives."""
+"""A run's programs, on one thread or two, give what the pure trainer gives."""
 
 import time
 from pathlib import Path
@@ -16,9 +16,9 @@ from tests.probes import SMALL, Matching, small
 from tests.trivial import Trivial
 
 
-def programs_of(algorithm=None, *, seeds=1, **settings):
+def programs_of(algorithm=None, *, seeds=1, kind=Overlapped, **settings):
     plan = make_plan(Matching(), algorithm or small(), seeds=seeds, overrides=SMALL | settings)
-    return plan.trainer, Overlapped(plan)
+    return plan.trainer, kind(plan)
 
 
 def raw(state):
@@ -34,8 +34,9 @@ def test_the_halves_overlap_only_if_each_has_a_core(cores, kind, monkeypatch):
 @pytest.mark.parametrize(
     ("algorithm", "seeds", "settings"), [(small(), 1, {}), (Trivial(), 2, {"history": 2})]
 )
-def test_the_state_and_the_metrics_are_the_pure_trainers(algorithm, seeds, settings):
-    trainer, programs = programs_of(algorithm, seeds=seeds, **settings)
+@pytest.mark.parametrize("kind", [Overlapped, Programs])
+def test_the_state_and_the_metrics_are_the_pure_trainers(algorithm, seeds, settings, kind):
+    trainer, programs = programs_of(algorithm, seeds=seeds, kind=kind, **settings)
     state, metrics = programs.advance(programs.start(None), 7)
     state = programs.by_cell(raw(state))
     for seed in range(seeds):

@@ -17,7 +17,7 @@ from maqac.training import loop
 from maqac.training.metrics import Metrics, report, require_recordable
 from maqac.training.rivals import collector_of
 from maqac.training.state import Drawn, TrainState
-from maqac.training.trainer import Trainer, after_envs, before_envs, starts_at_random
+from maqac.training.trainer import Trainer, after_envs, before_envs
 from maqac_envs import HostEnvError
 from maqac_envs.machine import usable_cores
 from maqac_envs.types import ArrayTree
@@ -49,13 +49,11 @@ class Overlapped(Programs):
     the learner's core never waits for Python.
     """
 
-    _is_first_state_cheap = True
-
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self._given = jax.device_put(self._given)  # once, and not with each of the many calls
-        # By `warming_up`. The programs' trainer has lost its `initial_policy`, so this decides.
-        self._flags = jax.device_put((np.False_, np.bool_(starts_at_random(self._starter))))
+        # Whether to act at random, by `warming_up`.
+        self._flags = jax.device_put((np.False_, np.bool_(self._starts_at_random)))
 
     def advance(self, state: TrainState, iterations: int) -> tuple[TrainState, dict[str, Any]]:
         with keeping_freed_memory(), ThreadPoolExecutor(1) as self._learners_thread:
@@ -83,10 +81,6 @@ class Overlapped(Programs):
     def no_sums(self, learner: ArrayTree, drawn: Drawn) -> Metrics:
         zeros: Metrics = self._no_sums
         return zeros
-
-    @staticmethod
-    def _first_state(trainer: Trainer, key: Array, _: None) -> TrainState:
-        return trainer.start(key)
 
     def _warmed_up(self, state: TrainState) -> TrainState:
         return loop.warm_up(self, state, self._starter.warmup_iterations)

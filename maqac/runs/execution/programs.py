@@ -29,7 +29,7 @@ from maqac.training import sharding
 from maqac.training.metrics import require_recordable
 from maqac.training.policy import Policy
 from maqac.training.state import TrainState, placement
-from maqac.training.trainer import Trainer, policy_of
+from maqac.training.trainer import Trainer, policy_of, run_or_warm_up, starts_at_random
 from maqac_envs.capabilities import HasTables
 from maqac_envs.tasks import Task, is_built_in
 from maqac_envs.types import ArrayTree
@@ -67,7 +67,6 @@ class _WithTables(NamedTuple):
 class Programs:
     """Trains in one compiled loop. `drivers.py` has the other ways."""
 
-    _is_first_state_cheap = False  # to compute: it takes no warm-up
     starts_cold = False  # `start` leaves the warm-up to `warm_up`
     failure: Exception | None = None  # of an env on the host, which has cut the last call short
     iterations_left = 0  # of that call
@@ -86,11 +85,13 @@ class Programs:
             trainer = trainer if plan.is_sweep else trainer.replace(devices=self._devices)
             self._layout = sharding.split(self._devices) if plan.is_sweep else placement(trainer)
         self._starter = trainer
+        # `_trainer` has lost its `initial_policy`, so it cannot tell.
+        self._starts_at_random = starts_at_random(trainer)
         self._trainer = trainer.replace(data=None, initial_policy=None)
         # Every program's first arguments, and those of the one that makes the first state.
         self._given: Any = _WithTables.of(self._trainer, devices=plan.devices), self._cells
         self._at_start = _WithTables.of(trainer, devices=plan.devices), self._cells, None
-        self._init = jax.jit(self._lift(self._first_state), out_shardings=self._layout)
+        self._init = jax.jit(self._lift(_first_state), out_shardings=self._layout)
         self._collect = jax.jit(lambda weights: weights, out_shardings=self._whole)
         self._compiled: dict[str, Future[Any]] = {}
         self.scores_on_host = plan.scores_on_host
@@ -108,9 +109,7 @@ class Programs:
         like = self.template()
         if checkpoint is None:
             first = self._init.lower(*self._at_start)
-            compiled = self._begin_compiling(
-                first, hastily=self._is_first_state_cheap, plainly=True
-            )
+            compiled = self._begin_compiling(first, hastily=True)
         self._compile_training(like)
         self._compile_scoring(like)
         if checkpoint is not None:
@@ -134,20 +133,18 @@ class Programs:
 
     def advance(self, state: TrainState, iterations: int) -> tuple[TrainState, dict[str, Any]]:
         """Train; `state` is donated."""
-        state, metrics = self._call("advance", iterations, state)
+        state, metrics = self._call("advance", (iterations, False, False), state)
         return state, self.by_cell(metrics)
 
-    @staticmethod
-    def _first_state(trainer: Trainer, key: Array, _: None) -> TrainState:
-        return trainer.init(key)
-
     def _warmed_up(self, state: TrainState) -> TrainState:
+        if iterations := self._starter.warmup_iterations:
+            state, _ = self._call("advance", (iterations, True, self._starts_at_random), state)
         return state
 
     def _compile_training(self, like: TrainState) -> None:
         layouts = None if self._layout is None else (self._layout, self._whole)
         advance = jax.jit(self._lift(_advance), donate_argnums=3, out_shardings=layouts)
-        self._compile("advance", advance, 0, like)
+        self._compile("advance", advance, (0, False, False), like)
 
     def _compile_scoring(self, like: TrainState) -> None:
         episodes, own = self._plan.eval_episodes, self._trainer.env
@@ -253,8 +250,12 @@ def finished(result: Any) -> Future[Any]:
     return future
 
 
-def _advance(trainer: Trainer, _: Array, iterations: Array, state: TrainState) -> Any:
-    state, metrics = trainer.run(state, iterations)
+def _first_state(trainer: Trainer, key: Array, _: None) -> TrainState:
+    return trainer.start(key)
+
+
+def _advance(trainer: Trainer, _: Array, phase: tuple[Array, ...], state: TrainState) -> Any:
+    state, metrics = run_or_warm_up(trainer, state, *phase)
     require_recordable(metrics)
     return state, metrics
 
