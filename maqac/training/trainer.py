@@ -193,7 +193,7 @@ class _OneProgram:
     def repeat(self, times: Any, body: Callable[[Any, Any], Any], carry: Any) -> Any:
         return jax.lax.fori_loop(0, times, body, carry)
 
-    def collect(self, state: TrainState, learner: ArrayTree, warming_up: bool) -> TrainState:
+    def collect(self, state: TrainState, learner: ArrayTree, warming_up: ArrayLike) -> TrainState:
         state = self.trainer.collect(state.replace(learner=learner), warming_up=warming_up)
         return placed(self.trainer, state).replace(learner=None)
 
@@ -220,7 +220,7 @@ class _EitherPhase(_OneProgram):
     warms_up: Array
     at_random: Array
 
-    def collect(self, state: TrainState, learner: ArrayTree, warming_up: Any) -> TrainState:
+    def collect(self, state: TrainState, learner: ArrayTree, warming_up: ArrayLike) -> TrainState:
         return super().collect(state, learner, self.at_random)
 
     def learn(self, learner: ArrayTree, drawn: Drawn, sums: Metrics) -> Callable[[], loop.Learned]:
