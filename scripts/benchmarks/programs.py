@@ -19,7 +19,6 @@ import maqac
 from maqac import envs, rollout
 from maqac.runs.execution.drivers import Hosted, Overlapped
 from maqac.runs.plan import make_plan
-from maqac.training import loop
 from maqac.training.trainer import steps_per_iteration
 
 Figures = dict[str, Any]
@@ -61,7 +60,7 @@ def halves(task: str, rounds: int) -> Figures:
 
     def collecting() -> Any:
         nonlocal state
-        state = loop.warm_up(programs, state, CHUNK)
+        state = programs.warm_up(state, CHUNK)
         return state
 
     def learning() -> Any:

@@ -80,4 +80,5 @@ def test_collecting_is_compiled_once_for_a_first_state_and_for_a_restored_one(co
     programs.advance(programs.start(checkpoints.latest(Path())), 2)
     programs.wait()
     names = [x["fun_name"] for x in compilations]
-    assert names.count("jit(lifted)") == 6 + 5  # the first state is not made again
+    assert (names.count("jit(opened)"), names.count("jit(learn)")) == (2, 2)
+    assert names.count("jit(lifted)") == 4 + 3  # the first state is not made again

@@ -10,6 +10,7 @@ import optax
 from jax import Array
 
 from maqac.runs.execution.allocator import keeping_freed_memory
+from maqac.runs.execution.bundles import Bundle, Bundler
 from maqac.runs.execution.compilation import compiler_options, in_turn
 from maqac.runs.execution.programs import Programs, Weights, evaluation_key, finished
 from maqac.runs.plan import Plan
@@ -42,7 +43,7 @@ class Overlapped(Programs):
 
     XLA shares a program among cores one operation at a time, which gains nothing for operations as
     small as these. An iteration's two halves are independent, so they run as programs of their own.
-    This is also the `loop.Driver` that calls them.
+    This is also the `loop.Driver` that calls them. Among them, the learner travels as a `Bundle`.
 
     XLA runs the programs that one thread calls in their order, so a second thread calls `learn`.
     It does not wait for the result. The next updates are then queued while the last still run, and
@@ -57,9 +58,16 @@ class Overlapped(Programs):
 
     def advance(self, state: TrainState, iterations: int) -> tuple[TrainState, dict[str, Any]]:
         with keeping_freed_memory(), ThreadPoolExecutor(1) as self._learners_thread:
-            state, sums = loop.train(self, state, iterations)
+            state, sums = loop.train(self, self._bundled(state), iterations)
         ended, metrics = self._call("report", iterations, state.ended, sums)
-        return state.replace(ended=ended), self.by_cell(metrics)
+        learner = self._bundler.split(state.learner)
+        return state.replace(ended=ended, learner=learner), self.by_cell(metrics)
+
+    def warm_up(self, state: TrainState, iterations: int) -> TrainState:
+        return loop.warm_up(self, self._bundled(state), iterations).replace(learner=state.learner)
+
+    def _bundled(self, state: TrainState) -> TrainState:
+        return state.replace(learner=jax.device_put(self._bundler.join(state.learner)))
 
     def repeat(self, times: Any, body: Callable[[Any, Any], Any], carry: Any) -> Any:
         for index in range(times):
@@ -76,34 +84,48 @@ class Overlapped(Programs):
         return drawn
 
     def learn(self, learner: ArrayTree, drawn: Drawn, sums: Metrics) -> Callable[[], loop.Learned]:
-        return self._learners_thread.submit(self._call, "learn", None, learner, drawn, sums).result
+        return self._learners_thread.submit(self._call, "learn", None, drawn, sums, learner).result
 
     def no_sums(self, learner: ArrayTree, drawn: Drawn) -> Metrics:
         zeros: Metrics = self._no_sums
         return zeros
 
     def _warmed_up(self, state: TrainState) -> TrainState:
-        return loop.warm_up(self, state, self._starter.warmup_iterations)
+        return self.warm_up(state, self._starter.warmup_iterations)
 
     def _compile_training(self, like: TrainState) -> None:
-        learner, state = like.learner, like.replace(learner=None)
-        given = *self._given, None
-        draw, learn = jax.jit(self._lift(_draw)), self._lift(_learn)
+        self._bundler, state = Bundler(like.learner), like.replace(learner=None)
+        learner, given = jax.eval_shape(self._bundler.join, like.learner), (*self._given, None)
+
+        def learn(*arguments: Any) -> tuple[Bundle, Metrics]:
+            learned, sums = self._lift_for_bundle(_learn)(*arguments)
+            return self._bundler.join(learned), sums
+
+        draw = jax.jit(self._lift(_draw))
         drawn = draw.eval_shape(*given, state)
-        sums = jax.eval_shape(learn, *given, learner, drawn, None)[1]
+        sums = jax.eval_shape(self._lift(_learn), *given, drawn, None, like.learner)[1]
         self._no_sums = jax.device_put(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), sums))
-        self._compile("learn", jax.jit(learn), None, learner, drawn, sums)
+        self._compile("learn", jax.jit(learn), None, drawn, sums, learner)
         self._compile_collecting(state, learner)
         self._compile("draw", draw, None, state, plainly=True)
         self._compile("report", jax.jit(self._lift(_report)), 0, state.ended, sums, hastily=True)
 
     def _compile_collecting(self, state: TrainState, learner: ArrayTree) -> None:
         options = compiler_options(plainly=True)
-        collect = jax.jit(self._lift(_collect), donate_argnums=3, compiler_options=options)
+        lifted = self._lift_for_bundle(_collect)
+        collect = jax.jit(lifted, donate_argnums=3, compiler_options=options)
         lowered = collect.lower(*self._given, self._flags[False], state, learner)
         # If a program calls back, as for C MuJoCo, a call of what `compile` gives spends a
         # millisecond in Python. The jitted function finds the same program, and does not.
         self._compiled["collect"] = in_turn(lambda: lowered.compile() and collect)
+
+    def _lift_for_bundle(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The last argument of `function` is the learner."""
+
+        def opened(*arguments: Any) -> Any:
+            return self._lift(function)(*arguments[:-1], self._bundler.split(arguments[-1]))
+
+        return opened
 
 
 class ScoredOnHost(Programs):
@@ -142,9 +164,6 @@ class Hosted(ScoredOnHost, Overlapped):
         self._waiting: tuple[TrainState, ArrayTree] | None = None  # for the env
         self._steps = plan.trainer.experience.steps
 
-    def warm_up(self, state: TrainState, iterations: int) -> TrainState:
-        return loop.warm_up(self, state, iterations)
-
     def _warmed_up(self, state: TrainState) -> TrainState:
         return state
 
@@ -173,7 +192,7 @@ class Hosted(ScoredOnHost, Overlapped):
 
     def stranded(self) -> tuple[TrainState, int] | None:
         waiting = self._waiting
-        return waiting and (waiting[0].replace(learner=waiting[1]), self._done)
+        return waiting and (waiting[0].replace(learner=self._bundler.split(waiting[1])), self._done)
 
     def _serve(self, order: Order) -> Answer:
         if not self._plan.is_sweep:
@@ -185,7 +204,7 @@ class Hosted(ScoredOnHost, Overlapped):
         return by_cell
 
     def _compile_collecting(self, state: TrainState, learner: ArrayTree) -> None:
-        before = jax.jit(self._lift(_before))
+        before = jax.jit(self._lift_for_bundle(_before))
         example = self._flags[False], _acting(state), learner
         turn, memory = before.eval_shape(*self._given, *example)
         timestep = state.collector.timestep
@@ -208,7 +227,7 @@ def _draw(trainer: Trainer, _: Array, __: None, state: TrainState) -> Drawn:
 
 
 def _learn(
-    trainer: Trainer, _: Array, __: None, learner: ArrayTree, drawn: Drawn, sums: Metrics | None
+    trainer: Trainer, _: Array, __: None, drawn: Drawn, sums: Metrics | None, learner: ArrayTree
 ) -> tuple[ArrayTree, Metrics]:
     learner, metrics = trainer.learn(learner, drawn)
     require_recordable(metrics)
