@@ -37,6 +37,8 @@ from maqac_rollout import Evaluation, faults
 
 Weights = dict[str, ArrayTree]  # the "learner" and the "normalizer", as the state holds them
 
+_LARGE_STATE = 300e6  # bytes
+
 
 class _WithTables(NamedTuple):
     """A trainer and its env's large tables, if it has any, which programs take as arguments.
@@ -112,6 +114,8 @@ class Programs:
             compiled = self._begin_compiling(first, hastily=True)
         self._compile_training(like)
         self._compile_scoring(like)
+        if sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(like)) > _LARGE_STATE:
+            self.wait()  # or its memory would come on top of the compiler's
         if checkpoint is not None:
             return checkpoints.restore(checkpoint, like)
         return self._warmed_up(compiled.result()(*self._at_start))
