@@ -30,7 +30,7 @@ class Bundler:
         }
 
     def join(self, tree: ArrayTree) -> Bundle:
-        leaves = self._structure.flatten_up_to(tree)
+        leaves = jax.tree.leaves(tree)
         xp = jnp if any(isinstance(x, jax.core.Tracer) for x in leaves) else np
         flat = [xp.asarray(leaves[index]).ravel() for index in self._small]
         others = [x for index, x in enumerate(leaves) if index not in self._small]
@@ -43,7 +43,7 @@ class Bundler:
         if isinstance(joined, jax.core.Tracer):
             # Slices whose starts XLA does not know share their code, and so compile far sooner.
             starts = stored([jnp.int32(end - size) for end, size in zip(ends, sizes, strict=True)])
-            parts = [
+            parts: list[Any] = [
                 jax.lax.dynamic_slice(joined, [start], [size], allow_negative_indices=False)
                 for start, size in zip(starts, sizes, strict=True)
             ]
@@ -51,4 +51,4 @@ class Bundler:
             parts = np.split(np.asarray(joined), ends)[:-1]
         for (index, like), part in zip(self._small.items(), parts, strict=True):
             leaves.insert(index, part.reshape(like.shape))
-        return self._structure.unflatten(leaves)
+        return jax.tree.unflatten(self._structure, leaves)
