@@ -17,6 +17,8 @@ _ROBOTS = "mamujoco-swimmer-2x1", "mamujoco-humanoid-17x1"
 _BATTLES = "smax-3m", "smax-10m_vs_11m"
 _ON_HOST = "gymnasium:CartPole-v1", "gymnasium:Hopper-v5"
 _GRIDS = "lbf-8x8-2p-2f-coop", "rware-tiny-2ag"
+_TEAMS = "mpe-simple-tag", "mpe-simple-world-comm"
+_PARALLEL = "pettingzoo:mpe2.simple_reference_v3", "pettingzoo:pettingzoo.sisl.multiwalker_v10"
 _USUAL = "mamujoco-halfcheetah-2x3", "smax-3m"
 _STEPS = 100_000
 _RATE = "steps/s after it"
@@ -61,10 +63,30 @@ def imitate(bench: Bench, *, learner: str) -> Timing:
     return _train(bench, "run", "--algo", learner, "--data", "data", "--steps", steps)
 
 
+def imitate_file(bench: Bench, *, kind: str) -> Timing:
+    """Reading and checking demonstrations, with few updates after it."""
+    task = bench.pick("Pendulum-v1", "Humanoid-v5")
+    path = bench.python("write_demonstrations", task, kind, bench.scaled(500)).figures["path"]
+    flags = "--env", f"gymnasium:{task}", "--steps", 100, "--eval-episodes", 1
+    return _train(bench, "run", "--algo", "bc", "--data", path, *flags)
+
+
 def imitate_traffic(bench: Bench) -> Timing:
     bench.maqac("expert", "--count", bench.scaled(16), "--out", "data")
     steps = bench.scaled(_STEPS, _FEWEST_STEPS)
     return _train(bench, "run", "--algo", "gail", "--data", "data", "--steps", steps)
+
+
+def against_frozen(bench: Bench) -> Timing:
+    _brief_run(bench, "earlier", _TEAMS)
+    return train("--opponent", "agent=earlier", tasks=_TEAMS)(bench)
+
+
+def study(bench: Bench) -> Timing:
+    """Two learners on two tasks, two pairs at a time."""
+    flags = "--algo", "masac", "matd3", "--steps", bench.scaled(_STEPS, _FEWEST_STEPS), "--jobs", 2
+    tasks = bench.pick(("mujoco-reacher", "mujoco-pusher"), _ROBOTS)
+    return bench.maqac("train", "--env", *tasks, *flags, "--out", "study")
 
 
 def sweep(bench: Bench) -> Timing:
@@ -92,9 +114,26 @@ def replay(bench: Bench) -> Timing:
     return _train(bench, "run", "--env", bench.pick(*_ROBOTS), *flags)
 
 
+def resume(bench: Bench) -> Timing:
+    """A few more steps for the run of `replay`."""
+    steps = replay(bench).figures["steps"] + _FEWEST_STEPS
+    return bench.maqac("train", "--out", "run", "--resume", "--steps", steps)
+
+
 def evaluate(bench: Bench) -> Timing:
     _brief_run(bench)
     return bench.maqac("eval", "run", "--episodes", bench.scaled(100))
+
+
+def each_car(bench: Bench) -> Timing:
+    bench.maqac("expert", "--count", bench.scaled(bench.pick(2, 16)), "--out", "data")
+    _train(bench, "run", "--algo", "bc", "--data", "data", "--steps", 100, "--eval-episodes", 1)
+    return bench.maqac("eval", "run", "--each-car")
+
+
+def match(bench: Bench) -> Timing:
+    train("--seeds", 4, "--eval-episodes", 1, tasks=_TEAMS)(dataclasses.replace(bench, scale=0))
+    return bench.maqac("match", "run", "--episodes", bench.scaled(100))
 
 
 def render(bench: Bench) -> Timing:
@@ -170,15 +209,23 @@ FEATURES: dict[str, Measure] = {
         f"recurrent-{x}": train("--algo", x, *_JAXMARLS_SIZES, tasks=_BATTLES, fewest=_FEW_ROLLOUTS)
         for x in ("mappo", "ippo")
     },
+    **{f"train-bc-{x}": partial(imitate_file, kind=x) for x in ("npz", "minari")},
     "train-gail-traffic": imitate_traffic,
+    "grids": train(tasks=_GRIDS),
+    "study": study,
     "sweep": sweep,
     "overlap": overlap,
-    "self-play": train("--self-play", tasks=("mpe-simple-tag", "mpe-simple-world-comm")),
+    "self-play": train("--self-play", tasks=_TEAMS),
+    "opponent": against_frozen,
+    "match": match,
     "pixels": train("--env-option", "obs=pixels"),
     "views": train("--history", 4),
     "host-train": train(tasks=_ON_HOST),
+    "host-pettingzoo": train(tasks=_PARALLEL),
+    "host-vector": program("train_on_vector", "CartPole-v1", "Hopper-v5", _STEPS),
     "host-collect": program("collect_on_host", *_ON_HOST, 20),
     "replay": replay,
+    "resume": resume,
     "python-train": program("train", *_ROBOTS, _STEPS),
     "python-trainer": program("trainer", *_ROBOTS, _STEPS),
     "update": program("update", "float32", "bfloat16", 1000),
@@ -186,12 +233,14 @@ FEATURES: dict[str, Measure] = {
     "engine-c": program("engine_c", *_SINGLE, 10),
     "engine-mjx": program("engine_mjx", *_SINGLE, 10),
     "eval": evaluate,
+    "eval-each-car": each_car,
     "render": render,
     **{f"export-{suffix}": partial(export, suffix=suffix) for suffix in ("onnx", "stablehlo")},
     "report": report,
     "dataset": program("record", *_ROBOTS, 1000),
     "expert": expert,
     "rollout": program("open_loop", *_SINGLE, 256),
+    "mjx-rollout": program("open_loop_on_mjx", *_SINGLE, 16),
 }
 
 GPU: dict[str, Measure] = {

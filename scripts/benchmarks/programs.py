@@ -8,6 +8,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -34,9 +35,14 @@ def machine() -> Figures:
     return {"device": device, "cores": CORES, "python": platform.python_version(), **versions}
 
 
-def train(task: str, steps: int) -> Figures:
+def train(task: str | envs.Env, steps: int) -> Figures:
     result = maqac.train(task, steps=max(steps, 512), progress=False)
     return {"steps": result.history[-1]["step"]}
+
+
+def train_on_vector(task: str, steps: int) -> Figures:
+    env = envs.from_gymnasium(lambda: gymnasium.make_vec(task, 16))
+    return train(env, steps)
 
 
 def trainer(task: str, steps: int) -> Figures:
@@ -138,6 +144,7 @@ def many_agents(agents: int, calls: int) -> Figures:
         "continuous, one reward": {"action_size": 2, "shared_reward": True},
         "continuous, a reward each": {"action_size": 2, "shared_reward": False},
         "discrete, one reward": {"action_size": 5, "shared_reward": True, "discrete": True},
+        "discrete, a reward each": {"action_size": 5, "shared_reward": False, "discrete": True},
     }
     figures = {}
     for learner in (maqac.MASAC(), maqac.HASAC()):
@@ -250,12 +257,16 @@ def _robot(env: Any) -> tuple[envs.Robot, int]:
     return env, repeats
 
 
+def _random_controls(task: str, nbatch: int) -> tuple[mujoco.MjModel, np.ndarray, np.ndarray]:
+    model = _robot(envs.make(task, engine="c"))[0].model
+    state = np.concatenate([[0], model.qpos0, np.zeros(model.nv)])
+    return model, state, np.random.default_rng(0).uniform(-1, 1, (nbatch, 100, model.nu))
+
+
 def open_loop(task: str, nbatch: int) -> Figures:
     import mujoco.rollout
 
-    model = _robot(envs.make(task, engine="c"))[0].model
-    state = np.concatenate([[0], model.qpos0, np.zeros(model.nv)])
-    control = np.random.default_rng(0).uniform(-1, 1, (nbatch, 100, model.nu))
+    model, state, control = _random_controls(task, nbatch)
     jitted = jax.jit(lambda control: rollout.rollout(model, state, control))
     # MuJoCo at its best: the pool and each thread's MjData are made once, outside the timing.
     data, on_device = [mujoco.MjData(model) for _ in range(CORES)], jax.device_put(control)
@@ -267,6 +278,12 @@ def open_loop(task: str, nbatch: int) -> Figures:
             jitted=lambda: jitted(on_device),
         )
     return {f"seconds, {name}": seconds for name, seconds in times.items()}
+
+
+def open_loop_on_mjx(task: str, nbatch: int) -> Figures:
+    model, state, control = _random_controls(task, nbatch)
+    times = _in_turns(3, mjx=lambda: rollout.rollout(model, state, control, engine="mjx"))
+    return {"steps/s": 100 * nbatch / times["mjx"]}
 
 
 def record(task: str, steps: int) -> Figures:
@@ -282,6 +299,34 @@ def record(task: str, steps: int) -> Figures:
         "seconds to save": _seconds(lambda: rollout.save_dataset("data", env, rows)),
         "seconds to load": _seconds(lambda: rollout.load_dataset("data")),
     }
+
+
+def write_demonstrations(task: str, kind: str, episodes: int) -> Figures:
+    """Synthetic episodes of 200 steps, as an `npz` file or a `minari` dataset."""
+    game, rng = gymnasium.make(task), np.random.default_rng(0)
+    action = game.action_space.sample()
+    seen = rng.uniform(-1, 1, (episodes, 201, *game.reset()[0].shape)).astype(np.float32)
+    arrays = {
+        "actions": rng.uniform(-0.1, 0.1, (episodes, 200, *action.shape)).astype(np.float32),
+        "rewards": np.zeros((episodes, 200)),
+        "terminations": np.zeros((episodes, 200), bool),
+        "truncations": np.tile(np.arange(200) == 199, (episodes, 1)),
+    }
+    if kind == "npz":
+        arrays |= {"observations": seen[:, :-1], "next_observations": seen[:, 1:]}
+        np.savez("demos.npz", **jax.tree.map(np.concatenate, arrays))
+        return {"path": "demos.npz"}
+
+    import minari
+    from minari.data_collector import EpisodeBuffer
+
+    os.environ["MINARI_DATASETS_PATH"] = str(Path.cwd())
+    buffers = [
+        EpisodeBuffer(observations=seen[k], **{name: x[k] for name, x in arrays.items()})
+        for k in range(episodes)
+    ]
+    minari.create_dataset_from_buffers("demos-v0", buffers, game)
+    return {"path": "demos-v0"}
 
 
 def write_tracks(rows: int) -> Figures:
